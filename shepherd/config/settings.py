@@ -1,0 +1,110 @@
+"""The config as the rest of Shepherd sees it. Durations are in seconds, sizes in bytes, paths absolute."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+KiB, MiB, GiB = 2**10, 2**20, 2**30
+
+
+@dataclass(frozen=True)
+class S3Settings:
+    url: str
+    access_key: str | None = None
+    secret_key: str | None = field(default=None, repr=False)
+    bucket: str = "shepherd"
+    region: str | None = None
+
+
+@dataclass(frozen=True)
+class RegistrySettings:
+    url: str
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+class PoolType(StrEnum):
+    BARE = "bare"
+    DOCKER = "docker"
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    name: str
+    type: PoolType
+    gpus: tuple[tuple[str, ...], ...] | Literal["all"] = ()
+    """Groups of indices or UUIDs, as text. A plain `gpus: [0, 1]` is two groups of one."""
+    sheep: int = 1
+    """How many sheep a pool without GPUs has."""
+    sheep_per_gpu: int = 1
+    gpu_memory: int | None = None
+    memory: int | None = None
+    parked: int = 2
+    models_dir: Path | None = None
+    """Set for bare pools, and only for them."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    pools: tuple[str, ...] | None = None
+    gpu_memory: int | None = None
+    memory: int | None = None
+    timeout: float = 3600
+    load_timeout: float = 600
+    attempts: int = 3
+    max_concurrency: int | None = None
+    min_warm: int = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    shm_size: int = 2 * GiB
+
+
+@dataclass(frozen=True)
+class ModelRules:
+    """The `models` section: for `*`, NAME or NAME:VERSION, the `ModelSettings` fields written there."""
+
+    written: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def settings_for(self, model: str, version: str) -> ModelSettings:
+        """The most specific setting wins; `env` is merged name by name."""
+        merged: dict[str, Any] = {}
+        env: dict[str, str] = {}
+        for key in ("*", model, f"{model}:{version}"):
+            rule = self.written.get(key, {})
+            merged.update(rule)
+            env.update(rule.get("env", {}))
+        return ModelSettings(**{**merged, "env": env})
+
+
+@dataclass(frozen=True)
+class Limits:
+    input_size: int = 5 * GiB
+    queued_jobs: int = 1_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    data_root: Path
+    pools: tuple[PoolSettings, ...]
+    host: str = "127.0.0.1"
+    port: int = 5000
+    s3: S3Settings | None = None
+    inline_below: int = 64 * KiB
+    registry: RegistrySettings | None = None
+    models: ModelRules = field(default_factory=ModelRules)
+    max_wait: float = 60
+    limits: Limits = Limits()
+    shutdown_grace: float = 30
+    log_level: str = "info"
+    secret_variables: frozenset[str] = frozenset()
+    """The environment variables that hold Shepherd's own credentials. No runner inherits them."""

@@ -1,0 +1,243 @@
+"""The job, its states and its names.
+
+The records that are made several times for every job are named tuples, which are as immutable as frozen
+dataclasses and a few times quicker to copy.
+"""
+
+import itertools
+import re
+import secrets
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from shepherd.errors import Malformed
+
+DEFAULT_ALIAS = "default"
+MIN_PRIORITY, MAX_PRIORITY = -1000, 1000
+
+_SEGMENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+MODEL_NAME = re.compile(rf"(?=.{{1,255}}\Z){_SEGMENT}(?:/{_SEGMENT})*")
+VERSION_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+JOB_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+KEY = re.compile(r"[0-9a-f]{28}")
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self is not State.QUEUED and self is not State.RUNNING
+
+
+class FailureKind(StrEnum):
+    INPUT = "input"
+    MODEL = "model"
+    LOAD = "load"
+    CRASH = "crash"
+    OOM = "oom"
+    TIMEOUT = "timeout"
+    UNSCHEDULABLE = "unschedulable"
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Why a queued job has not started: a word for programs and a sentence for people."""
+
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """One line of a job's history."""
+
+    state: State
+    at: float
+    sheep: str | None = None
+    reason: str | None = None
+
+
+class Target(NamedTuple):
+    """What a job runs on, and a sheep loads. `digest` pins an image; for a folder it is empty."""
+
+    model: str
+    version: str
+    digest: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.model}:{self.version}"
+
+
+class Pin(NamedTuple):
+    """Where the caller wants a job to run. Empty means anywhere."""
+
+    pool: str = ""
+    sheep: str = ""
+
+    def allows(self, pool: str, sheep: str) -> bool:
+        return self.pool in ("", pool) and self.sheep in ("", sheep)
+
+
+class Reference(NamedTuple):
+    """A model as the caller names it: with a version, or else with an alias."""
+
+    model: str
+    version: str | None
+    alias: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        model, at, alias = text.partition("@")
+        if at:
+            return cls(check_model(model), None, check_version(alias, "alias"))
+        model, colon, version = text.partition(":")
+        if colon:
+            return cls(check_model(model), check_version(version), None)
+        return cls(check_model(model), None, DEFAULT_ALIAS)
+
+
+class File(NamedTuple):
+    """An input, an output or a log. It is in storage under `key`, or else in the ledger."""
+
+    name: str
+    size: int
+    content_type: str
+    key: str | None = None
+    data: bytes | None = None
+    """The content, when it is at hand."""
+
+
+class Job(NamedTuple):
+    key: str
+    """Shepherd's own name for this submission. A caller's `id` may come back after a delete; a key never."""
+    id: str
+    target: Target
+    created_at: float
+    inputs: tuple[File, ...] = ()
+    params: str = "{}"
+    """A JSON object, as text."""
+    priority: int = 0
+    pin: Pin = Pin()
+    timeout: float | None = None
+    alias: str | None = None
+    fingerprint: str | None = None
+    """Tells a repeated request from another one with the same caller's id."""
+    state: State = State.QUEUED
+    attempts: int = 0
+    alone: bool = False
+    """It was in a batch that crashed, so it runs by itself from now on."""
+    token: str | None = None
+    """Names the claim that holds the job. Only a finish under that token counts."""
+    node: str | None = None
+    sheep: str | None = None
+    revision: str | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    outputs: tuple[File, ...] = ()
+    log: File | None = None
+    failure: Failure | None = None
+    past: tuple[Change, ...] = ()
+    """The runs that did not count. The rest of the history follows from the fields above."""
+
+    @property
+    def history(self) -> list[Change]:
+        changes = [Change(State.QUEUED, self.created_at), *self.past]
+        if self.started_at is not None:
+            changes.append(Change(State.RUNNING, self.started_at, self.sheep))
+        if self.finished_at is not None:
+            changes.append(
+                Change(self.state, self.finished_at, self.sheep, self.failure and self.failure.kind)
+            )
+        return changes
+
+    def failed(self, failure: Failure, now: float) -> Self:
+        return self._replace(state=State.FAILED, failure=failure, finished_at=now)
+
+    def requeued(self, now: float, *, reason: str | None = None, charged: bool = False) -> Self:
+        """Back in the queue. With no `reason` it never started, and the claim leaves no trace."""
+        past = self.past
+        if reason is not None:
+            ran = Change(State.RUNNING, self.started_at or now, self.sheep)
+            past = (*past, ran, Change(State.QUEUED, now, None, reason))[-100:]
+        attempts = self.attempts if charged else self.attempts - 1
+        return self._replace(state=State.QUEUED, attempts=attempts, past=past)
+
+    def crashed(self, failure: Failure, allowed: int, now: float) -> Self:
+        """Charge the run, and try again unless it was the last of the `allowed` attempts."""
+        if self.attempts >= allowed:
+            return self.failed(failure, now)
+        return self.requeued(now, reason=failure.message, charged=True)
+
+
+_serial = itertools.count()
+_process_tag = secrets.token_hex(5)
+
+
+def new_key(now: float | None = None) -> str:
+    """Make a name that is never made again, and that sorts by time."""
+    microseconds = int((time.time() if now is None else now) * 1e6)
+    return f"{microseconds:014x}{next(_serial) & 0xFFFF:04x}{_process_tag}"
+
+
+def quoted(text: str) -> str:
+    """Show a user's text in a message: short, and on one line."""
+    return f"`{repr(text[:80])[1:-1]}{'...' if len(text) > 80 else ''}`"
+
+
+def check_model(name: str) -> str:
+    if not MODEL_NAME.fullmatch(name):
+        raise Malformed(
+            f"{quoted(name)} is not a model name: use up to 255 lower-case letters and digits, "
+            "joined by `.`, `_`, `-` or `/`."
+        )
+    return name
+
+
+def check_version(name: str, what: str = "version") -> str:
+    if not VERSION_NAME.fullmatch(name):
+        raise Malformed(
+            f"{quoted(name)} is not a valid {what}: use 1 to 128 letters, digits, `_`, `.` and `-`, "
+            "not starting with `.` or `-`."
+        )
+    return name
+
+
+def check_job_id(job_id: str) -> str:
+    if not JOB_ID.fullmatch(job_id):
+        raise Malformed(
+            f"{quoted(job_id)} is not a job id: use 1 to 128 letters, digits, `.`, `_` and `-`, "
+            "starting with a letter or digit."
+        )
+    return job_id
+
+
+def check_file_name(name: str, siblings: Collection[str] = ()) -> str:
+    """Refuse a name that could not be a file of its own inside the job's folder, beside `siblings`."""
+    if re.search("[\0\ud800-\udfff]", name):
+        problem = "it holds NUL, or bytes that are not UTF-8"
+    elif any(segment in ("", ".", "..") for segment in name.split("/")):
+        problem = "it must be a relative path with no empty, `.` or `..` part"
+    elif len(name.encode()) > 768 or any(len(segment) > 255 for segment in name.encode().split(b"/")):
+        problem = "it may take 768 bytes, and 255 between slashes"
+    elif name in siblings:
+        problem = "it is used twice"
+    elif any(other.startswith(name + "/") or name.startswith(other + "/") for other in siblings):
+        problem = "one name cannot be both a file and a folder"
+    else:
+        return name
+    raise Malformed(f"{quoted(name)} cannot name a file: {problem}.")

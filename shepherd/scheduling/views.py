@@ -1,0 +1,86 @@
+"""What the scheduler is told, and what it answers. Times are seconds on any one clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from shepherd.jobs import Target
+
+
+class SheepState(StrEnum):
+    EMPTY = "empty"
+    LOADING = "loading"
+    IDLE = "idle"
+    BUSY = "busy"
+    STOPPING = "stopping"
+    DRAINING = "draining"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Queued jobs that have the same target and the same choice of sheep.
+
+    Background jobs (negative priority) are never in one demand with others.
+    """
+
+    target: Target
+    sheep: frozenset[str]
+    """The sheep that may and can run these jobs."""
+    queued: int
+    priority: int
+    """The highest among them."""
+    oldest: float
+    """When the oldest of them was accepted."""
+
+
+@dataclass(frozen=True)
+class Warm:
+    """A wish (`min_warm`) that `count` of these sheep hold the target when nothing else needs them."""
+
+    target: Target
+    sheep: frozenset[str]
+    count: int
+
+
+@dataclass(frozen=True)
+class SheepView:
+    id: str
+    state: SheepState
+    target: Target | None = None
+    """What it holds awake. While `loading` or `stopping`: what it is going to hold, if anything."""
+    since: float = 0
+    """When the target became ready; until then, when the switch to it began."""
+    took: float = 0
+    """How long the switch to the target took: a cold start or a wake."""
+    idle_since: float = 0
+    held: int = 0
+    """Jobs that it has claimed and not yet run to their end."""
+    priority: int | None = None
+    """The highest among those."""
+    next: Target | None = None
+    """What the last plan told it to switch to, while it is still finishing the job in hand."""
+    parked: tuple[Target, ...] = ()
+    parking: int = 0
+    """How many runners it may keep parked."""
+    size: tuple[float, ...] = ()
+    """Orders sheep from the smallest to the largest."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    max_wait: float = 60
+    max_concurrency: Mapping[str, int] = field(default_factory=dict)
+    """By model: how many sheep may hold any of its versions awake, or be loading one."""
+    warm: tuple[Warm, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Switch this sheep to the target; with none, just unload it.
+
+    A busy sheep takes no more jobs, gives back those that it has not started, and switches after the job
+    in hand. If a later plan no longer names it before then, it carries on with its version.
+    """
+
+    sheep: str
+    target: Target | None

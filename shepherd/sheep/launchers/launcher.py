@@ -1,0 +1,60 @@
+"""How a runner's process starts and ends. How it is spoken to is the link's business."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from shepherd.config.settings import Mount
+from shepherd.jobs import Target
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    """One runner to start. The three folders exist, and are all that it may see of the node's files."""
+
+    target: Target
+    sheep: str
+    link: Path
+    """Holds the runner's socket and log pipe; given to it as `SHEPHERD_LINK`."""
+    work: Path
+    """Holds its jobs' folders; given to it as `SHEPHERD_WORK`."""
+    cache: Path
+    """The model's downloads; given to it as `SHEPHERD_CACHE`."""
+    gpus: tuple[str, ...]
+    memory: int | None
+    env: Mapping[str, str]
+    mounts: tuple[Mount, ...]
+    shm_size: int
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a process ended: with a `code`, or by a `signal`."""
+
+    code: int | None = None
+    signal: int | None = None
+    out_of_memory: bool = False
+    output: str = ""
+    """The end of what it printed before the runner took over its output: why Python did not start."""
+
+
+class Process(Protocol):
+    async def wait(self) -> Exit:
+        """Wait for the runner to end. May be cancelled, and called again or by several tasks."""
+
+    async def stop(self, grace: float) -> None:
+        """Terminate it, kill it after `grace` seconds, and leave nothing: no child and no container.
+
+        Called for every process, also one that has ended by itself. Never raises for an outage.
+        """
+
+
+class Launcher(Protocol):
+    """Both operations raise `BrokenVersion` for the author's mistakes and `Unavailable` for outages."""
+
+    async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
+        """Do the slow work that needs no sheep: pull the image, or install the requirements."""
+
+    async def start(self, spec: LaunchSpec) -> Process:
+        """Start a runner, preparing first if need be. If this is cancelled, nothing is left running."""

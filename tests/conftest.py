@@ -1,0 +1,5 @@
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+pytest_plugins = ["tests.fixtures.minio", "tests.fixtures.docker"]
