@@ -1,0 +1,86 @@
+"""The runner's end of the socket, and the jobs that wait at the runner."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from typing import NoReturn
+
+import zmq
+
+from shepherd.runner import protocol
+from shepherd.runner.job import Job
+from shepherd.runner.protocol import Cancel, Message, Order, Recall, Recalled, Run
+
+_EVENTS, _POLLIN, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
+_LISTEN_EVERY = 0.02
+
+
+class Inbox:
+    """The model's thread reads the socket itself between batches, so that no job changes threads.
+
+    While the model works, a second thread looks in now and then, for recalls and cancels.
+    """
+
+    def __init__(self, address: str) -> None:
+        self._socket = zmq.Context().socket(zmq.DEALER)
+        self._socket.sndhwm = self._socket.rcvhwm = 0  # The node's window is the bound.
+        self._socket.linger = 0
+        self._socket.connect(address)
+        self._lock = threading.Lock()
+        self._waiting: deque[Order] = deque()
+        self._commands: deque[Message] = deque()
+        self.running: dict[int, Job] = {}
+        threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
+
+    def send(self, message: Message) -> None:
+        with self._lock:
+            self._send(message)
+
+    def take(self, max_batch: int) -> Message:
+        """Wait for a command, or for a `Run` of as many waiting jobs as fit in one batch."""
+        with self._lock:
+            self._receive_ready()
+            while not self._waiting and not self._commands:
+                self._receive()
+                self._receive_ready()
+            if self._commands:
+                return self._commands.popleft()
+            batch = [self._waiting.popleft()]
+            while self._waiting and len(batch) < max_batch and not (batch[0].alone or self._waiting[0].alone):
+                batch.append(self._waiting.popleft())
+            return Run(batch)
+
+    def run_singly(self, batch: list[Order]) -> None:
+        with self._lock:
+            self._waiting.extendleft(order._replace(alone=True) for order in reversed(batch))
+
+    def _listen(self) -> NoReturn:
+        while True:
+            time.sleep(_LISTEN_EVERY)
+            with self._lock:
+                self._receive_ready()
+
+    def _receive_ready(self) -> None:
+        while self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+            self._receive()
+
+    def _receive(self) -> None:
+        message = protocol.decode(self._socket.recv_multipart())
+        if isinstance(message, Run):
+            self._waiting.extend(message.orders)
+        elif isinstance(message, Recall):
+            self._send(Recalled([order.ticket for order in self._waiting]))
+            self._waiting.clear()
+        elif isinstance(message, Cancel):
+            if job := self.running.get(message.ticket):
+                job.cancelled = True
+        elif message is not None:
+            self._commands.append(message)
+
+    def _send(self, message: Message) -> None:
+        *frames, last = protocol.encode(message)
+        for frame in frames:
+            self._socket.send(frame, _MORE)
+        self._socket.send(last)

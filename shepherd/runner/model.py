@@ -1,0 +1,90 @@
+"""The class that a model derives from, and how it is found in a folder."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shepherd.runner.job import Job
+from shepherd.runner.protocol import MAX_BATCH
+
+
+class Model:
+    """Derive one class from this in `model.py`, and define `predict` or `predict_batch`."""
+
+    max_batch = 1
+    """The most jobs that `predict_batch` gets at once."""
+    cache: Path
+    """A folder for downloads. It outlasts the runner, and all versions of the model share it."""
+
+    def load(self) -> None:
+        """Get ready. Called once, in the version's folder."""
+
+    def predict(self, job: Job) -> Any:
+        """Return the job's result: bytes, text, None, or anything that is JSON."""
+        raise NotImplementedError
+
+    def predict_batch(self, jobs: list[Job]) -> Sequence[Any]:
+        """Return one result for each job. An exception in the list fails that job alone."""
+        return [self.predict(job) for job in jobs]
+
+    def sleep(self) -> None:
+        """Give the GPU's memory back. With `wake`, this lets the model be parked instead of stopped."""
+
+    def wake(self) -> None:
+        """Take the GPU's memory again."""
+
+
+class ModelDefinitionError(Exception):
+    """`model.py` does not define a model that can be run."""
+
+
+def defines(model: type[Model], method: str) -> bool:
+    return getattr(model, method) is not getattr(Model, method)
+
+
+def load_model(folder: Path, cache: Path) -> Model:
+    """Import the folder's `model.py`, and make and load its model."""
+    path = folder / "model.py"
+    spec = importlib.util.spec_from_file_location("model", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ModelDefinitionError(f"There is no model.py in {folder}.")
+    sys.path.insert(0, str(folder))
+    module = sys.modules["model"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+    model_class = _only_model([value for value in vars(module).values() if isinstance(value, type)])
+    _check(model_class)
+    model_class.cache = cache
+    model = model_class()
+    model.load()
+    if type(model.max_batch) is not int or not 1 <= model.max_batch <= MAX_BATCH:
+        raise ModelDefinitionError(f"`max_batch` is {model.max_batch!r}; it must be from 1 to {MAX_BATCH}.")
+    if model.max_batch > 1 and not defines(model_class, "predict_batch"):
+        raise ModelDefinitionError(f"{model_class.__name__} sets `max_batch`, but has no `predict_batch`.")
+    return model
+
+
+def _only_model(classes: list[type]) -> type[Model]:
+    own = {cls for cls in classes if issubclass(cls, Model) and cls.__module__ == "model"}
+    leaves = own - {base for cls in own for base in cls.__mro__[1:]}
+    if len(leaves) != 1:
+        found = ", ".join(sorted(cls.__name__ for cls in leaves)) or "none"
+        raise ModelDefinitionError(
+            f"model.py must define one subclass of shepherd.runner.Model; it defines {found}."
+        )
+    return leaves.pop()
+
+
+def _check(model: type[Model]) -> None:
+    if not defines(model, "predict") and not defines(model, "predict_batch"):
+        raise ModelDefinitionError(f"{model.__name__} must define `predict` or `predict_batch`.")
+    if defines(model, "sleep") != defines(model, "wake"):
+        raise ModelDefinitionError(f"{model.__name__} must define both `sleep` and `wake`, or neither.")
+    for method in ("load", "predict", "predict_batch", "sleep", "wake"):
+        if inspect.iscoroutinefunction(getattr(model, method)):
+            raise ModelDefinitionError(f"{model.__name__}.{method} must be a plain method, not `async`.")

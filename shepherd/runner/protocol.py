@@ -1,0 +1,204 @@
+"""Every message between a node and a runner. `docs/runner-protocol.md` is the specification."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Union
+
+VERSION = 1
+SOCKET_NAME = "socket"
+LOG_NAME = "log"
+MAX_BATCH = 1024
+MAX_FRAME = 2**20
+"""A returned value that is larger travels as a file."""
+MAX_TEXT = 16_000
+"""Characters in an error's message, and in its traceback."""
+
+
+class ProtocolError(Exception):
+    """The peer sent something that is not a message."""
+
+
+class Order(NamedTuple):
+    """One job, as the runner gets it. `ticket` names it on this link, and its folder."""
+
+    ticket: int
+    id: str
+    attempt: int
+    params: str
+    alone: bool
+    inputs: dict[str, bytes | None]
+    """By name: the content, or None for a file in the job's folder."""
+
+
+class Fault(NamedTuple):
+    kind: str
+    message: str
+    traceback: str
+
+
+class Answer(NamedTuple):
+    ticket: int
+    fault: Fault | None = None
+    content_type: str | None = None
+    """That of the returned value, if there was one."""
+    output: bytes | None = None
+    """The returned value, unless it is the file `output` in the job's folder."""
+    folder: bool = False
+    """Whether the job has a folder."""
+
+
+class Run(NamedTuple):
+    orders: list[Order]
+
+
+class Recall(NamedTuple):
+    """Give back every job that has not started."""
+
+
+class Cancel(NamedTuple):
+    ticket: int
+
+
+class Sleep(NamedTuple):
+    """Give the GPU's memory back."""
+
+
+class Wake(NamedTuple):
+    """Take it again."""
+
+
+class Stop(NamedTuple):
+    """Exit."""
+
+
+class Ready(NamedTuple):
+    """`load`, `sleep` or `wake` has returned."""
+
+    protocol: int
+    max_batch: int
+    can_sleep: bool
+
+
+class Broken(NamedTuple):
+    """`load`, `sleep` or `wake` has raised."""
+
+    message: str
+    traceback: str
+
+
+class Answers(NamedTuple):
+    seconds: float
+    answers: list[Answer]
+
+
+class Recalled(NamedTuple):
+    tickets: list[int]
+
+
+Message = Union[Run, Recall, Cancel, Sleep, Wake, Stop, Ready, Broken, Answers, Recalled]
+_SIGNALS: dict[str, Message] = {"recall": Recall(), "sleep": Sleep(), "wake": Wake(), "stop": Stop()}
+
+
+def encode(message: Message) -> list[bytes]:
+    """Make a JSON header frame, followed by the raw frames that it names by position."""
+    frames = [b""]
+
+    def attach(data: bytes | None) -> int | None:
+        if data is None:
+            return None
+        frames.append(data)
+        return len(frames) - 1
+
+    header = message._asdict()
+    if isinstance(message, Run):
+        header["orders"] = [
+            {**order._asdict(), "inputs": {name: attach(data) for name, data in order.inputs.items()}}
+            for order in message.orders
+        ]
+    elif isinstance(message, Answers):
+        header["answers"] = [
+            {
+                **answer._asdict(),
+                "output": attach(answer.output),
+                "fault": answer.fault and answer.fault._asdict(),
+            }
+            for answer in message.answers
+        ]
+    header["type"] = type(message).__name__.lower()
+    frames[0] = json.dumps(header).encode()
+    return frames
+
+
+def decode(frames: Sequence[bytes]) -> Message | None:
+    """Read a message, checking all that a runner can send. Unknown fields and types are passed over."""
+    try:
+        header = json.loads(frames[0].decode())
+        kind = header["type"]
+        if kind == "answers":
+            answers = [_answer(fields, frames) for fields in header["answers"]]
+            return Answers(_within(header["seconds"], 0, 1e9), answers)
+        if kind == "run":
+            return Run([_order(fields, frames) for fields in header["orders"]])
+        if kind == "recalled":
+            return Recalled([_integer(ticket) for ticket in header["tickets"]])
+        if kind == "cancel":
+            return Cancel(_integer(header["ticket"]))
+        if kind == "ready":
+            max_batch = _integer(_within(header["max_batch"], 1, MAX_BATCH))
+            return Ready(_integer(header["protocol"]), max_batch, bool(header.get("can_sleep")))
+        if kind == "broken":
+            return Broken(clean(header["message"]), clean(header.get("traceback", "")))
+        return _SIGNALS.get(kind)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ProtocolError(f"{type(error).__name__}: {clean(str(error))[:200]}") from error
+
+
+def clean(text: str) -> str:
+    """Make text short enough, and fit for UTF-8 and any database."""
+    if len(text) > MAX_TEXT:
+        text = f"{text[: MAX_TEXT // 4]}\n[...]\n{text[-MAX_TEXT // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def _order(fields: dict[str, Any], frames: Sequence[bytes]) -> Order:
+    inputs = {name: None if frame is None else frames[frame] for name, frame in fields["inputs"].items()}
+    return Order(fields["ticket"], fields["id"], fields["attempt"], fields["params"], fields["alone"], inputs)
+
+
+def _answer(fields: dict[str, Any], frames: Sequence[bytes]) -> Answer:
+    fault, content_type, frame = fields.get("fault"), fields.get("content_type"), fields.get("output")
+    if fault is not None:
+        kind = fault["kind"] if fault["kind"] in ("input", "oom") else "model"
+        fault = Fault(kind, clean(fault["message"]), clean(fault.get("traceback", "")))
+    if content_type is not None and not _CONTENT_TYPE.fullmatch(content_type):
+        raise ValueError("not a content type")
+    output = None if frame is None else frames[frame]
+    return Answer(_integer(fields["ticket"]), fault, content_type, output, bool(fields.get("folder")))
+
+
+def _integer(value: Any) -> int:
+    if type(value) is not int:
+        raise TypeError(f"{value!r} is not an integer")
+    return value
+
+
+def _within(value: float, least: float, most: float) -> float:
+    if not least <= value <= most:
+        raise ValueError(f"{value!r} is not between {least} and {most}")
+    return value
+
+
+_CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
+
+# A start is announced in the log pipe and not on the socket. ZeroMQ sends from a thread of its own, and
+# loses what is on its way when the process dies; a write to a pipe is there at once, and in order with
+# what the model prints. So the node knows which job printed what, and which one crashed.
+MARK_START = b"\0shepherd-start:"
+MARK = re.compile(re.escape(MARK_START) + rb"([0-9]{1,18}(?:,[0-9]{1,18})*)\n")
+
+
+def start_mark(tickets: Iterable[int]) -> bytes:
+    return MARK_START + ",".join(map(str, tickets)).encode() + b"\n"

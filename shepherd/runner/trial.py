@@ -1,0 +1,84 @@
+"""Runs a model in the calling process, for debuggers and unit tests."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Union
+
+from shepherd.runner.job import Job
+from shepherd.runner.model import load_model
+from shepherd.runner.results import encode_result, one_for_each
+
+Content = Union[bytes, str, Path]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a job would have stored."""
+
+    files: dict[str, bytes]
+
+    @property
+    def output(self) -> bytes | None:
+        return self.files.get("output")
+
+    def json(self) -> Any:
+        return json.loads(self.files["output"])
+
+
+def try_model(
+    folder: str | os.PathLike[str],
+    inputs: Mapping[str, Content] | Content,
+    params: Mapping[str, Any] | None = None,
+) -> Trial:
+    """Load the model in `folder` and run one job on it. What the model raises is raised here.
+
+    An input is bytes, text or the `Path` of a file; one by itself is the input named `input`.
+    """
+    folder = Path(folder).resolve()
+    named = inputs if isinstance(inputs, Mapping) else {"input": inputs}
+    contents = {name: _read(content) for name, content in named.items()}
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shepherd", folder.parent.name)
+    cache.mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory() as work, _inside(folder):
+        job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work)
+        (result,) = one_for_each(load_model(folder, cache).predict_batch([job]), 1)
+        output, _ = encode_result(result)
+        files = {
+            path.relative_to(job.outputs).as_posix(): path.read_bytes()
+            for path in sorted(job.outputs.rglob("*"))
+            if path.is_file() and not path.is_symlink()
+        }
+    return Trial(files if output is None else {**files, "output": output})
+
+
+def _read(content: Content) -> bytes:
+    if isinstance(content, Path):
+        return content.read_bytes()
+    return content.encode() if isinstance(content, str) else content
+
+
+@contextlib.contextmanager
+def _inside(folder: Path) -> Iterator[None]:
+    """Work in the folder, then forget its modules: the next version has others with the same names."""
+    directory, path, modules, bytecode = Path.cwd(), sys.path[:], set(sys.modules), sys.dont_write_bytecode
+    os.chdir(folder)
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        os.chdir(directory)
+        sys.path[:], sys.dont_write_bytecode = path, bytecode
+        for name in set(sys.modules) - modules:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            top = folder / name.partition(".")[0]
+            if file == top.with_suffix(".py") or top in file.parents:
+                del sys.modules[name]
