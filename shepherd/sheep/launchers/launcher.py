@@ -8,6 +8,9 @@ from typing import Protocol
 from shepherd.config.settings import Mount
 from shepherd.jobs import Target
 
+KEPT_OUTPUT = 16 * 1024
+"""How many bytes `Exit.output` holds at most."""
+
 
 @dataclass(frozen=True)
 class LaunchSpec:

@@ -1,0 +1,88 @@
+"""Starts runners as plain processes, in their models' folders."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.jobs import Target
+from shepherd.sheep.launchers.environments import Environments
+from shepherd.sheep.launchers.guard import Guard
+from shepherd.sheep.launchers.launcher import LaunchSpec, Process
+from shepherd.sheep.launchers.process_group import ProcessGroup
+
+
+class BareLauncher:
+    """For trusted code: a runner has the node's rights, and no limit on its memory."""
+
+    def __init__(
+        self, models_dir: Path, environments: Environments, bundle: Path, guard: Guard, hidden: frozenset[str]
+    ) -> None:
+        self._models_dir = models_dir
+        self._environments = environments
+        self._bundle = bundle.absolute()
+        self._guard = guard
+        self._hidden = hidden
+
+    async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
+        with _machine_errors(target):
+            await self._environments.provide(
+                await self._folder(target), self._inherited(), self._guard, report
+            )
+
+    async def start(self, spec: LaunchSpec) -> Process:
+        with _machine_errors(spec.target):
+            folder = await self._folder(spec.target)
+            environment = await self._environments.provide(
+                folder, self._inherited(), self._guard, lambda line: None
+            )
+            bytecode = await asyncio.to_thread(self._environments.bytecode_cache, folder)
+            python = environment / "bin" / "python" if environment else sys.executable
+            variables = self._variables(spec, environment, bytecode)
+            try:
+                return ProcessGroup([python, self._bundle], folder, variables, self._guard)
+            except ValueError as error:
+                raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
+
+    async def _folder(self, target: Target) -> Path:
+        folder = self._models_dir / target.model / target.version
+        if not await asyncio.to_thread(folder.is_dir):
+            raise BrokenVersion(f"The folder of {target} is gone. Put it back at {folder}.")
+        return folder
+
+    def _inherited(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if name not in self._hidden}
+
+    def _variables(self, spec: LaunchSpec, environment: Path | None, bytecode: Path) -> dict[str, str]:
+        inherited = self._inherited()
+        # The cache stands in for every `__pycache__`, so left empty it would have each start compile anew.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
+        variables = {
+            "HF_HOME": str(spec.cache / "huggingface"),
+            **inherited,
+            **spec.env,
+            "SHEPHERD_LINK": str(spec.link),
+            "SHEPHERD_WORK": str(spec.work),
+            "SHEPHERD_CACHE": str(spec.cache),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONPYCACHEPREFIX": str(bytecode),
+            "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
+            # CUDA would otherwise count from the fastest GPU, and not as nvidia-smi does.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        }
+        if environment:
+            variables["VIRTUAL_ENV"] = str(environment)
+            variables["PATH"] = os.pathsep.join([str(environment / "bin"), variables.get("PATH", os.defpath)])
+        return variables
+
+
+@contextmanager
+def _machine_errors(target: Target) -> Iterator[None]:
+    """A full disk or process table is not the model's fault."""
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"This machine cannot start {target} now: {error}.") from error

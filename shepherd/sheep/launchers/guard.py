@@ -1,0 +1,108 @@
+"""The node's end of the guard, a process that ends what the node started, however the node itself ends."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+from shepherd.sheep.launchers import guard_process
+from shepherd.sheep.launchers.waiting import in_own_thread
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["group", "container"]
+
+CLOSE_DEADLINE = 10.0
+REPLACE_PAUSE = 1.0
+LONGEST_TEMP = 50
+"""Leaves room for a link folder's name and its socket's, within the 104 bytes that macOS allows."""
+
+
+class Guard:
+    """Make one with `Guard.open`. Whatever it still holds when the node ends is killed or removed."""
+
+    def __init__(self, temp: Path, node_prefix: str) -> None:
+        self.boot = secrets.token_hex(4)
+        """Tells this run of the node from earlier and later ones."""
+        self._temp = temp
+        self._prefix = f"{node_prefix}{self.boot}-"
+        self._held: set[tuple[Kind, str]] = set()
+        self._spawn()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, node_id: str) -> AsyncIterator[Self]:
+        temp = await asyncio.to_thread(_short_temp)
+        node_prefix = f"shepherd-{hashlib.sha256(node_id.encode()).hexdigest()[:12]}-"
+        await asyncio.to_thread(guard_process.remove_link_folders, temp, node_prefix)
+        guard = cls(temp, node_prefix)
+        keeper = asyncio.create_task(guard._keep_alive(), name="guard")
+        try:
+            yield guard
+        finally:
+            keeper.cancel()
+            guard._pipe.close()
+            await asyncio.wait([keeper, guard._exited], timeout=CLOSE_DEADLINE)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def link_folder(self) -> Path:
+        """Make a private folder whose path is short enough for a Unix socket. This blocks."""
+        return Path(tempfile.mkdtemp(prefix=self._prefix, dir=self._temp))
+
+    def hold(self, kind: Kind, name: str) -> None:
+        self._held.add((kind, name))
+        self._tell(f"hold {kind} {name}\n")
+
+    def release(self, kind: Kind, name: str) -> None:
+        self._held.discard((kind, name))
+        self._tell(f"release {kind} {name}\n")
+
+    def _tell(self, line: str) -> None:
+        if self._pipe.closed:
+            return
+        try:
+            os.write(self._pipe.fileno(), line.encode())
+        except (BrokenPipeError, BlockingIOError):
+            # It is dead, or has long stopped reading. Its successor is told everything.
+            self._process.kill()
+
+    def _spawn(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", guard_process.__file__, self._temp, self._prefix],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._process.stdin is not None
+        self._pipe = self._process.stdin
+        os.set_blocking(self._pipe.fileno(), False)
+        self._exited = in_own_thread(self._process.wait, "guard")
+        for kind, name in list(self._held):
+            self.hold(kind, name)
+
+    async def _keep_alive(self) -> None:
+        while True:
+            status = await asyncio.shield(self._exited)
+            log.error("The guard process %d ended with status %d; starting another.", self.pid, status)
+            self._pipe.close()
+            try:
+                self._spawn()
+            except OSError as error:
+                log.error("No guard could be started, so runners would outlive a killed node: %s", error)
+            await asyncio.sleep(REPLACE_PAUSE)
+
+
+def _short_temp() -> Path:
+    temp = tempfile.gettempdir()
+    return Path(temp if len(os.fsencode(temp)) <= LONGEST_TEMP else "/tmp")

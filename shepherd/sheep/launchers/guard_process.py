@@ -1,0 +1,73 @@
+"""The guard's program: keeps a list of what the node has started, and ends it all when the node is gone.
+
+It is run as a script, so that it loads none of the server. Its arguments are the folder and the prefix of
+the link folders. Each line of its standard input is `hold` or `release`, then `group ID` or `container NAME`.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+ENGINE_PATIENCE = 60.0
+CREATE_PATIENCE = 3.0
+
+
+def main(temp: str, prefix: str) -> None:
+    # A service manager signals the node and its guard together, and the guard has to be the last to go.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+    held: dict[str, set[str]] = {"group": set(), "container": set()}
+    for line in sys.stdin:
+        verb, kind, name = line.split()
+        if verb == "hold":
+            held[kind].add(name)
+        else:
+            held[kind].discard(name)
+
+    for group in held["group"]:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(int(group), signal.SIGKILL)
+    remove_link_folders(Path(temp), prefix)
+    if held["container"]:
+        remove_containers(held["container"])
+
+
+def remove_link_folders(temp: Path, prefix: str) -> None:
+    for folder in temp.glob(f"{prefix}*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_containers(names: set[str]) -> None:
+    # Imported late: these would treble the memory of a process that nearly always just waits.
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(max_workers=16) as threads:
+        list(threads.map(remove_container, names))
+
+
+def remove_container(name: str) -> None:
+    import docker
+
+    began = time.monotonic()
+    while True:
+        try:
+            docker.from_env(timeout=20).api.remove_container(name, force=True, v=True)
+            return
+        except docker.errors.NotFound:
+            # The engine may still be creating it, on the node's last request.
+            if time.monotonic() - began > CREATE_PATIENCE:
+                return
+        except (docker.errors.DockerException, OSError) as error:
+            if time.monotonic() - began > ENGINE_PATIENCE:
+                print(f"Container {name} is left for the node's next start: {error}", file=sys.stderr)
+                return
+        time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
