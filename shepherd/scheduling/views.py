@@ -31,6 +31,12 @@ class Demand:
     """The highest among them."""
     oldest: float
     """When the oldest of them was accepted."""
+    claimed: float | None = None
+    """When a sheep last claimed a job of this kind, if that is known."""
+
+    @property
+    def background(self) -> bool:
+        return self.priority < 0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,57 @@
+"""Estimates of how long things will take, from what has been measured so far."""
+
+import math
+from collections.abc import Sequence
+
+from shepherd.jobs import Target
+from shepherd.scheduling.draft import Draft
+from shepherd.scheduling.views import Demand, SheepState, SheepView
+
+WAKE_SHARE = 0.1
+"""A wake that was never timed is taken for this share of a load."""
+
+
+def load_time(draft: Draft, target: Target) -> float:
+    load = draft.profile(target).load
+    return draft.usual_load if load is None else load
+
+
+def switch_time(draft: Draft, sheep: SheepView, target: Target) -> float:
+    if target not in sheep.parked:
+        return load_time(draft, target)
+    wake = draft.profile(target).wake
+    return WAKE_SHARE * load_time(draft, target) if wake is None else wake
+
+
+def free_in(draft: Draft, sheep: SheepView) -> float:
+    """How long until a sheep that is at work runs out of it, if no more arrives."""
+    if sheep.target is None or (run := draft.profile(sheep.target).run) is None:
+        return math.inf
+    jobs = sheep.held + sum(
+        wanted.queued / max(len(draft.holders(wanted.target, wanted.sheep)), 1)
+        for wanted in draft.queues_for(sheep)
+    )
+    if sheep.state is SheepState.BUSY or sheep.state is SheepState.IDLE:
+        return jobs * run
+    return jobs * run + max(sheep.since + load_time(draft, sheep.target) - draft.now, 0.0)
+
+
+def backlog(draft: Draft, wanted: Demand, holders: Sequence[SheepView]) -> float:
+    """How long the queue will keep each of its sheep busy, once they are all at work."""
+    working = [sheep for sheep in holders if sheep.state is SheepState.BUSY and sheep.id not in draft.moves]
+    # Each of the others will take a job the moment that it is ready.
+    jobs = max(wanted.queued - (len(holders) - len(working)), 0)
+    return jobs * _job_time(draft, wanted, working) / len(holders)
+
+
+def _job_time(draft: Draft, wanted: Demand, working: Sequence[SheepView]) -> float:
+    """The usual time, unless the jobs in hand have visibly taken longer already."""
+    run = draft.profile(wanted.target).run
+    if not working or (run is not None and wanted.claimed is None):
+        return run or 0.0
+    moved = max(wanted.oldest, wanted.claimed or 0.0, min(sheep.since for sheep in working))
+    stalled = draft.now - moved
+    if run is None:
+        return stalled
+    # One slow job says little about those behind it, so it counts once and not for each.
+    return max(run, stalled / wanted.queued)
