@@ -1,0 +1,108 @@
+"""Turns a model's folder into an image: a base, then the requirements, then the runner and the model.
+
+It blocks, as it serves the command line and not the node.
+"""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import docker
+from docker.errors import APIError
+
+from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.images.context import archive, model_files, tree
+from shepherd.images.engine import reporting_outages
+from shepherd.images.local import find_image
+from shepherd.images.names import RUNNER_LABEL
+from shepherd.images.progress import Log, StreamError, lines
+from shepherd.images.requirements import install_requirements
+from shepherd.runner.bundle import copy_runner
+
+DEFAULT_BASE = "python:3.12-slim"
+
+DOCKERFILE = """\
+FROM {parent}
+LABEL {label}=1
+ENTRYPOINT {entrypoint}
+WORKDIR /model
+COPY root /
+"""
+
+
+def build_image(
+    client: docker.DockerClient,
+    folder: Path,
+    tag: str,
+    *,
+    base: str | None = None,
+    wheelhouse: Path | None = None,
+    log: Log,
+) -> str:
+    """Build `folder` as `tag`, and return the image's id. A failed build leaves the tag as it was."""
+    try:
+        with reporting_outages(), tempfile.TemporaryDirectory() as runner:
+            files = model_files(folder)
+            if "model.py" not in files:
+                raise BrokenVersion(f"{folder} has no model.py, or its .dockerignore leaves it out.")
+            if "Dockerfile" in files:
+                parent = _build(client, files, log, arguments={"BASE": base} if base else {})
+            else:
+                parent = _obtain(client, base or DEFAULT_BASE, log)
+            parent, python = install_requirements(client, parent, files, wheelhouse, log)
+
+            copy_runner(Path(runner))
+            entrypoint = json.dumps([python, "/opt/shepherd"])
+            dockerfile = DOCKERFILE.format(parent=parent, label=RUNNER_LABEL, entrypoint=entrypoint)
+            context: dict[str, Path | bytes] = {
+                "Dockerfile": dockerfile.encode(),
+                **tree(Path(runner), "root/opt/shepherd"),
+                **{f"root/model/{name}": path for name, path in files.items()},
+            }
+            return _build(client, context, log, tag=tag)
+    except (StreamError, APIError, OSError) as error:
+        raise BrokenVersion(f"{folder} could not be built: {getattr(error, 'explanation', error)}") from error
+
+
+def _obtain(client: docker.DockerClient, base: str, log: Log) -> str:
+    if image := find_image(client, base):
+        return image
+    try:
+        for line in lines(client.api.pull(base, stream=True, decode=True)):
+            log(line)
+    except (StreamError, APIError) as error:
+        raise Unavailable(
+            f"The base image `{base}` is not here, and could not be pulled: "
+            f"{getattr(error, 'explanation', error)}. Name another with --base."
+        ) from error
+    return str(client.api.inspect_image(base)["Id"])
+
+
+def _build(
+    client: docker.DockerClient,
+    context: Mapping[str, Path | bytes],
+    log: Log,
+    *,
+    tag: str | None = None,
+    arguments: dict[str, str] | None = None,
+) -> str:
+    image = None
+    with archive(context) as tar:
+        events = client.api.build(
+            fileobj=tar,
+            custom_context=True,
+            tag=tag,
+            buildargs=arguments,
+            rm=True,
+            forcerm=True,
+            decode=True,
+            timeout=client.api.timeout,
+        )
+        for line in lines(events):
+            log(line)
+            if line.startswith("Successfully built "):
+                image = find_image(client, line.split()[-1])
+    if image is None:
+        raise Unavailable("Docker ended the build without an image. Try again.")
+    return image

@@ -1,0 +1,99 @@
+"""The one door from the event loop to the Docker SDK, whose every call blocks."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException
+
+from shepherd.errors import Unavailable
+
+T = TypeVar("T")
+
+CHECK_TIMEOUT = 5
+
+
+def connect(timeout: int = 60) -> docker.DockerClient:
+    """Reach the engine that the environment names. `timeout` bounds the silence in each request."""
+    try:
+        return docker.from_env(timeout=timeout, max_pool_size=64)
+    except DockerException as error:
+        raise _down(error) from error
+
+
+@contextmanager
+def reporting_outages() -> Iterator[None]:
+    """Turn a lost or silent engine into `Unavailable`. What the engine itself answers passes through."""
+    try:
+        yield
+    except APIError:
+        raise
+    except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError, TimeoutError) as error:
+        raise _down(error) from error
+
+
+def _down(cause: object) -> Unavailable:
+    return Unavailable(
+        f"Docker does not answer ({cause}). Check that it runs, and that this user may use it."
+    )
+
+
+class Engine:
+    """Connects on first use, so that a node can start while Docker is down."""
+
+    def __init__(self) -> None:
+        self._client: docker.DockerClient | None = None
+        self._lock = threading.Lock()
+
+    async def call(self, fn: Callable[[docker.DockerClient], T]) -> T:
+        """Run `fn(client)` in a thread. A caller that is cancelled leaves at once, and `fn` runs on."""
+        result: Future[T] = Future()
+
+        def work() -> None:
+            if not result.set_running_or_notify_cancel():
+                return
+            try:
+                with reporting_outages():
+                    result.set_result(fn(self._connected()))
+            except BaseException as error:  # noqa: BLE001 - It is raised again in the caller.
+                result.set_exception(error)
+
+        # Not an executor: its threads are joined at exit, and waits on containers would use them all up.
+        threading.Thread(target=work, name="docker", daemon=True).start()
+        return await asyncio.wrap_future(result)
+
+    async def ask(self, fn: Callable[[docker.DockerClient], T]) -> T:
+        """As `call`, for a quick question on which a request waits: any trouble is an outage, and soon."""
+        try:
+            async with asyncio.timeout(CHECK_TIMEOUT):
+                return await self.call(fn)
+        except TimeoutError:
+            raise _down(f"nothing in {CHECK_TIMEOUT} s") from None
+        except APIError as error:
+            raise Unavailable(f"Docker reports an error: {error.explanation}") from error
+
+    async def check(self) -> None:
+        await self.ask(lambda client: client.ping())
+
+    async def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client is not None:
+            client.close()
+
+    def _connected(self) -> docker.DockerClient:
+        if client := self._client:
+            return client
+        # Outside the lock, or callers would wait out a hung engine one after another.
+        fresh = connect()
+        with self._lock:
+            client = self._client = self._client or fresh
+        if client is not fresh:
+            fresh.close()
+        return client

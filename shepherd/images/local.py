@@ -1,0 +1,55 @@
+"""Versions from the engine's own images, for a node with no registry."""
+
+from collections.abc import Callable
+
+import docker
+from docker.errors import NotFound
+
+from shepherd.errors import BrokenVersion
+from shepherd.images.engine import Engine
+from shepherd.images.names import RUNNER_LABEL
+from shepherd.jobs import MODEL_NAME
+
+
+def find_image(client: docker.DockerClient, reference: str) -> str | None:
+    """Give the engine's id for an image, if it has it."""
+    try:
+        return str(client.api.inspect_image(reference)["Id"])
+    except NotFound:
+        return None
+
+
+class LocalImages:
+    """Only images that hold a runner count, so that a caller cannot start whatever the machine has."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def models(self) -> list[str]:
+        return sorted({model for model, _ in await self._tags()})
+
+    async def versions(self, model: str) -> list[str]:
+        return sorted(version for name, version in await self._tags() if name == model)
+
+    async def digest(self, model: str, version: str) -> str | None:
+        return (await self._tags()).get((model, version))
+
+    async def fetch(self, model: str, digest: str, report: Callable[[str], None]) -> str:
+        if image := await self._engine.ask(lambda client: find_image(client, digest)):
+            return image
+        raise BrokenVersion(
+            f"The image {digest} of `{model}` is no longer in Docker. Build it again, and send a new job."
+        )
+
+    async def check(self) -> None:
+        await self._engine.check()
+
+    async def _tags(self) -> dict[tuple[str, str], str]:
+        images = await self._engine.ask(lambda client: client.api.images(filters={"label": RUNNER_LABEL}))
+        tags = {}
+        for image in images:
+            for tag in image["RepoTags"] or ():
+                model, _, version = tag.rpartition(":")
+                if MODEL_NAME.fullmatch(model):
+                    tags[model, version] = image["Id"]
+        return tags

@@ -1,0 +1,47 @@
+"""Has the engine pull an image, in a way that can be given up."""
+
+import asyncio
+import itertools
+import json
+import threading
+
+import docker
+from docker.auth import encode_header
+
+from shepherd.images.engine import Engine
+from shepherd.images.progress import Log, StreamError, lines
+
+# The engine says nothing while it registers a layer, which for gigabytes on a slow disk takes minutes.
+SILENCE = 300
+
+
+async def pull(
+    engine: Engine, repository: str, digest: str, login: dict[str, str] | None, report: Log
+) -> None:
+    """Raise `StreamError` if the pull fails, and `Unavailable` if the engine is down or falls silent."""
+    loop = asyncio.get_running_loop()
+    abandoned = threading.Event()
+
+    def tell(line: str) -> None:
+        if not abandoned.is_set():
+            report(line)
+
+    def work(client: docker.DockerClient) -> None:
+        # The SDK's own `pull` has no timeout, and no way to hang up, which is what stops the engine's work.
+        with client.api.post(
+            f"{client.api.base_url}/v{client.api.api_version}/images/create",
+            params={"fromImage": repository, "tag": digest},
+            headers={"X-Registry-Auth": encode_header(login or {})},
+            stream=True,
+            timeout=SILENCE,
+        ) as response:
+            if not response.ok:
+                raise StreamError(response.text.strip())
+            events = map(json.loads, filter(None, response.iter_lines()))
+            for line in lines(itertools.takewhile(lambda _: not abandoned.is_set(), events)):
+                loop.call_soon_threadsafe(tell, line)
+
+    try:
+        await engine.call(work)
+    finally:
+        abandoned.set()

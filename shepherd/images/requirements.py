@@ -1,0 +1,148 @@
+"""Installs a model's requirements on a base image, once for each set of them. It blocks.
+
+pip runs in a container that is then committed. Unlike a Dockerfile's `RUN`, that can have the wheelhouse
+mounted, so the wheels are neither sent to the engine nor left in a layer.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import docker
+from docker.types import Mount
+from docker.utils.json_stream import split_buffer
+
+from shepherd.errors import BrokenVersion
+from shepherd.images.context import archive
+from shepherd.images.local import find_image
+from shepherd.images.progress import Log
+
+REPOSITORY = "shepherd-requirements"
+PYTHON_LABEL = "shepherd.python"
+WHEELS = "/mnt/wheelhouse"
+PROBE = "import sys, pip; assert sys.version_info >= (3, 9); print(sys.executable)"
+PASSED_ON = re.compile(r"(https?|no)_proxy|PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST)", re.IGNORECASE)
+
+# As variables, because an older pip refuses an option that it does not know.
+PIP_SETTINGS = {
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_NO_CACHE_DIR": "1",
+    "PIP_NO_INPUT": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "PIP_USER": "0",
+}
+
+
+def install_requirements(
+    client: docker.DockerClient, base: str, files: Mapping[str, Path], wheelhouse: Path | None, log: Log
+) -> tuple[str, str]:
+    """Return the id of an image with the requirements and pyzmq on `base` (an id), and its Python's path."""
+    needed = files_for_pip(files)
+    key = _cache_key(base, needed, wheelhouse)
+    if image := find_image(client, f"{REPOSITORY}:{key}"):
+        log("The requirements are installed already.")
+    else:
+        with _container(client, base, wheelhouse) as container:
+            python = _find_python(client, container)
+            with archive({f"model/{name}": path for name, path in needed.items()}) as tar:
+                client.api.put_archive(container, "/", tar)
+            if needed:
+                _pip_install(client, container, python, ["-r", "requirements.txt"], wheelhouse, log)
+            # Apart and last, so that the model's own pin stands, with hashes too.
+            _pip_install(client, container, python, ["pyzmq"], wheelhouse, log)
+            config = {"Labels": {PYTHON_LABEL: python}}
+            image = str(client.api.commit(container, REPOSITORY, key, pause=False, conf=config)["Id"])
+    return image, client.api.inspect_image(image)["Config"]["Labels"][PYTHON_LABEL]
+
+
+def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
+    """Pick requirements.txt and what it names in the folder: more lists, wheels and packages."""
+    picked: dict[str, Path] = {}
+    wanted = ["requirements.txt"]
+    while wanted:
+        name = wanted.pop()
+        if name in picked:
+            continue
+        picked |= {other: path for other, path in files.items() if PurePosixPath(other).is_relative_to(name)}
+        if name in files and name.endswith((".txt", ".in")) and files[name].is_file():
+            text = re.sub(r"(^|\s)#.*", "", files[name].read_text("utf-8-sig", "replace"))
+            for word in re.findall(r"[^\s=\[;]+", text):
+                word = re.sub(r"^(-[rcef]|file:)", "", word)
+                # pip reads `-r` from the list's own folder, and packages from the current one.
+                paths = {os.path.normpath(word), os.path.normpath(PurePosixPath(name).parent / word)}
+                wanted += [path for path in paths if word and (path in files or path == ".")]
+    return dict(sorted(picked.items()))
+
+
+def _cache_key(base: str, needed: Mapping[str, Path], wheelhouse: Path | None) -> str:
+    facts: list[object] = [base]
+    for name, path in needed.items():
+        if path.is_file():
+            with path.open("rb") as file:
+                facts.append((name, hashlib.file_digest(file, "sha256").hexdigest()))
+    for wheel in sorted(wheelhouse.iterdir()) if wheelhouse else ():
+        facts.append((wheel.name, wheel.stat().st_size, wheel.stat().st_mtime_ns))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def _container(client: docker.DockerClient, base: str, wheelhouse: Path | None) -> Iterator[str]:
+    """Keep a shell waiting. Commands run beside it, so their user and variables stay out of the image."""
+    mounts = [Mount(WHEELS, str(wheelhouse.resolve()), "bind", read_only=True)] if wheelhouse else []
+    host = client.api.create_host_config(mounts=mounts, network_mode="none" if wheelhouse else "host")
+    container = client.api.create_container(
+        base, entrypoint=["/bin/sh"], stdin_open=True, detach=True, host_config=host, use_config_proxy=False
+    )["Id"]
+    try:
+        client.api.start(container)
+        yield container
+    finally:
+        client.api.remove_container(container, force=True, v=True)
+
+
+def _find_python(client: docker.DockerClient, container: str) -> str:
+    for name in ("python", "python3"):
+        output: list[str] = []
+        if _run(client, container, [name, "-c", PROBE], {}, "/", output.append):
+            return output[-1]
+    raise BrokenVersion(
+        "The base image has no `python` or `python3` of version 3.9 or later with pip. "
+        "Choose another with --base, or install them in the folder's Dockerfile."
+    )
+
+
+def _pip_install(
+    client: docker.DockerClient,
+    container: str,
+    python: str,
+    what: list[str],
+    wheelhouse: Path | None,
+    log: Log,
+) -> None:
+    if wheelhouse:
+        source = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": WHEELS}
+    else:
+        source = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
+    command = [python, "-m", "pip", "install", *what]
+    folder = "/model" if "-r" in what else "/"
+    if not _run(client, container, command, PIP_SETTINGS | source, folder, log):
+        advice = f" {wheelhouse} must hold every wheel, for the base image's Python." if wheelhouse else ""
+        raise BrokenVersion(f"`pip install {' '.join(what)}` failed in the image; its log says why.{advice}")
+
+
+def _run(
+    client: docker.DockerClient,
+    container: str,
+    command: list[str],
+    env: dict[str, str],
+    folder: str,
+    log: Log,
+) -> bool:
+    run = client.api.exec_create(container, command, user="0", environment=env, workdir=folder)["Id"]
+    for line in split_buffer(client.api.exec_start(run, stream=True)):
+        log(line.rstrip())
+    return bool(client.api.exec_inspect(run)["ExitCode"] == 0)
