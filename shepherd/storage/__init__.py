@@ -1,0 +1,25 @@
+"""The bytes of jobs' files, in a folder or in S3."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+from shepherd.config.settings import S3Settings
+from shepherd.storage.folder import FolderStore
+from shepherd.storage.store import Store
+
+__all__ = ["Store", "open_store"]
+
+
+@asynccontextmanager
+async def open_store(s3: S3Settings | None, folder: Path, prefix: str) -> AsyncIterator[Store]:
+    """Open `BUCKET/prefix`, or without S3 `folder/prefix`. S3 is not contacted until it is needed."""
+    if s3 is None:
+        with closing(FolderStore(folder / prefix)) as local:
+            await local.prepare()
+            yield local
+    else:
+        from shepherd.storage.s3 import S3Store  # Importing minio would slow the start of every node.
+
+        with closing(S3Store(s3, prefix)) as remote:
+            yield remote

@@ -1,0 +1,221 @@
+"""The store as an S3 bucket: one object per file.
+
+minio's public `put_object` pulls from a blocking stream, which would hold a thread for as long as a client
+takes to upload. So uploads use the single requests beneath it, which minio marks as private.
+"""
+
+import math
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from minio.datatypes import Object, Part
+from minio.deleteobjects import DeleteObject
+from minio.error import S3Error
+from urllib3 import BaseHTTPResponse
+
+from shepherd.config.settings import KiB, MiB, S3Settings
+from shepherd.errors import NotFound, TooLarge, Unavailable
+from shepherd.storage.blocks import Blocks, open_plain_file
+from shepherd.storage.s3_connection import S3Connection
+from shepherd.storage.threads import Threads
+
+T = TypeVar("T")
+
+PART = 8 * MiB
+MAX_PARTS = 10_000
+READ_BLOCK = 512 * KiB
+PAGE = 1000
+THREADS, PART_THREADS = 16, 4
+
+
+class S3Store:
+    def __init__(self, settings: S3Settings, prefix: str) -> None:
+        self._connection = S3Connection(settings, THREADS + PART_THREADS)
+        self._client = self._connection.client
+        self._bucket = settings.bucket
+        self._prefix = f"{prefix}/"
+        self._threads = Threads("s3", THREADS, self._connection.boundary)
+        # Parts have threads of their own, so that big uploads never make a small job wait.
+        self._part_threads = Threads("s3-parts", PART_THREADS, self._connection.boundary)
+
+    def close(self) -> None:
+        self._threads.close()
+        self._part_threads.close()
+        self._connection.close()
+
+    async def put(self, key: str, data: bytes) -> None:
+        await self._threads.run(self._put, key, data)
+
+    async def write(self, key: str, chunks: AsyncIterable[bytes]) -> None:
+        await self._upload(key, Blocks(chunks, PART).take, PART)
+
+    async def adopt(self, key: str, path: Path) -> None:
+        with ExitStack() as stack:
+            file = await self._threads.run(self._adopt_if_small, key, path, stack)
+            if file is None:
+                return
+            size = max(PART, math.ceil(os.fstat(file.fileno()).st_size / MAX_PARTS))
+            await self._upload(key, partial(self._part_threads.run, file.read, size), size)
+        await self._threads.run(path.unlink)
+
+    async def get(self, key: str) -> bytes:
+        return await self._threads.run(self._get, key)
+
+    def read(self, key: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+        return self._threads.stream(self._read(key, start, stop))
+
+    async def copy_to(self, key: str, path: Path) -> None:
+        async for _ in self._threads.stream(self._copy_to(key, path)):
+            pass
+
+    async def delete(self, folder: str) -> None:
+        await self._threads.run(self._delete, folder)
+
+    def folders(self) -> AsyncGenerator[list[str], None]:
+        return self._threads.stream(self._folders())
+
+    async def check(self) -> None:
+        await self._threads.run(self._check)
+
+    async def _upload(
+        self, key: str, next_block: Callable[[], Awaitable[bytes | bytearray]], part_size: int
+    ) -> None:
+        block = await next_block()
+        if len(block) < part_size:
+            await self._threads.run(self._put, key, block)
+            return
+        upload = _Multipart(self._connection, self._bucket, self._prefix + key)
+        try:
+            await self._threads.run(self._with_bucket, upload.begin)
+            while block:
+                await self._part_threads.run(upload.add, block)
+                block = await next_block() if len(block) == part_size else b""
+            await self._threads.run(upload.complete)
+        except Unavailable:
+            self._threads.start(upload.abort)  # Not awaited: it would sit out a second deadline.
+            raise
+        except BaseException:
+            await self._threads.clean_up(upload.abort)
+            raise
+
+    def _put(self, key: str, data: bytes) -> None:
+        self._with_bucket(lambda: self._client._put_object(self._bucket, self._prefix + key, data))
+
+    def _with_bucket(self, write: Callable[[], T]) -> T:
+        with _ignoring("NoSuchBucket"):
+            return write()
+        with _ignoring("BucketAlreadyOwnedByYou", "BucketAlreadyExists", "OperationAborted"):
+            self._client.make_bucket(self._bucket)
+        return write()
+
+    def _adopt_if_small(self, key: str, path: Path, stack: ExitStack) -> BinaryIO | None:
+        """Finish the common case in one visit to a thread; hand back a large file, open."""
+        file = stack.enter_context(open_plain_file(path))
+        if os.fstat(file.fileno()).st_size >= PART:
+            return file
+        self._put(key, file.read(PART))
+        path.unlink()
+        return None
+
+    @contextmanager
+    def _open(self, key: str, start: int = 0, length: int = 0) -> Iterator[BaseHTTPResponse]:
+        try:
+            response = self._client.get_object(self._bucket, self._prefix + key, start, length)
+        except S3Error as error:
+            if error.code in ("NoSuchKey", "NoSuchBucket"):
+                raise NotFound(f"Storage has no file `{key}`.") from None
+            raise
+        try:
+            yield response
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _get(self, key: str) -> bytes:
+        with self._open(key) as response:
+            return response.read()
+
+    def _read(self, key: str, start: int, stop: int) -> Generator[bytes, None, None]:
+        # S3 has no empty range, so one byte is asked for, which still tells whether the file is there.
+        with _ignoring("InvalidRange"), self._open(key, start, max(stop - start, 1)) as response:
+            while block := response.read(READ_BLOCK):
+                if start < stop:
+                    yield block
+
+    def _copy_to(self, key: str, path: Path) -> Generator[int, None, None]:
+        """Pauses after each full block, to share its thread and to let a cancellation in."""
+        with self._open(key) as response:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with path.open("wb") as file:
+                    while block := response.read(2 * MiB):
+                        if file.write(block) == 2 * MiB:
+                            yield file.tell()
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
+
+    def _list(self, prefix: str, *, recursive: bool) -> Iterator[Object]:
+        with _ignoring("NoSuchBucket"):
+            yield from self._client.list_objects(self._bucket, prefix, recursive=recursive)
+
+    def _delete(self, folder: str) -> None:
+        found = self._list(f"{self._prefix}{folder}/", recursive=True)
+        doomed = (DeleteObject(str(entry.object_name)) for entry in found)
+        for refusal in self._client.remove_objects(self._bucket, doomed):
+            raise self._connection.unavailable(f"it would not delete `{refusal.name}` ({refusal.code})")
+
+    def _folders(self) -> Generator[list[str], None, None]:
+        found = self._list(self._prefix, recursive=False)
+        names = (str(entry.object_name)[len(self._prefix) : -1] for entry in found if entry.is_dir)
+        while page := list(islice(names, PAGE)):
+            yield page
+
+    def _check(self) -> None:
+        self._put(".check", b"Can Shepherd write here?")
+        self._client.remove_object(self._bucket, self._prefix + ".check")
+
+
+class _Multipart:
+    """One upload in parts. Nothing of it can be read until it is complete."""
+
+    def __init__(self, connection: S3Connection, bucket: str, name: str) -> None:
+        self._connection = connection
+        self._client = connection.client
+        self._object = bucket, name
+        self._id = ""
+        self._parts: list[Part] = []
+
+    def begin(self) -> None:
+        self._id = self._client._create_multipart_upload(*self._object, {})
+
+    def add(self, block: bytes) -> None:
+        number = len(self._parts) + 1
+        if number > MAX_PARTS:
+            raise TooLarge(f"S3 takes a streamed file of at most {MAX_PARTS * PART // 2**30} GiB.")
+        self._parts.append(
+            Part(number, self._client._upload_part(*self._object, block, None, self._id, number))
+        )
+
+    def complete(self) -> None:
+        # S3 sends its 200 before it joins the parts, so a failure shows only in the body.
+        if not self._client._complete_multipart_upload(*self._object, self._id, self._parts).etag:
+            raise self._connection.unavailable("it could not join the parts of an upload")
+
+    def abort(self) -> None:
+        if self._id:
+            self._client._abort_multipart_upload(*self._object, self._id)
+
+
+@contextmanager
+def _ignoring(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except S3Error as error:
+        if error.code not in codes:
+            raise
