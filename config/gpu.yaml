@@ -1,0 +1,73 @@
+# A GPU server: images from a registry run in Docker, and files go to MinIO. It shows every key.
+#
+#   export S3_ACCESS_KEY=... S3_SECRET_KEY=... REGISTRY_PASSWORD=...
+#   shepherd serve -c config/gpu.yaml
+#
+# $VAR and ${VAR} come from the environment; $$ is a dollar sign. docs/config.md has the defaults.
+
+listen: 0.0.0.0:5000
+auth: none                    # needed beyond loopback: whoever reaches the port can run and read jobs
+node: gpu-server              # the name that jobs and sheep show
+data_root: /var/lib/shepherd  # on a local disk, and for this node only
+
+storage:
+  url: http://127.0.0.1:9000  # MinIO, or any other S3
+  access_key: ${S3_ACCESS_KEY}
+  secret_key: ${S3_SECRET_KEY}
+  bucket: shepherd            # made if it is missing
+  region: us-east-1
+  inline_below: 16KiB         # smaller jobs stay in the ledger, and skip the trip to S3
+
+registry:                     # model whisper:2 is the image registry.example.org/whisper:2
+  url: https://registry.example.org
+  username: shepherd
+  password: ${REGISTRY_PASSWORD}
+
+pools:
+  large:
+    type: docker
+    gpus: [[0, 1]]            # one sheep, large-0, with both cards; [0, 1] would make two sheep
+    memory: 64GiB             # the container's limit
+    parked: 1                 # runners kept alive beside the awake one
+  small:
+    type: docker
+    gpus: [2, 3]              # indices or UUIDs from `nvidia-smi -L`
+    gpu_memory: 24GiB         # of each card; without it, the driver is asked
+    sheep_per_gpu: 2          # small-0 to small-3, with 12GiB each
+    memory: 16GiB
+  cpu:
+    type: bare                # processes on the host: for code that you trust
+    sheep: 2
+    models_dir: /srv/models
+
+models:                       # NAME:VERSION wins over NAME, and NAME over "*"
+  "*":
+    timeout: 10m              # of one attempt
+    attempts: 3               # only a crash is tried again
+  whisper:
+    pools: [small, large]     # it gets the smallest sheep that fits
+    gpu_memory: 6GiB
+    memory: 8GiB
+    load_timeout: 15m
+    max_concurrency: 3        # sheep at once, over all its versions
+    min_warm: 1               # stays loaded while nothing else needs the sheep
+    env:
+      LANGUAGE: cs
+    mounts:                   # containers only
+      - /srv/weights/whisper:/weights:ro
+    shm_size: 4GiB            # containers only
+  whisper:1.10:
+    gpu_memory: 20GiB         # too much for a small sheep
+    env: [BEAM_SIZE=5]        # added to the model's own
+
+scheduler:
+  max_wait: 60s               # a version that has waited this long gets the next turn
+
+limits:
+  input_size: 5GiB            # of one job
+  queued_jobs: 1000000
+
+shutdown_grace: 30s           # how long running jobs get after SIGTERM
+
+logging:
+  level: info

@@ -1,0 +1,106 @@
+"""From a file and the command line's overrides to `Settings`."""
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shepherd.config import schema
+from shepherd.config.document import read_document
+from shepherd.config.mistakes import Mistakes
+from shepherd.config.models import read_models
+from shepherd.config.names import anchored, is_loopback, parse_host
+from shepherd.config.pools import DEFAULT_POOLS, read_pools
+from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings
+from shepherd.config.variables import variables_in
+from shepherd.jobs import quoted
+
+
+def load_settings(path: Path | None, *, host: str | None = None, port: int | None = None) -> Settings:
+    """Read the config, or take the defaults. A `ConfigError` has one line for each mistake."""
+    mistakes = Mistakes(str(path or "the default config"))
+    document = read_document(path, mistakes) if path else {}
+    folder = path.parent.resolve() if path else Path.cwd()
+    top = schema.FileSchema.read(document, "", mistakes)
+
+    host, port = _address(top, host, port, mistakes)
+    s3, inline_below = _storage(top.get("storage", {}), mistakes)
+    registry = _registry(top.get("registry", {}), mistakes)
+    pools = top.get("pools", DEFAULT_POOLS)
+    # When `pools` itself is unreadable, there is nothing to check a model's `pools` against.
+    pool_names = () if "pools" in document and "pools" not in top else pools
+    scheduler = schema.SchedulerSchema.read(top.get("scheduler", {}), "scheduler", mistakes)
+    logging = schema.LoggingSchema.read(top.get("logging", {}), "logging", mistakes)
+    settings = Settings(
+        node=top.get("node") or socket.gethostname(),
+        data_root=anchored(top.get("data_root", Path("shepherd-data")), folder),
+        pools=read_pools(pools, folder, mistakes),
+        host=host,
+        port=port,
+        s3=s3,
+        inline_below=inline_below,
+        registry=registry,
+        models=read_models(top.get("models", {}), pool_names, folder, mistakes),
+        max_wait=scheduler.get("max_wait", Settings.max_wait),
+        limits=Limits(**schema.LimitsSchema.read(top.get("limits", {}), "limits", mistakes)),
+        shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
+        log_level=logging.get("level", Settings.log_level),
+        secret_variables=_secret_variables(top),
+    )
+    mistakes.raise_any()
+    return settings
+
+
+def _address(
+    top: Mapping[str, Any], host: str | None, port: int | None, mistakes: Mistakes
+) -> tuple[str, int]:
+    written_host, written_port = top.get("listen", (Settings.host, Settings.port))
+    where = "listen" if host is None else "--host"
+    try:
+        host = written_host if host is None else parse_host(host)
+    except ValueError as error:
+        mistakes.add(where, f"{quoted(host or '')} is not valid: {error}")
+        host = Settings.host
+    if not is_loopback(host) and top.get("auth") != "none":
+        mistakes.add(
+            where,
+            f"{host} is not a loopback address, so anyone who can reach it could run and read jobs; "
+            "listen on 127.0.0.1, or allow it with `auth: none` in the config file",
+        )
+    if port is not None and not 0 <= port <= 65535:
+        mistakes.add("--port", f"{port} is not valid: expected a whole number from 0 to 65535")
+    return host, written_port if port is None else port
+
+
+def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings | None, int]:
+    values = schema.StorageSchema.read(written, "storage", mistakes)
+    inline_below = values.pop("inline_below", 0 if "url" in written else Settings.inline_below)
+    _check_service(written, values, "storage", ("access_key", "secret_key"), mistakes)
+    return S3Settings(**values) if "url" in values else None, inline_below
+
+
+def _registry(written: Mapping[str, Any], mistakes: Mistakes) -> RegistrySettings | None:
+    values = schema.RegistrySchema.read(written, "registry", mistakes)
+    _check_service(written, values, "registry", ("username", "password"), mistakes)
+    return RegistrySettings(**values) if "url" in values else None
+
+
+def _check_service(
+    written: Mapping[str, Any],
+    values: Mapping[str, Any],
+    where: str,
+    credentials: tuple[str, str],
+    mistakes: Mistakes,
+) -> None:
+    if values and "url" not in written:
+        mistakes.add(f"{where}.url", f"is required with {', '.join(f'`{key}`' for key in values)}")
+    for given, other in (credentials, credentials[::-1]):
+        if given in written and other not in written:
+            mistakes.add(f"{where}.{other}", f"is required with `{given}`")
+
+
+def _secret_variables(top: Mapping[str, Any]) -> frozenset[str]:
+    names = {"SHEPHERD_TOKEN"}
+    for section, key in (("storage", "access_key"), ("storage", "secret_key"), ("registry", "password")):
+        names |= variables_in(str(top.get(section, {}).get(key, "")))
+    return frozenset(names)

@@ -1,0 +1,75 @@
+"""The `models` section, and the rules that span its keys."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shepherd.config.document import Blank
+from shepherd.config.mistakes import Mistakes, nearest
+from shepherd.config.names import anchored
+from shepherd.config.schema import ModelSchema
+from shepherd.config.settings import ModelRules
+from shepherd.errors import Malformed
+from shepherd.jobs import check_model, check_version, quoted
+
+
+def read_models(
+    section: Mapping[str, Any], pools: Collection[str], folder: Path, mistakes: Mistakes
+) -> ModelRules:
+    rules = {}
+    for key, written in section.items():
+        where = f"models.{key}"
+        _check_name(key, where, mistakes)
+        if isinstance(written, Blank):
+            continue
+        if not isinstance(written, dict):
+            mistakes.add(where, "expected the model's keys below it, such as `timeout: 10m`")
+            continue
+        rule = ModelSchema.read(written, where, mistakes)
+        if ":" in key and "max_concurrency" in rule:
+            cause = f"counts all of a model's versions; put it under {quoted(key.partition(':')[0])}"
+            mistakes.add(f"{where}.max_concurrency", cause)
+        if "pools" in rule:
+            _check_pools(rule["pools"], pools, f"{where}.pools", mistakes)
+        if mounts := rule.get("mounts"):
+            rule["mounts"] = tuple(replace(mount, source=anchored(mount.source, folder)) for mount in mounts)
+            for target, count in Counter(mount.target for mount in mounts).items():
+                if count > 1:
+                    mistakes.add(f"{where}.mounts", f"{quoted(target)} is mounted twice; keep one")
+        rules[key] = rule
+    models = ModelRules(rules)
+    _check_warmth(models, mistakes)
+    return models
+
+
+def _check_name(key: str, where: str, mistakes: Mistakes) -> None:
+    if key == "*":
+        return
+    model, colon, version = key.partition(":")
+    try:
+        check_model(model)
+        if colon:
+            check_version(version)
+    except Malformed as error:
+        mistakes.add(where, f'{error} A key here is "*", NAME or NAME:VERSION.')
+
+
+def _check_pools(named: Collection[str], pools: Collection[str], where: str, mistakes: Mistakes) -> None:
+    if not named:
+        mistakes.add(where, "is empty, so nothing could run the model; name a pool, or remove the key")
+    for pool in named:
+        if pools and pool not in pools:
+            mistakes.add(where, f"there is no pool {quoted(pool)}; {nearest(pool, pools)}")
+
+
+def _check_warmth(models: ModelRules, mistakes: Mistakes) -> None:
+    for key, rule in models.written.items():
+        model, _, version = key.partition(":")
+        settings = models.settings_for(model, version)
+        limit = settings.max_concurrency
+        blamed = next((name for name in ("min_warm", "max_concurrency") if name in rule), None)
+        if blamed and limit is not None and settings.min_warm > limit:
+            cause = f"`min_warm` ({settings.min_warm}) cannot be above `max_concurrency` ({limit})"
+            mistakes.add(f"models.{key}.{blamed}", cause)

@@ -1,0 +1,108 @@
+"""Names, addresses and paths in the config. A `ValueError` says what was expected."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from shepherd.config.settings import Mount
+from shepherd.config.units import parse_count
+from shepherd.jobs import MODEL_NAME
+
+# No dot: `NODE.ID` names a sheep among several nodes.
+POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+
+
+def parse_node(text: str) -> str:
+    if not _HOST_NAME.fullmatch(text):
+        raise ValueError("expected letters, digits, `.`, `_` and `-`, starting with a letter or digit")
+    return text
+
+
+def parse_host(text: str) -> str:
+    host = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    if _ip_address(host) is None and (not _HOST_NAME.fullmatch(host) or re.fullmatch(r"[\d.]+", host)):
+        raise ValueError("expected a host name or an IP address")
+    return host
+
+
+def parse_listen(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[.+\]|[^:]+):([0-9]+)", text)
+    if not match:
+        raise ValueError('expected HOST:PORT, such as 127.0.0.1:5000 or "[::1]:5000"')
+    return parse_host(match[1]), parse_count(match[2], most=65535)
+
+
+def is_loopback(host: str) -> bool:
+    address = _ip_address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def parse_url(text: str, *, namespace: bool = False) -> str:
+    """With `namespace`, a path may follow, as in https://ghcr.io/team."""
+    expected = "expected http://HOST[:PORT] or https://HOST[:PORT]"
+    try:
+        url = urlsplit(text)
+        parse_host(url.hostname or "")
+        port = url.port
+    except ValueError:
+        # The library's message quotes what it took for a port, which may be a password.
+        raise ValueError(expected) from None
+    if url.scheme not in ("http", "https") or port == 0:
+        raise ValueError(expected)
+    if "@" in url.netloc:
+        raise ValueError(f"{expected}; credentials have keys of their own")
+    path = url.path.rstrip("/")
+    if url.query or url.fragment or (path and not (namespace and MODEL_NAME.fullmatch(path[1:]))):
+        raise ValueError(f"{expected}, with {'at most a lower-case /NAMESPACE' if namespace else 'no path'}")
+    return f"{url.scheme}://{url.netloc}{path}"
+
+
+def parse_bucket(text: str) -> str:
+    well_formed = re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", text)
+    if not well_formed or re.search(r"\.\.|\.-|-\.", text) or _ip_address(text):
+        raise ValueError("expected a bucket name: 3 to 63 lower-case letters and digits, with `-` or `.`")
+    return text
+
+
+def parse_region(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", text):
+        raise ValueError("expected a region such as eu-central-1")
+    return text
+
+
+def parse_gpu(text: str) -> str:
+    if re.fullmatch(r"[0-9]{1,4}", text):
+        return str(int(text))
+    if not re.fullmatch(r"(GPU|MIG)-[A-Za-z0-9-]+", text):
+        raise ValueError("expected a GPU's index or UUID, as `nvidia-smi -L` shows them")
+    return text
+
+
+def parse_path(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError("expected the name of a user with a home folder after `~`") from None
+
+
+def parse_mount(text: str) -> Mount:
+    match = re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", text)
+    if not match or not match[2].strip("/"):
+        raise ValueError("expected HOST_PATH:/CONTAINER_PATH, with an optional `:ro` or `:rw`")
+    return Mount(parse_path(match[1]), str(PurePosixPath(match[2])), read_only=match[3] == "ro")
+
+
+def anchored(path: Path, folder: Path) -> Path:
+    """A relative path starts at `folder`. Links are kept, so that they can be pointed elsewhere later."""
+    return Path(os.path.normpath(folder / path))

@@ -1,0 +1,66 @@
+"""The `pools` section, and the rules that span its keys."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from shepherd.config.mistakes import Mistakes
+from shepherd.config.names import POOL_NAME, anchored
+from shepherd.config.schema import PoolSchema
+from shepherd.config.settings import PoolSettings, PoolType
+
+DEFAULT_POOLS = {"cpu": {"type": "bare"}}
+
+
+def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> tuple[PoolSettings, ...]:
+    if not section:
+        mistakes.add("pools", "is empty; declare a pool, or remove the key for one bare sheep")
+    pools = []
+    for name, written in section.items():
+        where = f"pools.{name}"
+        if not POOL_NAME.fullmatch(name):
+            cause = "a pool's name takes up to 63 letters, digits, `_` and `-`, with a letter or digit first"
+            mistakes.add(where, cause)
+        if not isinstance(written, dict):
+            mistakes.add(where, "expected the pool's keys below it, such as `type: bare`")
+            continue
+        values = PoolSchema.read(written, where, mistakes)
+        _check_keys(written, values, where, mistakes)
+        values["type"] = PoolType(values.get("type", PoolType.BARE))
+        if values["type"] is PoolType.BARE:
+            values["models_dir"] = anchored(values.get("models_dir", Path("models")), folder)
+        pools.append(PoolSettings(name, **values))
+    _check_gpus(pools, mistakes)
+    return tuple(pools)
+
+
+def _check_keys(written: dict[str, Any], values: dict[str, Any], where: str, mistakes: Mistakes) -> None:
+    if "type" not in written:
+        mistakes.add(f"{where}.type", "is required: `bare` or `docker`")
+    if values.get("type") == PoolType.DOCKER and "models_dir" in written:
+        mistakes.add(f"{where}.models_dir", "is for bare pools; a docker pool runs images")
+    if written.get("gpus"):
+        if "sheep" in written:
+            mistakes.add(
+                f"{where}.sheep", "cannot go with `gpus`, which get a sheep each; see `sheep_per_gpu`"
+            )
+        return
+    for key in ("sheep_per_gpu", "gpu_memory"):
+        if key in written:
+            mistakes.add(f"{where}.{key}", "needs `gpus` in the same pool")
+
+
+def _check_gpus(pools: Sequence[PoolSettings], mistakes: Mistakes) -> None:
+    """Only the driver knows which index is which UUID, so that is checked when the sheep are laid out."""
+    owners: dict[str, str] = {}
+    for pool in pools:
+        where = f"pools.{pool.name}.gpus"
+        for gpu in ["all"] if pool.gpus == "all" else [gpu for group in pool.gpus for gpu in group]:
+            if owners and (gpu == "all" or "all" in owners):
+                other = next(iter(owners.values()))
+                mistakes.add(where, f"a GPU is listed twice: `all` cannot go with other GPUs (see {other})")
+                break
+            if other_place := owners.get(gpu.lower()):
+                also = "" if other_place == where else f" (also in {other_place})"
+                mistakes.add(where, f"GPU {gpu} is listed twice{also}; to share it, use `sheep_per_gpu`")
+            owners.setdefault(gpu.lower(), where)

@@ -1,0 +1,106 @@
+"""Every key of the config, section by section. The defaults are in `settings.py`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from schematics.exceptions import DataError
+from schematics.models import Model
+
+from shepherd.config import names
+from shepherd.config.fields import Auth, Choice, Env, Gpus, Section, Value, Values
+from shepherd.config.mistakes import Mistakes, below, first_word, nearest
+from shepherd.config.settings import MiB, PoolType
+from shepherd.config.units import parse_count, parse_duration, parse_size
+
+
+class Schema(Model):  # type: ignore[misc]
+    @classmethod
+    def read(cls, written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
+        """The keys that are written and valid, converted. The others go to `mistakes`."""
+        known = cls._schema.fields
+        for key in written:
+            if key not in known:
+                mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
+        try:
+            values = cls(written, strict=False)
+        except DataError as error:
+            values = error.partial_data
+            for path, cause in _causes(error.to_primitive(), where):
+                mistakes.add(path, cause)
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def _causes(errors: Any, where: str) -> Iterator[tuple[str, str]]:
+    if isinstance(errors, dict):
+        for key, inner in errors.items():
+            yield from _causes(inner, below(where, key))
+    else:
+        yield from ((where, cause) for cause in errors)
+
+
+class FileSchema(Schema):
+    listen = Value(names.parse_listen)
+    node = Value(names.parse_node)
+    data_root = Value(names.parse_path)
+    storage = Section()
+    registry = Section()
+    pools = Section()
+    models = Section()
+    scheduler = Section()
+    limits = Section()
+    shutdown_grace = Value(parse_duration)
+    auth = Auth()
+    logging = Section()
+
+
+class StorageSchema(Schema):
+    url = Value(names.parse_url, secret=True)
+    access_key = Value(secret=True)
+    secret_key = Value(secret=True)
+    bucket = Value(names.parse_bucket)
+    region = Value(names.parse_region)
+    inline_below = Value(parse_size, most=MiB)
+
+
+class RegistrySchema(Schema):
+    url = Value(names.parse_url, secret=True, namespace=True)
+    username = Value()
+    password = Value(secret=True)
+
+
+class PoolSchema(Schema):
+    type = Choice(*PoolType)
+    gpus = Gpus()
+    sheep = Value(parse_count, least=1, most=1024)
+    sheep_per_gpu = Value(parse_count, least=1, most=64)
+    gpu_memory = Value(parse_size, least=1)
+    memory = Value(parse_size, least=1)
+    parked = Value(parse_count, most=1024)
+    models_dir = Value(names.parse_path)
+
+
+class ModelSchema(Schema):
+    pools = Values(Value())
+    gpu_memory = Value(parse_size)
+    memory = Value(parse_size, least=1)
+    timeout = Value(parse_duration, zero=False)
+    load_timeout = Value(parse_duration, zero=False)
+    attempts = Value(parse_count, least=1)
+    max_concurrency = Value(parse_count, least=1)
+    min_warm = Value(parse_count)
+    env = Env()
+    mounts = Values(Value(names.parse_mount))
+    shm_size = Value(parse_size, least=1)
+
+
+class SchedulerSchema(Schema):
+    max_wait = Value(parse_duration)
+
+
+class LimitsSchema(Schema):
+    input_size = Value(parse_size, least=1)
+    queued_jobs = Value(parse_count, least=1)
+
+
+class LoggingSchema(Schema):
+    level = Choice("debug", "info", "warning", "error")

@@ -1,0 +1,130 @@
+"""Which sheep a node has, on which GPUs, and what each of them can run."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pynvml
+
+from shepherd.config.settings import ModelSettings, PoolSettings
+from shepherd.config.units import format_size
+from shepherd.errors import ConfigError
+from shepherd.jobs import Pin
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    uuid: str
+    name: str
+    memory: int | None
+    """None where the GPU has no memory of its own to report."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The compute that one sheep stands on."""
+
+    id: str
+    pool: PoolSettings
+    gpus: tuple[str, ...]
+    """UUIDs, since the driver and CUDA number GPUs differently; as written if the driver shows none."""
+    gpu_memory: int | None
+    """This sheep's share. None if it is unknown, and 0 without a GPU."""
+
+    @property
+    def size(self) -> tuple[float, ...]:
+        """Orders sheep from the smallest. An unknown capacity takes any model, so it counts as largest."""
+        gpu_memory = math.inf if self.gpu_memory is None else self.gpu_memory
+        return (gpu_memory, len(self.gpus), self.pool.memory or math.inf)
+
+    def refusal(self, model: ModelSettings, pin: Pin) -> str | None:
+        """Why this sheep may not or cannot run the model, as a clause; None if it can."""
+        if model.pools is not None and self.pool.name not in model.pools:
+            return f"the model may run only in pool {' or '.join(model.pools)}"
+        if not pin.allows(self.pool.name, self.id):
+            to = f"pool {pin.pool}" if pin.pool not in ("", self.pool.name) else f"sheep {pin.sheep}"
+            return f"the job is pinned to {to}"
+        if model.gpu_memory and self.gpu_memory is not None and model.gpu_memory > self.gpu_memory:
+            has = format_size(self.gpu_memory) if self.gpus else "no GPU"
+            return f"the model needs {format_size(model.gpu_memory)} of GPU memory and the sheep has {has}"
+        if model.memory and self.pool.memory is not None and model.memory > self.pool.memory:
+            has = format_size(self.pool.memory)
+            return f"the model needs {format_size(model.memory)} of memory and the sheep has {has}"
+        return None
+
+
+def discover_gpus() -> list[Gpu]:
+    """Ask the NVIDIA driver, if there is one. This blocks."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        logger.debug("No NVIDIA driver answers: %s", error)
+        return []
+    try:
+        return [gpu for index in range(pynvml.nvmlDeviceGetCount()) if (gpu := _describe(index))]
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _describe(index: int) -> Gpu | None:
+    try:
+        device = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid, name = pynvml.nvmlDeviceGetUUID(device), pynvml.nvmlDeviceGetName(device)
+    except pynvml.NVMLError as error:
+        # One card that has fallen off the bus must not take the others with it.
+        logger.warning("GPU %d does not answer: %s", index, error)
+        return None
+    try:
+        return Gpu(index, uuid, name, pynvml.nvmlDeviceGetMemoryInfo(device).total)
+    except pynvml.NVMLError:
+        return Gpu(index, uuid, name, None)
+
+
+def lay_out(pools: Iterable[PoolSettings], gpus: Sequence[Gpu]) -> list[Slot]:
+    """Name every sheep, POOL-N by position, and give it its GPUs."""
+    slots = []
+    owners: dict[str, str] = {}
+    for pool in pools:
+        shares: list[tuple[tuple[str, ...], int | None]] = [] if pool.gpus else [((), 0)] * pool.sheep
+        for group in _groups(pool, gpus):
+            members = [_take(pool, written, gpus, owners) for written in group]
+            known = [memory for _, memory in members if memory is not None]
+            share = sum(known) // pool.sheep_per_gpu if len(known) == len(members) else None
+            shares += [(tuple(name for name, _ in members), share)] * pool.sheep_per_gpu
+        slots += [Slot(f"{pool.name}-{number}", pool, *share) for number, share in enumerate(shares)]
+    return slots
+
+
+def _groups(pool: PoolSettings, gpus: Sequence[Gpu]) -> Sequence[tuple[str, ...]]:
+    if pool.gpus != "all":
+        return pool.gpus
+    if not gpus:
+        logger.warning("pools.%s.gpus: the driver shows no GPU, so this pool has no sheep", pool.name)
+    return [(gpu.uuid,) for gpu in gpus]
+
+
+def _take(
+    pool: PoolSettings, written: str, gpus: Sequence[Gpu], owners: dict[str, str]
+) -> tuple[str, int | None]:
+    """Record the GPU's owner, and return its name and its memory."""
+    where = f"pools.{pool.name}.gpus"
+    gpu = _find(written, gpus)
+    if gpu is None:
+        logger.warning("%s: the driver does not show GPU %s", where, written)
+        return written, pool.gpu_memory
+    if gpu.uuid in owners:
+        raise ConfigError(f"{where}: GPU {written} is listed twice: it is the same as {owners[gpu.uuid]}")
+    owners[gpu.uuid] = f"GPU {written} in {where}"
+    return gpu.uuid, pool.gpu_memory or gpu.memory
+
+
+def _find(written: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    # CUDA takes the start of a UUID for the whole, so that is one more name for the same GPU.
+    found = [gpu for gpu in gpus if written in (str(gpu.index), gpu.uuid)] or [
+        gpu for gpu in gpus if gpu.uuid.lower().startswith(written.lower())
+    ]
+    return found[0] if len(found) == 1 else None

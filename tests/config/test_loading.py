@@ -1,0 +1,148 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+from shepherd.config import load_settings
+from shepherd.config.settings import GiB, KiB, Mount, PoolSettings, PoolType, S3Settings, Settings
+
+
+def defaults(folder):
+    pool = PoolSettings("cpu", PoolType.BARE, models_dir=folder / "models")
+    secrets = frozenset({"SHEPHERD_TOKEN"})
+    return Settings(socket.gethostname(), folder / "shepherd-data", (pool,), secret_variables=secrets)
+
+
+def test_no_file_means_one_bare_sheep_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load_settings(None) == defaults(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "# nothing\n", "---\n", "models:\nstorage:\nregistry: null\nlimits: {}"]
+)
+def test_an_empty_file_or_section_means_the_defaults_beside_the_file(load, tmp_path, text):
+    assert load(text) == defaults(tmp_path)
+
+
+def test_relative_paths_start_at_the_file(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    settings = load("""
+        data_root: ../data
+        pools: {cpu: {type: bare, models_dir: ~/models}}
+        models: {a: {mounts: ["weights:/w/:ro", "/out:/out"]}}
+    """)
+    assert settings.data_root == tmp_path.parent / "data"
+    assert settings.pools[0].models_dir == Path("/home/ada/models")
+    assert settings.models.settings_for("a", "1").mounts == (
+        Mount(tmp_path / "weights", "/w", read_only=True),
+        Mount(Path("/out"), "/out"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "address"),
+    [
+        ("listen: localhost:0", {}, ("localhost", 0)),
+        ("listen: '[::1]:80'", {}, ("::1", 80)),
+        ("listen: 127.0.0.1:80", {"port": 0}, ("127.0.0.1", 0)),
+        ("listen: 0.0.0.0:80", {"host": "[::1]"}, ("::1", 80)),
+        ("auth: none", {"host": "0.0.0.0"}, ("0.0.0.0", 5000)),
+        ("{auth: none, listen: '[::]:80'}", {}, ("::", 80)),
+    ],
+)
+def test_the_address_comes_from_the_overrides_then_the_file(load, text, overrides, address):
+    settings = load(text, **overrides)
+    assert (settings.host, settings.port) == address
+
+
+def test_small_jobs_stay_in_the_ledger_by_default_only_with_the_folder_store(load):
+    s3 = load("storage: {url: 'https://s3.example.org/'}")
+    folder = load("storage: {inline_below: 1KiB}")
+    assert (s3.s3, s3.inline_below) == (S3Settings("https://s3.example.org"), 0)
+    assert (folder.s3, folder.inline_below) == (None, KiB)
+
+
+@pytest.mark.parametrize(
+    ("written", "groups"),
+    [
+        ("[0, 01]", (("0",), ("1",))),
+        ("[[0, 1], GPU-ab12]", (("0", "1"), ("GPU-ab12",))),
+        ("all", "all"),
+        ("[]", ()),
+    ],
+)
+def test_gpus_are_read_as_groups(load, written, groups):
+    assert load(f"pools: {{g: {{type: docker, gpus: {written}}}}}").pools == (
+        PoolSettings("g", PoolType.DOCKER, groups),
+    )
+
+
+def test_versions_and_env_values_stay_text(load):
+    models = load("""
+        models:
+          no:
+            env: {A: 1.10, B: 010, C: no, D: 12:30, E: 2024-13-01, F: null, G: , ON: 1}
+          no:1.10: {attempts: 7, env: [A=x=y]}
+    """).models
+    env = {
+        "A": "1.10",
+        "B": "010",
+        "C": "no",
+        "D": "12:30",
+        "E": "2024-13-01",
+        "F": "null",
+        "G": "",
+        "ON": "1",
+    }
+    assert models.settings_for("no", "1.1").env == env
+    assert models.settings_for("no", "1.1").attempts == 3
+    assert models.settings_for("no", "1.10").env == env | {"A": "x=y"}
+    assert models.settings_for("no", "1.10").attempts == 7
+
+
+def test_own_keys_win_over_merged_ones_and_earlier_merges_over_later(load):
+    model = load("""
+        models:
+          a: &a {timeout: 1m, attempts: 5}
+          b: &b {timeout: 2m, memory: 1GiB}
+          c: {attempts: 1, <<: [*a, *b]}
+    """).models.settings_for("c", "1")
+    assert (model.timeout, model.attempts, model.memory) == (60, 1, GiB)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("$WORD/${WORD}s", "a$B/a$Bs"),
+        ("$$WORD $$$WORD", "$WORD $a$B"),
+        ("$word ${word} $Word $1 5$", "$word ${word} $Word $1 5$"),
+    ],
+)
+def test_upper_case_variables_are_expanded_once(load, monkeypatch, written, value):
+    monkeypatch.setenv("WORD", "a$B")
+    assert load(f"models: {{a: {{env: {{X: '{written}'}}}}}}").models.settings_for("a", "1").env == {
+        "X": value
+    }
+
+
+def test_only_the_variables_in_credentials_are_secret(load, monkeypatch):
+    for name in ("KEY", "FIRST", "SECOND", "LOGIN", "PASSWORD"):
+        monkeypatch.setenv(name, name.lower())
+    settings = load("""
+        storage: {url: "http://s3", access_key: $KEY, secret_key: "${FIRST}-$SECOND$$NOT"}
+        registry: {url: "http://images", username: $LOGIN, password: $PASSWORD}
+    """)
+    assert settings.s3.secret_key == "first-second$NOT"
+    assert settings.secret_variables == {"KEY", "FIRST", "SECOND", "PASSWORD", "SHEPHERD_TOKEN"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_saved_on_windows_reads_the_same(load, tmp_path, encoding, newline):
+    settings = load(f"node: barn{newline}data_root: ovčín{newline}".encode(encoding))
+    assert (settings.node, settings.data_root) == ("barn", tmp_path / "ovčín")
+
+
+def test_a_registry_may_have_a_namespace(load):
+    assert load("registry: {url: 'https://r.example.org/team/'}").registry.url == "https://r.example.org/team"

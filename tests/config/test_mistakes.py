@@ -1,0 +1,175 @@
+import traceback
+
+import pytest
+
+from shepherd.config import load_settings
+from shepherd.errors import ConfigError
+
+
+def pool(keys):
+    return f"pools: {{p: {{type: docker, {keys}}}}}"
+
+
+def model(keys):
+    return f"models: {{m: {{{keys}}}}}"
+
+
+def two_pools(first, second):
+    return f"pools: {{a: {{type: bare, gpus: {first}}}, b: {{type: bare, gpus: {second}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "where", "cause"),
+    [
+        ("lisen: x", "lisen", "unknown key; did you mean `listen`?"),
+        ("limits: {zzz: 1}", "limits.zzz", "use one of: input_size, queued_jobs"),
+        ("node: a\nnode: b", "node", "duplicate key, on line 1 and line 2"),
+        ("node:", "node", "has no value"),
+        ("node: ''", "node", "is empty"),
+        ("node: [a]", "node", "expected one value"),
+        ("node: a/b", "node", "`a/b` is not valid"),
+        ("node: $NOT_SET_ANYWHERE", "node", "NOT_SET_ANYWHERE is not set"),
+        ("node: ${HOME:-x}", "node", "with no default"),
+        ('data_root: "a\\0"', "data_root", "NUL"),
+        ("listen: 5000", "listen", "HOST:PORT"),
+        ("listen: ::1:5000", "listen", "HOST:PORT"),
+        ("listen: 127.0.0.1:70000", "listen", "65535"),
+        ("listen: 127.0.0.256:1", "listen", "IP address"),
+        ("listen: 0.0.0.0:5000", "listen", "`auth: none`"),
+        ("listen: localhost.example.org:5000", "listen", "`auth: none`"),
+        ("auth: no", "auth", "`none`"),
+        ("logging: {level: warn}", "logging.level", "did you mean `warning`?"),
+        ("scheduler: 5", "scheduler", "`key: value`"),
+        ("scheduler: {max_wait: .nan}", "scheduler.max_wait", "expected a duration"),
+        ("storage: {inline_below: 2MiB}", "storage.inline_below", "at most 1MiB"),
+        ("storage: {bucket: abc}", "storage.url", "is required with `bucket`"),
+        ("storage: {url: 's3:9000'}", "storage.url", "http://HOST"),
+        ("storage: {url: 'http://s3/bucket'}", "storage.url", "no path"),
+        ("storage: {url: 'http://s3', bucket: A_b}", "storage.bucket", "bucket name"),
+        ("storage: {url: 'http://s3', access_key: a}", "storage.secret_key", "required with `access_key`"),
+        ("registry: {url: 'http://r', password: a}", "registry.username", "required with `password`"),
+        ("registry: {url: 'http://r/Team'}", "registry.url", "lower-case /NAMESPACE"),
+        ("pools: {}", "pools", "is empty"),
+        ("pools: [a]\nmodels: {m: {pools: [a]}}", "pools", "`key: value`"),
+        ("pools: {p: bare}", "pools.p", "`type: bare`"),
+        ("pools: {p: {sheep: 1}}", "pools.p.type", "is required"),
+        ("pools: {p: {type: dokcer}}", "pools.p.type", "did you mean `docker`?"),
+        ("pools: {a.b: {type: bare}}", "pools.a.b", "a pool's name"),
+        (pool("sheep: 0"), "pools.p.sheep", "from 1 to"),
+        (pool("gpus: 2"), "pools.p.gpus", "a list such as"),
+        (pool("gpus: [0, [1, -2]]"), "pools.p.gpus[1][1]", "index or UUID"),
+        (pool("gpus: [[]]"), "pools.p.gpus[0]", "at least one GPU"),
+        (pool("gpus: [0, [00, 1]]"), "pools.p.gpus", "GPU 0 is listed twice"),
+        (pool("gpus: [0], sheep: 2"), "pools.p.sheep", "cannot go with `gpus`"),
+        (pool("sheep_per_gpu: 2"), "pools.p.sheep_per_gpu", "needs `gpus`"),
+        (pool("gpu_memory: 2GiB"), "pools.p.gpu_memory", "needs `gpus`"),
+        (pool("models_dir: m"), "pools.p.models_dir", "for bare pools"),
+        (two_pools("[GPU-ab]", "[GPU-AB]"), "pools.b.gpus", "twice (also in pools.a.gpus)"),
+        (two_pools("all", "[0, 1]"), "pools.b.gpus", "listed twice"),
+        (two_pools("[0]", "all"), "pools.b.gpus", "listed twice"),
+        (two_pools("all", "all"), "pools.b.gpus", "listed twice"),
+        ("models: {Big: {}}", "models.Big", "not a model name"),
+        ("models: {m@live: {}}", "models.m@live", "NAME:VERSION"),
+        ("models: {'m:1+2': {}}", "models.m:1+2", "not a valid version"),
+        ("models: {'m:1': {max_concurrency: 1}}", "models.m:1.max_concurrency", "put it under `m`"),
+        ("models: {'*': {max_concurrency: 1}, m: {min_warm: 2}}", "models.m.min_warm", "cannot be above"),
+        (model("pools: [cpus]"), "models.m.pools", "no pool `cpus`; did you mean `cpu`?"),
+        (model("pools: []"), "models.m.pools", "is empty"),
+        (model("pools: cpu"), "models.m.pools", "expected a list"),
+        (model("timeout: 0"), "models.m.timeout", "above zero"),
+        (model("<<: 1"), "models.m.<<", "only mappings"),
+        (model("env: {1A: x}"), "models.m.env.1A", "not a variable's name"),
+        (model("env: {A: [x]}"), "models.m.env.A", "expected one value"),
+        (model("env: [A=1, B]"), "models.m.env[1]", "NAME=value"),
+        (model("env: [A=1, A=2]"), "models.m.env.A", "set twice"),
+        (model("env: {CUDA_VISIBLE_DEVICES: 0}"), "models.m.env.CUDA_VISIBLE_DEVICES", "`gpus`"),
+        (model("mounts: ['/a:b']"), "models.m.mounts[0]", "HOST_PATH:/CONTAINER_PATH"),
+        (model("mounts: ['/a:/x', '/b:/x/']"), "models.m.mounts", "mounted twice"),
+        ("node: a\nlimits:\n\tqueued_jobs: 1", "line 3", "not tabs"),
+        ("node: a\nlisten: [::1]:80", "line 2", "put quotes"),
+        ("models:\n  *: {}", "line 2", '"*"'),
+        ("storage: {url: ${URL}}", "line 1", "put quotes"),
+        ("node: a\n---\nnode: b", "line 2", "another document"),
+        (b"node: \xe8", "position 6", "UTF-8"),
+    ],
+)
+def test_a_mistake_is_reported_once_with_its_place_and_cause(mistakes, text, where, cause):
+    [line] = mistakes(text)
+    assert line.startswith(f"{where}: ")
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("text", "where"),
+    [
+        *((f"{key}: 1", key) for key in ("database", "lease", "retention", "webhooks", "allow_privileged")),
+        *((model(f"{key}: a"), f"models.m.{key}") for key in ("secrets", "mode", "preprocess")),
+        ("auth: {tokens: []}", "auth.tokens"),
+        ("registry: {fallback: {}}", "registry.fallback"),
+        ("logging: {format: json}", "logging.format"),
+    ],
+)
+def test_no_key_is_accepted_and_ignored(mistakes, text, where):
+    [line] = mistakes(text)
+    assert line.startswith(f"{where}: unknown key")
+
+
+def test_all_mistakes_are_reported_at_once(mistakes):
+    lines = mistakes("""
+        node: a
+        node: b
+        listen: 0.0.0.0:80
+        pools:
+          a: {type: bare, gpus: [0], memory: lots}
+          b: {type: bare, gpus: [0], prked: 1}
+        models:
+          m: {pools: [c], attempts: -1}
+    """)
+    assert {line.partition(": ")[0] for line in lines} == {
+        *("node", "listen", "pools.a.memory", "pools.b.prked", "pools.b.gpus"),
+        *("models.m.pools", "models.m.attempts"),
+    }
+
+
+def test_overrides_are_checked_too(mistakes):
+    assert [line.partition(": ")[0] for line in mistakes("", host="", port=-1)] == ["--host", "--port"]
+    with pytest.raises(ConfigError, match=r"--host: 0\.0\.0\.0 is not a loopback address.*`auth: none`"):
+        load_settings(None, host="0.0.0.0")
+
+
+@pytest.mark.parametrize(("text", "cause"), [("- a", "`key: value`"), ("models: &a {m: *a}", "own anchor")])
+def test_a_file_of_the_wrong_shape_is_refused(mistakes, text, cause):
+    [line] = mistakes(text)
+    assert cause in line
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"gone\.yaml: cannot be read: No such file"):
+        load_settings(tmp_path / "gone.yaml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "registry:\n  password: 'HUNTER2",
+        "registry:\n  password: HUNTER2: x",
+        "registry:\n  password: *HUNTER2",
+        "registry:\n  password: !HUNTER2",
+        "registry:\n  password: !HUNTER2!x",
+        "registry:\n  password: [HUNTER2]",
+        "registry:\n  password: pa$HUNTER2",
+        "registry:\n  pasword: HUNTER2",
+        "registry:\n  password:HUNTER2",
+        "registry: {password:HUNTER2}",
+        "registry: {url: 'https://me:HUNTER2@r'}",
+        "storage: {url: 'https://me:HUNTER2/x@s3'}",
+        "shutdown_grace: $SECRET",
+        model("env: [HUNTER2]"),
+        model("env: {TOKEN=HUNTER2}"),
+    ],
+)
+def test_a_message_never_shows_a_secret(load, monkeypatch, text):
+    monkeypatch.setenv("SECRET", "HUNTER2")
+    with pytest.raises(ConfigError) as caught:
+        load(text)
+    assert "HUNTER2" not in "".join(traceback.format_exception(caught.value))
