@@ -8,10 +8,10 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from shepherd.sheep.launchers import guard_process
 from shepherd.sheep.launchers.waiting import in_own_thread
@@ -35,6 +35,7 @@ class Guard:
         self._temp = temp
         self._prefix = f"{node_prefix}{self.boot}-"
         self._held: set[tuple[Kind, str]] = set()
+        self._tasks: set[asyncio.Future[Any]] = set()
         self._spawn()
 
     @classmethod
@@ -44,13 +45,14 @@ class Guard:
         node_prefix = f"shepherd-{hashlib.sha256(node_id.encode()).hexdigest()[:12]}-"
         await asyncio.to_thread(guard_process.remove_link_folders, temp, node_prefix)
         guard = cls(temp, node_prefix)
-        keeper = asyncio.create_task(guard._keep_alive(), name="guard")
+        guard.own(guard._keep_alive())
         try:
             yield guard
         finally:
-            keeper.cancel()
+            for task in guard._tasks:
+                task.cancel()
             guard._pipe.close()
-            await asyncio.wait([keeper, guard._exited], timeout=CLOSE_DEADLINE)
+            await asyncio.wait([*guard._tasks, guard._exited], timeout=CLOSE_DEADLINE)
 
     @property
     def pid(self) -> int:
@@ -67,6 +69,18 @@ class Guard:
     def release(self, kind: Kind, name: str) -> None:
         self._held.discard((kind, name))
         self._tell(f"release {kind} {name}\n")
+
+    def own(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run clean-up that may outlast its caller. It is cancelled when the guard's process takes over."""
+        task = asyncio.create_task(chore)
+        self._tasks.add(task)
+        task.add_done_callback(self._disown)
+        return task
+
+    def _disown(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("Cleaning up after a runner failed.", exc_info=task.exception())
 
     def _tell(self, line: str) -> None:
         if self._pipe.closed:

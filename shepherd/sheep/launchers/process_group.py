@@ -79,7 +79,7 @@ class ProcessGroup:
             async with asyncio.timeout(seconds):
                 await asyncio.shield(self._exited)
                 # Only a parent is told of an exit, so the leader's children have to be polled.
-                while self._has_members():
+                while self._has_members():  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
                 return True
         return False

@@ -1,0 +1,114 @@
+"""A started container, as a `Process`."""
+
+import asyncio
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from docker import DockerClient
+from docker.errors import APIError, DockerException, NotFound
+
+from shepherd.errors import Unavailable
+from shepherd.images import Engine
+from shepherd.sheep.launchers.launcher import KEPT_OUTPUT, Exit
+from shepherd.sheep.launchers.removals import Removals
+from shepherd.sheep.launchers.waiting import in_own_thread
+
+WATCH_DEADLINE = 300
+"""A connection that died in silence is replaced after this long."""
+OUTAGE_PAUSE = 0.5
+KILL_DEADLINE = 10.0
+OOM_LAG = 0.5
+
+REMOVED = Exit(signal=signal.SIGKILL, output="The container was removed.")
+
+
+class Container:
+    def __init__(self, name: str, engine: Engine, removals: Removals) -> None:
+        self._name = name
+        self._engine = engine
+        self._removals = removals
+        self._started_at = time.time()
+        self._stopping = False
+        self._exit: Exit | None = None
+        self._one_waiter = asyncio.Lock()
+        self._watch: asyncio.Future[None] | None = None
+
+    async def wait(self) -> Exit:
+        async with self._one_waiter:
+            while self._exit is None:
+                with suppress(Unavailable):
+                    await self._watch_once()
+                    self._exit = await self._find_exit()
+                if self._exit is None:
+                    await asyncio.sleep(OUTAGE_PAUSE)
+            return self._exit
+
+    async def stop(self, grace: float) -> None:
+        self._stopping = True
+        try:
+            with suppress(Unavailable):
+                if not await self._ends_on(signal.SIGTERM, grace):
+                    await self._ends_on(signal.SIGKILL, KILL_DEADLINE)
+        finally:
+            await self._removals.remove(self._name)
+
+    async def _ends_on(self, number: signal.Signals, seconds: float) -> bool:
+        if self._exit is None:
+            await self._engine.ask(lambda client: self._signal(client, number))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.wait()
+        return self._exit is not None
+
+    async def _watch_once(self) -> None:
+        """Return when the container may have ended. A cancelled waiter leaves the watch to the next."""
+        if self._watch is None:
+            client = await self._engine.ask(lambda client: client)
+            self._watch = in_own_thread(lambda: self._block_while_running(client), self._name)
+        await asyncio.shield(self._watch)
+        self._watch = None
+
+    async def _find_exit(self) -> Exit | None:
+        ended = await self._engine.ask(self._inspect)
+        if ended is None or ended is REMOVED or ended.signal != signal.SIGKILL or ended.out_of_memory:
+            return ended
+        # The engine can hear of the exit before it hears why. Then only its events tell.
+        deadline = time.monotonic() + OOM_LAG
+        while not self._stopping and time.monotonic() < deadline:
+            if await self._engine.ask(self._had_oom_event):
+                return replace(ended, out_of_memory=True)
+            await asyncio.sleep(0.05)
+        return ended
+
+    def _block_while_running(self, client: DockerClient) -> None:
+        # Whatever ends the wait, it is the inspection after it that says what happened.
+        with suppress(DockerException, OSError):
+            client.api.wait(self._name, timeout=WATCH_DEADLINE)
+
+    def _signal(self, client: DockerClient, number: signal.Signals) -> None:
+        with suppress(APIError):  # It has ended already.
+            client.api.kill(self._name, number.name)
+
+    def _inspect(self, client: DockerClient) -> Exit | None:
+        try:
+            state = client.api.inspect_container(self._name)["State"]
+        except NotFound:
+            return REMOVED
+        if state["Running"]:
+            return None
+        printed = b""
+        with suppress(APIError):  # It is being removed.
+            printed = client.api.logs(self._name, tail=200)
+        ended = Exit(out_of_memory=state["OOMKilled"], output=printed[-KEPT_OUTPUT:].decode(errors="replace"))
+        code = state["ExitCode"]
+        return (
+            replace(ended, signal=code - 128) if 128 < code < 128 + signal.NSIG else replace(ended, code=code)
+        )
+
+    def _had_oom_event(self, client: DockerClient) -> bool:
+        only = {"container": self._name, "event": "oom"}
+        # The stubs allow only whole seconds; the engine takes fractions too.
+        events = client.api.events(self._started_at, time.time(), only)  # type: ignore[call-overload]
+        return bool(list(events))

@@ -1,0 +1,104 @@
+"""Starts each runner in a container of its own."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from docker import DockerClient
+from docker.errors import APIError, NotFound
+
+from shepherd.errors import BrokenVersion, ShepherdError, Unavailable
+from shepherd.images import Engine, ImageSource
+from shepherd.images.names import RUNNER_LABEL
+from shepherd.jobs import Target
+from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.launchers.container_options import container_options
+from shepherd.sheep.launchers.guard import Guard
+from shepherd.sheep.launchers.launcher import LaunchSpec, Process
+from shepherd.sheep.launchers.removals import Removals
+
+NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
+
+
+class DockerLauncher:
+    def __init__(self, engine: Engine, images: ImageSource, node_id: str, guard: Guard) -> None:
+        self._engine = engine
+        self._images = images
+        self._guard = guard
+        self._labels = {NODE_LABEL: node_id, BOOT_LABEL: guard.boot}
+        self._removals = Removals(engine, guard)
+        self._swept = False
+
+    async def remove_leftovers(self) -> None:
+        """Remove the containers of this node's earlier boots, and no others."""
+        ours = {"label": f"{NODE_LABEL}={self._labels[NODE_LABEL]}"}
+        found = await self._engine.ask(lambda client: client.api.containers(all=True, filters=ours))
+        async with asyncio.TaskGroup() as removing:
+            for container in found:
+                if container["Labels"].get(BOOT_LABEL) != self._guard.boot:
+                    removing.create_task(self._removals.remove(container["Id"]))
+        await self._removals.catch_up()
+        self._swept = True
+
+    async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
+        await self._image(target, report)
+
+    async def start(self, spec: LaunchSpec) -> Process:
+        await (self._removals.catch_up() if self._swept else self.remove_leftovers())
+        image = await self._image(spec.target, lambda line: None)
+        options = container_options(spec, image["Config"].get("Env") or (), self._labels)
+        # Named in advance, so that it can be removed even if the engine's answer never arrives.
+        name = f"shepherd-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.sheep)}-{secrets.token_hex(6)}"
+        container = Container(name, self._engine, self._removals)
+
+        def run(client: DockerClient) -> None:
+            try:
+                client.containers.create(image["Id"], name=name, **options).start()
+            except APIError as error:
+                raise _explain(error, spec) from error
+
+        self._guard.hold("container", name)
+        running = asyncio.ensure_future(self._engine.call(run))
+        try:
+            await asyncio.shield(running)
+        except BaseException:
+            await asyncio.shield(self._guard.own(self._undo(running, name)))
+            raise
+        return container
+
+    async def _undo(self, running: asyncio.Future[None], name: str) -> None:
+        # A request cannot be called back, and a removal that overtook it would find nothing.
+        await asyncio.gather(running, return_exceptions=True)
+        await self._removals.remove(name)
+
+    async def _image(self, target: Target, report: Callable[[str], None]) -> dict[str, Any]:
+        image_id = await self._images.fetch(target.model, target.digest, report)
+        image = await self._engine.ask(lambda client: client.images.get(image_id).attrs)
+        if RUNNER_LABEL not in ((image.get("Config") or {}).get("Labels") or {}):
+            raise BrokenVersion(
+                f"The image {target} has no runner in it. Make it from its folder with `shepherd build`."
+            )
+        return image
+
+
+def _explain(error: APIError, spec: LaunchSpec) -> ShepherdError:
+    """Sort a refusal by whether waiting can help."""
+    reason = str(error.explanation)
+    if spec.gpus and re.search("could not select device driver|nvidia|CDI", reason):
+        return BrokenVersion(
+            f"Docker cannot give GPU {', '.join(spec.gpus)} to {spec.target} on {spec.sheep}: {reason}. "
+            "Check that the GPU exists, and that the NVIDIA Container Toolkit is installed."
+        )
+    for mount in spec.mounts:
+        if reason.endswith(f"does not exist: {mount.source}"):
+            return BrokenVersion(
+                f"{spec.target} mounts {mount.source}, which does not exist. Create it, or mend `mounts`."
+            )
+    lasting = error.is_client_error() or "OCI runtime create failed" in reason
+    if lasting and not isinstance(error, NotFound) and "no space left" not in reason:
+        return BrokenVersion(
+            f"Docker refuses to start {spec.target}: {reason}. Mend its image or its settings."
+        )
+    return Unavailable(f"Docker cannot start {spec.target} now: {reason}.")

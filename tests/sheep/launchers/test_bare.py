@@ -1,0 +1,52 @@
+import os
+import py_compile
+import sys
+
+import psutil
+
+from tests.fixtures.support import eventually
+
+
+async def test_runner_is_the_nodes_python_in_the_models_folder_and_its_own_group(bare, model):
+    answer = await bare.ask("say([sys.prefix, os.getcwd(), os.getpgrp() == os.getpid()])")
+    assert answer == [sys.prefix, str(model), True]
+
+
+async def test_runner_inherits_all_but_the_nodes_secrets(bare, monkeypatch):
+    monkeypatch.setenv("S3_SECRET", "hush")
+    monkeypatch.setenv("HF_HOME", "/weights")
+    variables = await bare.ask("say(dict(os.environ))")
+    assert variables["HF_HOME"] == "/weights"
+    assert "S3_SECRET" not in variables
+
+
+async def test_runner_sees_only_its_sheeps_gpus(bare):
+    script = "say([os.environ['CUDA_VISIBLE_DEVICES'], os.environ['CUDA_DEVICE_ORDER']])"
+    greedy = {"CUDA_VISIBLE_DEVICES": "0,1,2"}
+    assert await bare.ask(script, env=greedy) == ["", "PCI_BUS_ID"]
+    assert await bare.ask(script, env=greedy, gpus=("GPU-a", "GPU-b")) == ["GPU-a,GPU-b", "PCI_BUS_ID"]
+
+
+async def test_edit_within_the_same_second_is_seen(bare, model):
+    source = model / "helper.py"
+    for value in (1, 2):
+        source.write_text(f"VALUE = {value}")
+        os.utime(source, (1e9, 1e9))
+        assert await bare.ask("import helper; say(helper.VALUE)") == value
+        if value == 1:
+            assert list(model.iterdir()) == [source]
+            py_compile.compile(source, model / f"__pycache__/helper.{sys.implementation.cache_tag}.pyc")
+
+
+async def test_libraries_are_compiled_only_once(bare, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    assert await bare.ask("import zmq; say(os.path.exists(zmq.__cached__))")
+
+
+async def test_swaps_leak_no_process_or_descriptor(bare):
+    node = psutil.Process()
+    children, descriptors = set(node.children()), node.num_fds()
+    for _ in range(20):
+        process, _ = await bare.start("hang()")
+        await process.stop(5)
+    await eventually(lambda: set(node.children()) <= children and node.num_fds() <= descriptors)
