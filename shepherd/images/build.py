@@ -16,7 +16,7 @@ from shepherd.images.context import archive, model_files, tree
 from shepherd.images.engine import reporting_outages
 from shepherd.images.local import find_image
 from shepherd.images.names import RUNNER_LABEL
-from shepherd.images.progress import Log, StreamError, lines
+from shepherd.images.progress import Log, StreamError, cause, lines
 from shepherd.images.requirements import install_requirements
 from shepherd.runner.bundle import copy_runner
 
@@ -42,7 +42,7 @@ def build_image(
 ) -> str:
     """Build `folder` as `tag`, and return the image's id. A failed build leaves the tag as it was."""
     try:
-        with reporting_outages(), tempfile.TemporaryDirectory() as runner:
+        with reporting_outages(), tempfile.TemporaryDirectory() as scratch:
             files = model_files(folder)
             if "model.py" not in files:
                 raise BrokenVersion(f"{folder} has no model.py, or its .dockerignore leaves it out.")
@@ -52,17 +52,18 @@ def build_image(
                 parent = _obtain(client, base or DEFAULT_BASE, log)
             parent, python = install_requirements(client, parent, files, wheelhouse, log)
 
-            copy_runner(Path(runner))
+            copy_runner(Path(scratch, "opt/shepherd"))
             entrypoint = json.dumps([python, "/opt/shepherd"])
             dockerfile = DOCKERFILE.format(parent=parent, label=RUNNER_LABEL, entrypoint=entrypoint)
             context: dict[str, Path | bytes] = {
                 "Dockerfile": dockerfile.encode(),
-                **tree(Path(runner), "root/opt/shepherd"),
+                **tree(Path(scratch), "root"),
+                "root/model": folder.resolve(),
                 **{f"root/model/{name}": path for name, path in files.items()},
             }
             return _build(client, context, log, tag=tag)
     except (StreamError, APIError, OSError) as error:
-        raise BrokenVersion(f"{folder} could not be built: {getattr(error, 'explanation', error)}") from error
+        raise BrokenVersion(f"{folder} could not be built: {cause(error)}") from error
 
 
 def _obtain(client: docker.DockerClient, base: str, log: Log) -> str:
@@ -74,9 +75,9 @@ def _obtain(client: docker.DockerClient, base: str, log: Log) -> str:
     except (StreamError, APIError) as error:
         raise Unavailable(
             f"The base image `{base}` is not here, and could not be pulled: "
-            f"{getattr(error, 'explanation', error)}. Name another with --base."
+            f"{cause(error)}. Name another with --base."
         ) from error
-    return str(client.api.inspect_image(base)["Id"])
+    return str(client.images.get(base).id)
 
 
 def _build(

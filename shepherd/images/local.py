@@ -7,14 +7,14 @@ from docker.errors import NotFound
 
 from shepherd.errors import BrokenVersion
 from shepherd.images.engine import Engine
-from shepherd.images.names import RUNNER_LABEL
+from shepherd.images.names import REQUIREMENTS, RUNNER_LABEL
 from shepherd.jobs import MODEL_NAME
 
 
 def find_image(client: docker.DockerClient, reference: str) -> str | None:
     """Give the engine's id for an image, if it has it."""
     try:
-        return str(client.api.inspect_image(reference)["Id"])
+        return client.images.get(reference).id
     except NotFound:
         return None
 
@@ -50,6 +50,6 @@ class LocalImages:
         for image in images:
             for tag in image["RepoTags"] or ():
                 model, _, version = tag.rpartition(":")
-                if MODEL_NAME.fullmatch(model):
+                if MODEL_NAME.fullmatch(model) and model != REQUIREMENTS:
                     tags[model, version] = image["Id"]
         return tags

@@ -7,6 +7,8 @@ from yarl import URL
 from shepherd.config.settings import RegistrySettings
 
 RUNNER_LABEL = "shepherd.runner"
+REQUIREMENTS = "shepherd-requirements"
+"""The local repository in which builds keep installed requirements."""
 
 
 class Location(NamedTuple):

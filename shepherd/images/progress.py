@@ -3,11 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from docker.errors import APIError
+
 Log = Callable[[str], None]
 
 
 class StreamError(Exception):
     """The engine answered 200, and then reported a failure."""
+
+
+def cause(error: Exception) -> str:
+    """Give the engine's own words, without the request that the SDK puts around them."""
+    return str(error.explanation if isinstance(error, APIError) else error)
 
 
 def lines(events: Iterable[Mapping[str, Any]]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from shepherd.config.settings import RegistrySettings
 from shepherd.errors import Unavailable
 from shepherd.images.engine import reporting_outages
 from shepherd.images.names import Location, credentials
-from shepherd.images.progress import Log, StreamError, lines
+from shepherd.images.progress import Log, StreamError, cause, lines
 
 
 def push_image(client: docker.DockerClient, tag: str, registry: RegistrySettings, *, log: Log) -> str:
@@ -27,7 +27,7 @@ def push_image(client: docker.DockerClient, tag: str, registry: RegistrySettings
                 log(line)
         except (StreamError, APIError) as error:
             raise Unavailable(
-                f"`{tag}` is built, but could not be pushed as {remote}: {getattr(error, 'explanation', error)}. "
+                f"`{tag}` is built, but could not be pushed as {remote}: {cause(error)}. "
                 "Check the registry's address, and the login."
             ) from error
         finally:

@@ -18,9 +18,9 @@ from docker.utils.json_stream import split_buffer
 from shepherd.errors import BrokenVersion
 from shepherd.images.context import archive
 from shepherd.images.local import find_image
+from shepherd.images.names import REQUIREMENTS
 from shepherd.images.progress import Log
 
-REPOSITORY = "shepherd-requirements"
 PYTHON_LABEL = "shepherd.python"
 WHEELS = "/mnt/wheelhouse"
 PROBE = "import sys, pip; assert sys.version_info >= (3, 9); print(sys.executable)"
@@ -43,7 +43,7 @@ def install_requirements(
     """Return the id of an image with the requirements and pyzmq on `base` (an id), and its Python's path."""
     needed = files_for_pip(files)
     key = _cache_key(base, needed, wheelhouse)
-    if image := find_image(client, f"{REPOSITORY}:{key}"):
+    if image := find_image(client, f"{REQUIREMENTS}:{key}"):
         log("The requirements are installed already.")
     else:
         with _container(client, base, wheelhouse) as container:
@@ -55,8 +55,8 @@ def install_requirements(
             # Apart and last, so that the model's own pin stands, with hashes too.
             _pip_install(client, container, python, ["pyzmq"], wheelhouse, log)
             config = {"Labels": {PYTHON_LABEL: python}}
-            image = str(client.api.commit(container, REPOSITORY, key, pause=False, conf=config)["Id"])
-    return image, client.api.inspect_image(image)["Config"]["Labels"][PYTHON_LABEL]
+            image = str(client.api.commit(container, REQUIREMENTS, key, pause=False, conf=config)["Id"])
+    return image, client.images.get(image).labels[PYTHON_LABEL]
 
 
 def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
