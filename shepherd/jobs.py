@@ -175,7 +175,15 @@ class Job(NamedTuple):
             ran = Change(State.RUNNING, self.started_at or now, self.sheep)
             past = (*past, ran, Change(State.QUEUED, now, None, reason))[-100:]
         attempts = self.attempts if charged else self.attempts - 1
-        return self._replace(state=State.QUEUED, attempts=attempts, past=past)
+        return self._replace(
+            state=State.QUEUED,
+            attempts=attempts,
+            past=past,
+            node=None,
+            sheep=None,
+            revision=None,
+            started_at=None,
+        )
 
     def crashed(self, failure: Failure, allowed: int, now: float) -> Self:
         """Charge the run, and try again unless it was the last of the `allowed` attempts."""

@@ -80,6 +80,8 @@ class Ready(NamedTuple):
     protocol: int
     max_batch: int
     can_sleep: bool
+    memory: int = 0
+    """The most bytes that the process has held."""
 
 
 class Broken(NamedTuple):
@@ -148,7 +150,8 @@ def decode(frames: Sequence[bytes]) -> Message | None:
             return Cancel(_integer(header["ticket"]))
         if kind == "ready":
             max_batch = _integer(_within(header["max_batch"], 1, MAX_BATCH))
-            return Ready(_integer(header["protocol"]), max_batch, bool(header.get("can_sleep")))
+            memory = _integer(header.get("memory", 0))
+            return Ready(_integer(header["protocol"]), max_batch, bool(header.get("can_sleep")), memory)
         if kind == "broken":
             return Broken(clean(header["message"]), clean(header.get("traceback", "")))
         return _SIGNALS.get(kind)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import faulthandler
 import json
 import os
+import resource
 import select
 import shutil
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -46,17 +48,21 @@ class _Server:
         self._work = work
 
     def serve(self) -> None:
-        ready = Ready(protocol.VERSION, self._model.max_batch, defines(type(self._model), "sleep"))
-        self._inbox.send(ready)
-        while not isinstance(message := self._inbox.take(ready.max_batch), Stop):
+        self._say_ready()
+        while not isinstance(message := self._inbox.take(self._model.max_batch), Stop):
             if isinstance(message, Run):
                 self._run(message.orders)
             elif isinstance(message, Sleep):
                 self._model.sleep()
-                self._inbox.send(ready)
+                self._say_ready()
             elif isinstance(message, Wake):
                 self._model.wake()
-                self._inbox.send(ready)
+                self._say_ready()
+
+    def _say_ready(self) -> None:
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        can_sleep = defines(type(self._model), "sleep")
+        self._inbox.send(Ready(protocol.VERSION, self._model.max_batch, can_sleep, memory))
 
     def _run(self, batch: list[Order]) -> None:
         began = time.perf_counter()
@@ -65,7 +71,7 @@ class _Server:
         try:
             returned = self._model.predict_batch(list(jobs.values()))
         except BaseException as error:
-            if len(batch) > 1:
+            if len(batch) > 1 and not any(job.cancelled for job in jobs.values()):
                 for job in filter(has_outputs, jobs.values()):
                     shutil.rmtree(job.outputs, ignore_errors=True)
                 self._inbox.run_singly(batch)

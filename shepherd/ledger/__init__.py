@@ -1,0 +1,8 @@
+"""The database: the only truth about jobs, aliases and deployments."""
+
+from shepherd.ledger.claims import StandingClaim
+from shepherd.ledger.ledger import Ledger, open_ledger
+from shepherd.ledger.queue import Backlog
+from shepherd.ledger.versions import Alias, Deployment, DeploymentState
+
+__all__ = ["Alias", "Backlog", "Deployment", "DeploymentState", "Ledger", "StandingClaim", "open_ledger"]

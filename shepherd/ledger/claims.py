@@ -1,0 +1,61 @@
+"""Standing claims: sheep with room say so once, and the ledger hands them jobs as they come."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shepherd.jobs import Job, Pin, State, Target, new_key
+
+
+@dataclass(eq=False)
+class StandingClaim:
+    """The sheep keeps `room` and `held` up to date; `reserved` is the ledger's."""
+
+    target: Target
+    node: str
+    pool: str
+    sheep: str
+    revision: str
+    deliver: Callable[[list[Job]], None]
+    room: int = 0
+    held: int = 0
+    reserved: int = 0
+    """How much of the room the commit under way may fill."""
+
+    def take(self, job: Job, now: float) -> Job:
+        return job._replace(
+            state=State.RUNNING,
+            attempts=job.attempts + 1,
+            token=new_key(now),
+            node=self.node,
+            sheep=self.sheep,
+            revision=self.revision,
+            started_at=now,
+        )
+
+
+class Share(NamedTuple):
+    """What one commit claims for one sheep."""
+
+    claim: StandingClaim
+    pins: set[Pin]
+    limit: int
+
+
+def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
+    """Of the sheep that have room for one more job, the one with the least to do."""
+    able = [claim for claim in claims if claim.room > claim.reserved and pin.allows(claim.pool, claim.sheep)]
+    return min(able, key=lambda claim: claim.held + claim.reserved) if able else None
+
+
+def share_out(claims: list[StandingClaim], queued: Counter[Pin]) -> Iterator[Share]:
+    """Deal one target's queued jobs among its sheep, like cards, and reserve the room for them."""
+    for pin in sorted(queued, key=lambda pin: pin[::-1], reverse=True):  # Those with the least choice first.
+        for _ in range(queued[pin]):
+            if (claim := choose(claims, pin)) is None:
+                break
+            claim.reserved += 1
+    for claim in claims:
+        if claim.reserved:
+            yield Share(claim, {pin for pin in queued if pin.allows(claim.pool, claim.sheep)}, claim.reserved)

@@ -1,0 +1,106 @@
+-- One row. The id is the ledger's prefix in storage.
+CREATE TABLE ledger (
+    id TEXT NOT NULL PRIMARY KEY
+);
+
+CREATE TABLE jobs (
+    key TEXT NOT NULL PRIMARY KEY,  -- sorts by the time of acceptance
+    id TEXT NOT NULL UNIQUE,
+    model TEXT NOT NULL,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL,           -- '' for a folder
+    pin_pool TEXT NOT NULL,         -- '' for any
+    pin_sheep TEXT NOT NULL,
+    priority INTEGER NOT NULL CHECK (priority BETWEEN -1000 AND 1000),
+    params TEXT NOT NULL,
+    timeout DOUBLE PRECISION CHECK (timeout > 0),
+    alias TEXT,
+    fingerprint TEXT,
+    created_at DOUBLE PRECISION NOT NULL,
+
+    token TEXT,
+    state TEXT NOT NULL,
+    attempts INTEGER NOT NULL CHECK (attempts >= 0),
+    alone INTEGER NOT NULL,
+    node TEXT,
+    sheep TEXT,
+    revision TEXT,
+    started_at DOUBLE PRECISION,
+    finished_at DOUBLE PRECISION,
+    error_kind TEXT,
+    error_message TEXT,
+    error_traceback TEXT,
+    past TEXT,                      -- JSON: the runs that did not count
+
+    CONSTRAINT state_has_its_fields CHECK (
+        CASE state
+            WHEN 'queued' THEN token IS NULL AND finished_at IS NULL
+            WHEN 'running' THEN token IS NOT NULL AND sheep IS NOT NULL AND finished_at IS NULL
+            WHEN 'done' THEN token IS NOT NULL AND finished_at IS NOT NULL
+            WHEN 'failed' THEN error_message IS NOT NULL AND finished_at IS NOT NULL
+            WHEN 'cancelled' THEN finished_at IS NOT NULL
+            ELSE FALSE
+        END
+    ),
+    CONSTRAINT only_failures_have_errors CHECK ((state = 'failed') = (error_kind IS NOT NULL))
+);
+CREATE INDEX jobs_in_line ON jobs (model, version, digest, pin_pool, pin_sheep, priority DESC, key)
+    WHERE state = 'queued';
+CREATE INDEX jobs_by_state ON jobs (state, key);
+CREATE INDEX jobs_by_model ON jobs (model, key);
+
+CREATE TABLE files (
+    job TEXT NOT NULL REFERENCES jobs (key) ON DELETE CASCADE,
+    role TEXT NOT NULL CHECK (role = 'input' OR role = 'output' OR role = 'log'),
+    position INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    size BIGINT NOT NULL CHECK (size >= 0),
+    content_type TEXT NOT NULL,
+    storage_key TEXT,
+    data BYTEA,
+    PRIMARY KEY (job, role, position),
+    CONSTRAINT in_one_place CHECK ((storage_key IS NULL) <> (data IS NULL))
+);
+
+-- How many jobs are queued, kept with every change, so that nothing ever has to count them.
+CREATE TABLE queues (
+    model TEXT NOT NULL,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    pin_pool TEXT NOT NULL,
+    pin_sheep TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    queued BIGINT NOT NULL,
+    PRIMARY KEY (model, version, digest, pin_pool, pin_sheep, priority)
+);
+
+-- Where first use pointed `NAME@default`. The live deployments are laid over this.
+CREATE TABLE first_uses (
+    model TEXT NOT NULL PRIMARY KEY,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL            -- '' follows the tag
+);
+
+CREATE TABLE deployments (
+    id TEXT NOT NULL PRIMARY KEY,   -- sorts by time
+    model TEXT NOT NULL,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    alias TEXT NOT NULL,
+    weight INTEGER NOT NULL CHECK (weight BETWEEN 1 AND 100),
+    smoke TEXT,
+    created_at DOUBLE PRECISION NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('loading', 'live', 'failed', 'withdrawn', 'rolled_back')),
+    reason TEXT,
+    log TEXT
+);
+CREATE INDEX deployments_by_model ON deployments (model, id);
+
+-- What the scheduler has measured of each version.
+CREATE TABLE profiles (
+    model TEXT NOT NULL,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    profile TEXT NOT NULL,          -- JSON
+    PRIMARY KEY (model, version, digest)
+);

@@ -1,0 +1,115 @@
+"""Jobs as rows, and rows as jobs."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from typing import Any, TypeVar
+
+from shepherd.jobs import Change, Failure, FailureKind, File, Job, Pin, State, Target
+from shepherd.ledger.sqlite import Connection
+from shepherd.runner.protocol import clean
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+REQUEST_COLUMNS = (
+    "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
+    "created_at"
+)
+PROGRESS_COLUMNS = (
+    "token, state, attempts, alone, node, sheep, revision, started_at, finished_at, "
+    "error_kind, error_message, error_traceback, past"
+)
+COLUMNS = f"{REQUEST_COLUMNS}, {PROGRESS_COLUMNS}"
+
+
+def request_row(job: Job) -> tuple[Any, ...]:
+    return (
+        job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
+        job.fingerprint, job.created_at,
+    )  # fmt: skip
+
+
+def progress_row(job: Job) -> tuple[Any, ...]:
+    failure = job.failure
+    error = (failure.kind.value, clean(failure.message), failure.traceback) if failure else (None, None, None)
+    return (
+        None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, int(job.alone),
+        job.node, job.sheep, job.revision, job.started_at, job.finished_at, *error,
+        json.dumps([astuple(change) for change in job.past]) if job.past else None,
+    )  # fmt: skip
+
+
+def file_rows(job: Job, role: str, files: Sequence[File]) -> list[Row]:
+    return [
+        (job.key, role, position, name, size, content_type, key, None if key else data)
+        for position, (name, size, content_type, key, data) in enumerate(files)
+    ]
+
+
+def to_jobs(db: Connection, rows: Sequence[Row], *, contents: bool = False) -> list[Job]:
+    """Join rows of `COLUMNS` with their files; with `contents`, with the inline files' bytes too."""
+    files: dict[tuple[str, str], list[File]] = {}
+    for chunk in chunks([row[0] for row in rows]):
+        for key, role, *fields in db.execute(
+            f"SELECT job, role, name, size, content_type, storage_key, {'data' if contents else 'NULL'} "
+            f"FROM files WHERE job IN {marks(len(chunk))} ORDER BY job, role, position",
+            chunk,
+        ):
+            files.setdefault((key, role), []).append(File(*fields))
+    return [_to_job(row, files) for row in rows]
+
+
+def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:
+    """Run `sql` with `{values}` standing for the rows, and count the rows that it changed.
+
+    `executemany` would give up the GIL for every row, and then wait for the event loop to hand it back.
+    """
+    changed = 0
+    for chunk in chunks(rows):
+        values = ",".join([marks(len(chunk[0]))] * len(chunk))
+        changed += db.execute(sql.format(values=values), [value for row in chunk for value in row]).rowcount
+    return changed
+
+
+def chunks(items: Sequence[T], size: int = 64) -> Iterator[Sequence[T]]:
+    """Few sizes mean few statements to prepare."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def marks(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
+    (
+        key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
+        fingerprint, created_at, token, state, attempts, alone, node, sheep, revision, started_at,
+        finished_at, error_kind, error_message, error_traceback, past,
+    ) = row  # fmt: skip
+    return Job(
+        key=key,
+        id=job_id,
+        target=Target(model, version, digest),
+        created_at=created_at,
+        inputs=tuple(files.get((key, "input"), ())),
+        params=params,
+        priority=priority,
+        pin=Pin(pin_pool, pin_sheep),
+        timeout=timeout,
+        alias=alias,
+        fingerprint=fingerprint,
+        state=State(state),
+        attempts=attempts,
+        alone=bool(alone),
+        token=token,
+        node=node,
+        sheep=sheep,
+        revision=revision,
+        started_at=started_at,
+        finished_at=finished_at,
+        outputs=tuple(files.get((key, "output"), ())),
+        log=next(iter(files.get((key, "log"), ())), None),
+        failure=error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
+        past=tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
+    )

@@ -1,0 +1,151 @@
+"""The SQL for aliases and deployments, and for what has been measured of each version."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from enum import StrEnum
+
+from shepherd.jobs import DEFAULT_ALIAS, Target
+from shepherd.ledger.rows import Row, execute_values
+from shepherd.ledger.sqlite import Connection
+from shepherd.scheduling import Profile
+
+_COLUMNS = "id, model, version, digest, alias, weight, smoke, created_at, state, reason, log"
+
+
+class DeploymentState(StrEnum):
+    LOADING = "loading"
+    LIVE = "live"
+    SUPERSEDED = "superseded"
+    """Never stored: it is a live one with a later one on top, and a rollback uncovers it."""
+    FAILED = "failed"
+    WITHDRAWN = "withdrawn"
+    ROLLED_BACK = "rolled_back"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    id: str
+    target: Target
+    alias: str
+    weight: int
+    smoke: str | None
+    created_at: float
+    state: DeploymentState = DeploymentState.LOADING
+    reason: str | None = None
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class Alias:
+    """Where an alias points. It follows from the model's first use and its live deployments."""
+
+    stable: Target
+    canary: Deployment | None = None
+
+    def after(self, deployment: Deployment) -> "Alias":
+        return Alias(deployment.target) if deployment.weight == 100 else Alias(self.stable, deployment)
+
+
+def aliases(db: Connection) -> dict[tuple[str, str], Alias]:
+    """By model and name."""
+    found = {(row[0], DEFAULT_ALIAS): Alias(Target(*row)) for row in db.execute("SELECT * FROM first_uses")}
+    for row in db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE state = 'live' ORDER BY id"):
+        deployment = _to_deployment(row)
+        name = (deployment.target.model, deployment.alias)
+        found[name] = found.get(name, Alias(deployment.target)).after(deployment)
+    return found
+
+
+def record_first_use(db: Connection, target: Target) -> None:
+    db.execute(
+        """
+        INSERT INTO first_uses SELECT ?, ?, '' WHERE NOT EXISTS (
+            SELECT 1 FROM deployments WHERE model = ? AND alias = ? AND state = 'live'
+        ) ON CONFLICT DO NOTHING
+        """,
+        [target.model, target.version, target.model, DEFAULT_ALIAS],
+    )
+
+
+def has_first_use(db: Connection, model: str, alias: str) -> bool:
+    found = db.execute("SELECT 1 FROM first_uses WHERE model = ?", [model]).fetchone()
+    return alias == DEFAULT_ALIAS and found is not None
+
+
+def pin_first_use(db: Connection, target: Target) -> None:
+    """Stop following the tag, so that a rollback returns to the image that is serving now."""
+    db.execute(
+        "UPDATE first_uses SET digest = ? WHERE model = ? AND version = ? AND digest = ''",
+        [target.digest, target.model, target.version],
+    )
+
+
+def save_deployment(db: Connection, deployment: Deployment) -> None:
+    d = deployment
+    execute_values(
+        db,
+        f"INSERT INTO deployments ({_COLUMNS}) VALUES {{values}} ON CONFLICT (id) "
+        "DO UPDATE SET state = excluded.state, reason = excluded.reason, log = excluded.log",
+        [(d.id, *d.target, d.alias, d.weight, d.smoke, d.created_at, d.state.value, d.reason, d.log)],
+    )
+
+
+def live_deployments(db: Connection, model: str, alias: str) -> list[Deployment]:
+    """Newest first."""
+    found = db.execute(
+        f"SELECT {_COLUMNS} FROM deployments WHERE model = ? AND alias = ? AND state = 'live' "
+        "ORDER BY id DESC",
+        [model, alias],
+    )
+    return [_to_deployment(row) for row in found]
+
+
+def history(db: Connection, model: str | None, limit: int) -> list[Deployment]:
+    """Newest first."""
+    found = db.execute(
+        f"SELECT {_COLUMNS} FROM deployments WHERE model = coalesce(?, model) ORDER BY id DESC LIMIT ?",
+        [model, limit],
+    )
+    deployments = [_to_deployment(row) for row in found]
+    covered: dict[tuple[str, str], int] = {}
+    for position, deployment in enumerate(deployments):
+        if deployment.state is DeploymentState.LIVE:
+            name = (deployment.target.model, deployment.alias)
+            above = covered.get(name, 0)
+            if above == 100 or (above and deployment.weight < 100):
+                deployments[position] = replace(deployment, state=DeploymentState.SUPERSEDED)
+            covered[name] = max(above, deployment.weight)
+    return deployments
+
+
+def fail_unfinished_deployments(db: Connection) -> None:
+    db.execute(
+        "UPDATE deployments SET state = 'failed', reason = ? WHERE state = 'loading'",
+        ["The node stopped before the version had proved itself. Deploy it again."],
+    )
+
+
+def profiles(db: Connection) -> dict[Target, Profile]:
+    known = {field.name for field in fields(Profile)}
+    return {
+        Target(*target): Profile(**{name: value for name, value in json.loads(text).items() if name in known})
+        for *target, text in db.execute("SELECT model, version, digest, profile FROM profiles")
+    }
+
+
+def save_profiles(db: Connection, changed: Mapping[Target, Profile]) -> None:
+    execute_values(
+        db,
+        "INSERT INTO profiles VALUES {values} ON CONFLICT (model, version, digest) "
+        "DO UPDATE SET profile = excluded.profile",
+        [(*target, json.dumps(asdict(profile))) for target, profile in changed.items()],
+    )
+
+
+def _to_deployment(row: Row) -> Deployment:
+    deployment_id, model, version, digest, alias, weight, smoke, created_at, state, reason, log = row
+    target = Target(model, version, digest)
+    return Deployment(
+        deployment_id, target, alias, weight, smoke, created_at, DeploymentState(state), reason, log
+    )
