@@ -25,6 +25,7 @@ LENGTHS = range(32, 100_001)
 class Waveform(Model):
     def load(self) -> None:
         torch.manual_seed(0)
+        torch.set_num_threads(1)  # Its CPU work is tiny, and on a busy machine more threads only spin.
         # A sheep shows its runner only its own GPU, so the first is always the right one.
         self.device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
         width = int(os.environ.get("WAVEFORM_WIDTH", "256"))
