@@ -3,7 +3,6 @@
 It blocks, as it serves the command line and not the node.
 """
 
-import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,20 +14,12 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.context import archive, model_files, tree
 from shepherd.images.engine import reporting_outages
 from shepherd.images.local import find_image
-from shepherd.images.names import RUNNER_LABEL
+from shepherd.images.names import MODEL_FOLDER, RUNNER_FOLDER
 from shepherd.images.progress import Log, StreamError, cause, lines
 from shepherd.images.requirements import install_requirements
 from shepherd.runner.bundle import copy_runner
 
 DEFAULT_BASE = "python:3.12-slim"
-
-DOCKERFILE = """\
-FROM {parent}
-LABEL {label}=1
-ENTRYPOINT {entrypoint}
-WORKDIR /model
-COPY root /
-"""
 
 
 def build_image(
@@ -50,16 +41,14 @@ def build_image(
                 parent = _build(client, files, log, arguments={"BASE": base} if base else {})
             else:
                 parent = _obtain(client, base or DEFAULT_BASE, log)
-            parent, python = install_requirements(client, parent, files, wheelhouse, log)
+            parent = install_requirements(client, parent, files, wheelhouse, log)
 
-            copy_runner(Path(scratch, "opt/shepherd"))
-            entrypoint = json.dumps([python, "/opt/shepherd"])
-            dockerfile = DOCKERFILE.format(parent=parent, label=RUNNER_LABEL, entrypoint=entrypoint)
+            copy_runner(Path(scratch + RUNNER_FOLDER))
             context: dict[str, Path | bytes] = {
-                "Dockerfile": dockerfile.encode(),
+                "Dockerfile": f"FROM {parent}\nCOPY root /\n".encode(),
                 **tree(Path(scratch), "root"),
-                "root/model": folder.resolve(),
-                **{f"root/model/{name}": path for name, path in files.items()},
+                f"root{MODEL_FOLDER}": folder.resolve(),
+                **{f"root{MODEL_FOLDER}/{name}": path for name, path in files.items()},
             }
             return _build(client, context, log, tag=tag)
     except (StreamError, APIError, OSError) as error:

@@ -6,6 +6,8 @@ from yarl import URL
 
 from shepherd.config.settings import RegistrySettings
 
+MODEL_FOLDER = "/model"
+RUNNER_FOLDER = "/opt/shepherd"
 RUNNER_LABEL = "shepherd.runner"
 REQUIREMENTS = "shepherd-requirements"
 """The local repository in which builds keep installed requirements."""

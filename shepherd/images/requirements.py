@@ -18,10 +18,9 @@ from docker.utils.json_stream import split_buffer
 from shepherd.errors import BrokenVersion
 from shepherd.images.context import archive
 from shepherd.images.local import find_image
-from shepherd.images.names import REQUIREMENTS
+from shepherd.images.names import MODEL_FOLDER, REQUIREMENTS, RUNNER_FOLDER, RUNNER_LABEL
 from shepherd.images.progress import Log
 
-PYTHON_LABEL = "shepherd.python"
 WHEELS = "/mnt/wheelhouse"
 PROBE = "import sys, pip; assert sys.version_info >= (3, 9); print(sys.executable)"
 PASSED_ON = re.compile(r"(https?|no)_proxy|PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST)", re.IGNORECASE)
@@ -39,24 +38,28 @@ PIP_SETTINGS = {
 
 def install_requirements(
     client: docker.DockerClient, base: str, files: Mapping[str, Path], wheelhouse: Path | None, log: Log
-) -> tuple[str, str]:
-    """Return the id of an image with the requirements and pyzmq on `base` (an id), and its Python's path."""
+) -> str:
+    """Return the id of an image, on `base` (an id), that lacks only the runner's and the model's files."""
     needed = files_for_pip(files)
     key = _cache_key(base, needed, wheelhouse)
     if image := find_image(client, f"{REQUIREMENTS}:{key}"):
         log("The requirements are installed already.")
-    else:
-        with _container(client, base, wheelhouse) as container:
-            python = _find_python(client, container)
-            with archive({f"model/{name}": path for name, path in needed.items()}) as tar:
+        return image
+    with _container(client, base, wheelhouse) as container:
+        python = _find_python(client, container)
+        if needed:
+            with archive({f".{MODEL_FOLDER}/{name}": path for name, path in needed.items()}) as tar:
                 client.api.put_archive(container, "/", tar)
-            if needed:
-                _pip_install(client, container, python, ["-r", "requirements.txt"], wheelhouse, log)
-            # Apart and last, so that the model's own pin stands, with hashes too.
-            _pip_install(client, container, python, ["pyzmq"], wheelhouse, log)
-            config = {"Labels": {PYTHON_LABEL: python}}
-            image = str(client.api.commit(container, REQUIREMENTS, key, pause=False, conf=config)["Id"])
-    return image, client.images.get(image).labels[PYTHON_LABEL]
+            _pip_install(client, container, python, ["-r", "requirements.txt"], wheelhouse, log)
+        # Apart and last, so that the model's own pin stands, with hashes too.
+        _pip_install(client, container, python, ["pyzmq"], wheelhouse, log)
+        # Set here, as each line of a Dockerfile costs some storage drivers a walk of the whole image.
+        config = _image_config(python)
+        return str(client.api.commit(container, REQUIREMENTS, key, pause=False, conf=config)["Id"])
+
+
+def _image_config(python: str) -> dict[str, object]:
+    return {"Entrypoint": [python, RUNNER_FOLDER], "WorkingDir": MODEL_FOLDER, "Labels": {RUNNER_LABEL: "1"}}
 
 
 def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
@@ -79,7 +82,7 @@ def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
 
 
 def _cache_key(base: str, needed: Mapping[str, Path], wheelhouse: Path | None) -> str:
-    facts: list[object] = [base]
+    facts: list[object] = [base, _image_config("")]
     for name, path in needed.items():
         if path.is_file():
             with path.open("rb") as file:
@@ -128,7 +131,7 @@ def _pip_install(
     else:
         source = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
     command = [python, "-m", "pip", "install", *what]
-    folder = "/model" if "-r" in what else "/"
+    folder = MODEL_FOLDER if "-r" in what else "/"
     if not _run(client, container, command, PIP_SETTINGS | source, folder, log):
         advice = f" {wheelhouse} must hold every wheel, for the base image's Python." if wheelhouse else ""
         raise BrokenVersion(f"`pip install {' '.join(what)}` failed in the image; its log says why.{advice}")

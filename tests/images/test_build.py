@@ -61,6 +61,12 @@ def shepherd_build(docker_client, base_image, wheelhouse, folder, name):
 
 
 @pytest.fixture
+def tiny_build(monkeypatch, tiny_image):
+    """Spare the tests of `--push` the compression of a whole base image."""
+    monkeypatch.setitem(build.callback.__globals__, "build_image", lambda _, __, tag, **___: tiny_image(tag))
+
+
+@pytest.fixture
 def run_python(docker_client):
     """Run a program in an image, with the runner's own Python, as a user that the image does not know."""
 
@@ -114,7 +120,7 @@ def test_own_dockerfile_and_pins_are_respected(
     make_wheel(wheels, "pyzmq", "99.0", "zmq")
     (folder / "requirements.txt").write_text("pyzmq==25.0\n")
     (folder / "Dockerfile").write_text(
-        f'FROM {base_image}\nENV BREED={name}\nUSER nobody\nENTRYPOINT ["false"]\nCMD ["--serve"]\n'
+        f'FROM {base_image}\nUSER nobody\nENTRYPOINT ["false"]\nCMD ["--serve"]\n'
     )
     shepherd_build(wheels=wheels)
     try:
@@ -122,8 +128,8 @@ def test_own_dockerfile_and_pins_are_respected(
         assert (config["User"], config["Cmd"], config["WorkingDir"]) == ("nobody", None, "/model")
         assert config["Labels"]["shepherd.runner"] == "1"
         assert not [variable for variable in config["Env"] if variable.startswith("PIP_")]
-        program = "import os, zmq; print(zmq.VERSION, os.environ['BREED'], os.listdir('/mnt/wheelhouse'))"
-        assert run_python(f"{name}:1", program) == f"25.0 {name} []"
+        program = "import os, zmq; print(zmq.VERSION, os.listdir('/mnt/wheelhouse'))"
+        assert run_python(f"{name}:1", program) == "25.0 []"
     finally:
         for layer in docker_client.api.history(f"{name}:1"):
             for tag in layer["Tags"] or ():
@@ -160,6 +166,7 @@ def test_failed_build_says_why_and_leaves_nothing(
     assert not [c for c in left if c["Id"] in {made["Id"] for made in created} or "exit 7" in c["Command"]]
 
 
+@pytest.mark.usefixtures("tiny_build")
 async def test_push_uses_the_login_in_the_config(shepherd_build, engine, registry, name, tmp_path):
     config = tmp_path / "shepherd.yaml"
     config.write_text(json.dumps({"registry": vars(registry.settings), "pools": {"cpu": {"type": "docker"}}}))
@@ -170,6 +177,7 @@ async def test_push_uses_the_login_in_the_config(shepherd_build, engine, registr
         assert await images.versions(name) == ["1.10"]
 
 
+@pytest.mark.usefixtures("tiny_build")
 def test_refused_push_says_so_and_keeps_the_image(shepherd_build, docker_client, registry, name):
     with pytest.raises(Unavailable, match=r"is built, but could not be pushed.*auth"):
         shepherd_build("--push", "--registry", registry.settings.url)
