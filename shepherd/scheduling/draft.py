@@ -8,7 +8,7 @@ from shepherd.scheduling.profile import UNMEASURED, Profile
 from shepherd.scheduling.views import Demand, Policy, SheepState, SheepView
 
 LEAST_TURN = 4
-"""A turn with work lasts this many times as long as the switch to it, so at most a fifth goes on switching."""
+"""A turn with work lasts this many times the switch to it, so switching takes at most a fifth."""
 
 _ASSIGNABLE = (SheepState.EMPTY, SheepState.IDLE, SheepState.BUSY)
 
@@ -30,6 +30,8 @@ class Draft:
         """The sheep that this plan can still give away."""
         self.closed_models: set[str] = set()
         """Their next place under `max_concurrency` is kept for a demand that came earlier in this plan."""
+        self.awaited: dict[Demand, SheepView] = {}
+        """Jobs that pass over a free sheep, and the one that they would rather wait for."""
         self.queues: dict[Target, list[Demand]] = {}
         for wanted in self.demand:
             self.queues.setdefault(wanted.target, []).append(wanted)
@@ -46,7 +48,7 @@ class Draft:
 
     def reserve(self, sheep: SheepView) -> None:
         """Keep the sheep as it is, out of the reach of the rest of this plan."""
-        del self.open[sheep.id]
+        self.open.pop(sheep.id, None)
 
     def profile(self, target: Target) -> Profile:
         return self._profiles.get(target, UNMEASURED)
@@ -54,6 +56,10 @@ class Draft:
     def holders(self, target: Target, among: frozenset[str]) -> list[SheepView]:
         """The sheep that hold the target or are on their way to it."""
         return [sheep for sheep in self._holding.get(target, ()) if sheep.id in among]
+
+    def has_company(self, sheep: SheepView) -> bool:
+        """Whether another sheep holds the same version."""
+        return any(other is not sheep for other in self._holding[sheep.target])
 
     def queues_for(self, sheep: SheepView) -> list[Demand]:
         """What the sheep would claim from if it were left alone."""

@@ -3,13 +3,30 @@
 from collections.abc import Mapping, Sequence
 
 from shepherd.jobs import Target
+from shepherd.scheduling.draft import Draft
 from shepherd.scheduling.profile import UNMEASURED, Profile
-from shepherd.scheduling.views import Demand, Policy
+from shepherd.scheduling.views import Demand, Policy, SheepView
+
+VISIT_ODDS = 0.01
+"""What each recent visit adds to the odds that a version is wanted again soon."""
+HELD_UP = 0.15
+"""The share of its worth that a runner loses by being parked behind other work."""
 
 
 def worth(now: float, profile: Profile) -> float:
-    """How much loading a live runner is likely to save: how often it is wanted, times its load time."""
-    return profile.need(now) * (profile.load or 0.0)
+    """The seconds of loading that a live runner is likely to save soon."""
+    return VISIT_ODDS * profile.need(now) * (profile.load or 0.0)
+
+
+def loss(draft: Draft, sheep: SheepView, target: Target | None) -> float:
+    """What it costs the sheep's other versions if it switches to the target."""
+    others = [held for held in sheep.parked if held != target]
+    worths = [worth(draft.now, draft.profile(held)) for held in others]
+    if sheep.target:
+        worths.append(0.0 if draft.has_company(sheep) else worth(draft.now, draft.profile(sheep.target)))
+    worths.sort()
+    stopped = max(len(worths) - sheep.parking, 0)
+    return sum(worths[:stopped]) + HELD_UP * sum(worths[stopped:])
 
 
 def least_needed(

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 
 from shepherd.jobs import Target
 from shepherd.scheduling.draft import Draft
-from shepherd.scheduling.eviction import worth
+from shepherd.scheduling.eviction import loss
 from shepherd.scheduling.forecast import free_in, load_time, switch_time
 from shepherd.scheduling.views import Demand, SheepState, SheepView
-
-K = dict(block=0.15, loss=0.01, patience=1.0, eta=1.0, spread=2.0, wspread=2.0, own=1.0)
 
 
 def may_take(draft: Draft, wanted: Demand, sheep: SheepView, *, overdue: bool = False) -> bool:
@@ -56,40 +54,49 @@ def take(draft: Draft, target: Target, sheep: SheepView, gives_way: SheepView) -
 
 
 def worth_waiting_for(draft: Draft, wanted: Demand, offer: SheepView) -> SheepView | None:
-    """Name a sheep that is at work now, but will soon be a better place for these jobs than `offer`."""
+    """Name a sheep that is at work now, but will soon be a better place for these jobs than a free one."""
     target = wanted.target
-    if offer.state is not SheepState.IDLE or target in offer.parked:
+    if offer.state is not SheepState.IDLE or target in offer.parked or draft.at_limit(target.model):
         return None
-    if draft.now - wanted.oldest > K["patience"] * load_time(draft, target):
+    # Work may keep arriving there, so no more time is staked on the forecast than a cold start takes.
+    if draft.now - wanted.oldest > load_time(draft, target):
         return None
-    best, least = None, switch_time(draft, offer, target) + K["loss"] * _loss(draft, offer, target)
-    for sheep in draft.flock:
-        if sheep.id not in wanted.sheep or sheep.id in draft.moves or sheep.state is SheepState.DRAINING:
-            continue
-        if draft.is_free(sheep):
-            continue
-        cost = (
-            K["eta"] * free_in(draft, sheep)
-            + switch_time(draft, sheep, target)
-            + K["loss"] * _loss(draft, sheep, target)
-        )
-        if cost < least:
-            best, least = sheep, cost
-    return best
+
+    def price(sheep: SheepView) -> float:
+        delay = 0.0 if sheep is offer else free_in(draft, sheep)
+        # Jobs of a raised priority wait only for their own good.
+        harm = 0.0 if wanted.priority > 0 else loss(draft, sheep, target)
+        return delay + switch_time(draft, sheep, target) + harm
+
+    at_work = [
+        sheep
+        for sheep in draft.flock
+        if sheep.id in wanted.sheep
+        and sheep.id not in draft.moves
+        and sheep.state is not SheepState.DRAINING
+        and not draft.is_free(sheep)
+    ]
+    if any(sheep.next == target for sheep in at_work):
+        return None
+    best = min([offer, *at_work], key=price)
+    return None if best is offer else best
 
 
 def _cheapest(draft: Draft, target: Target | None, candidates: Sequence[SheepView]) -> SheepView:
+    def disruption(sheep: SheepView) -> tuple[object, ...]:
+        if sheep.state is not SheepState.BUSY:
+            return ()
+        # A sheep that was named has given back its jobs, so naming another would only disturb both.
+        named = target is not None and sheep.next == target
+        return not named, draft.priority(sheep), not draft.has_company(sheep)
+
     def cost(sheep: SheepView) -> tuple[object, ...]:
-        busy = sheep.state is SheepState.BUSY
         return (
-            busy,
-            busy and not (target and sheep.next == target),  # A choice that was made stands.
-            draft.priority(sheep) if busy else 0,
-            busy and not _has_company(draft, sheep),
+            disruption(sheep),
             sheep.state is not SheepState.EMPTY,
             target not in sheep.parked,
             draft.kept_warm(sheep),
-            _loss(draft, sheep, target),
+            loss(draft, sheep, target),
             sheep.size,
             sum(sheep.id in wanted.sheep for wanted in draft.demand),
             sheep.idle_since,
@@ -97,22 +104,3 @@ def _cheapest(draft: Draft, target: Target | None, candidates: Sequence[SheepVie
         )
 
     return min(candidates, key=cost) if len(candidates) > 1 else candidates[0]
-
-
-def _has_company(draft: Draft, sheep: SheepView) -> bool:
-    return any(
-        other is not sheep
-        and draft.moves.get(other.id, other.target) == sheep.target
-        and other.state is not SheepState.DRAINING
-        for other in draft.flock
-    )
-
-
-def _loss(draft: Draft, sheep: SheepView, target: Target | None) -> float:
-    """The worth of the runner that the switch would stop, and a part of those that it would keep waiting."""
-    worths = [worth(draft.now, draft.profile(held)) for held in sheep.parked if held != target]
-    if sheep.target:
-        worths.append(0.0 if _has_company(draft, sheep) else worth(draft.now, draft.profile(sheep.target)))
-    worths.sort()
-    stopped = max(len(worths) - sheep.parking, 0)
-    return sum(worths[:stopped]) + K["block"] * sum(worths[stopped:])

@@ -4,11 +4,20 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from shepherd.jobs import Target
-from shepherd.scheduling.draft import Draft
+from shepherd.scheduling.draft import LEAST_TURN, Draft
+from shepherd.scheduling.eviction import loss
 from shepherd.scheduling.forecast import backlog, load_time, switch_time
-from shepherd.scheduling.placement import K, choose, may_take, take, worth_waiting_for
+from shepherd.scheduling.placement import choose, may_take, take, worth_waiting_for
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView
+
+# These were tuned in the simulator; docs/scheduling.md says how.
+MARGIN_TO_EVICT = 2.0
+"""A backlog must outlast the switch this many times to push another version off a sheep."""
+MARGIN_TO_PASS = 2.0
+"""And this many times more to get a further sheep ahead of versions that have none."""
+AGING = 30.0
+"""After this many seconds of waiting, a job weighs as much as two new ones."""
 
 
 def plan(
@@ -76,53 +85,64 @@ def _waiting_since(draft: Draft, wanted: Demand) -> float:
 
 def _serve_by_priority(draft: Draft, demand: Sequence[Demand]) -> None:
     for priority in sorted({wanted.priority for wanted in demand}, reverse=True):
-        if not any(
-            sheep.state is not SheepState.BUSY or draft.priority(sheep) < priority
-            for sheep in draft.open.values()
-        ):
+        # The usual case under load: every sheep is at work that these jobs cannot interrupt.
+        if all(s.state is SheepState.BUSY and draft.priority(s) >= priority for s in draft.open.values()):
             return
-        peers = sorted((each for each in demand if each.priority == priority), key=partial(_rank, draft))
-        for wanted in peers:
-            if not draft.holders(wanted.target, wanted.sheep):
-                _start(draft, wanted)
-        while peers := [wanted for wanted in peers if _spread(draft, wanted)]:
-            pass
+        _serve_peers(draft, [wanted for wanted in demand if wanted.priority == priority])
 
 
-def _rank(draft: Draft, wanted: Demand) -> tuple[object, ...]:
-    """Among equals, first the one that ends the most waiting for each second of a sheep's time."""
+def _serve_peers(draft: Draft, peers: list[Demand]) -> None:
+    free = [sheep for sheep in draft.open.values() if draft.is_free(sheep)]
+    promised = {sheep.next for sheep in draft.open.values()}
+    peers.sort(key=lambda wanted: (wanted.target not in promised, _rank(draft, wanted, free)))
+    passed_over = []
+    for wanted in peers:
+        if draft.holders(wanted.target, wanted.sheep):
+            _spread(draft, wanted, MARGIN_TO_PASS)
+        elif choice := choose(draft, wanted.target, wanted.sheep, partial(may_take, draft, wanted)):
+            if better := worth_waiting_for(draft, wanted, choice[0]):
+                draft.awaited[wanted] = better
+                passed_over.append(choice[0])
+            else:
+                take(draft, wanted.target, *choice)
+    while peers:
+        peers = [wanted for wanted in peers if _spread(draft, wanted, 1.0)]
+    # If the wait turns out too long, these sheep must not have gone to a lower priority meanwhile.
+    for sheep in passed_over:
+        draft.reserve(sheep)
+
+
+def _rank(draft: Draft, wanted: Demand, free: Sequence[SheepView]) -> tuple[object, ...]:
+    """First the queue that starts the most waiting jobs for each second of switching."""
     target = wanted.target
-    free = [sheep for sheep in draft.open.values() if sheep.id in wanted.sheep and draft.is_free(sheep)]
-    switch = min((switch_time(draft, sheep, target) for sheep in free), default=load_time(draft, target))
-    promised = any(sheep.next == target for sheep in draft.flock)
-    seconds_per_job = switch / wanted.queued + (draft.profile(target).run or 0.0)
-    return not promised, seconds_per_job, wanted.oldest, target, sorted(wanted.sheep)
+    switch = min(
+        (switch_time(draft, sheep, target) for sheep in free if sheep.id in wanted.sheep),
+        default=load_time(draft, target),
+    )
+    weight = wanted.queued * (1 + max(draft.now - wanted.oldest, 0.0) / AGING)
+    return switch / weight, wanted.oldest, target, sorted(wanted.sheep)
 
 
-def _start(draft: Draft, wanted: Demand) -> None:
-    choice = choose(draft, wanted.target, wanted.sheep, partial(may_take, draft, wanted))
-    if choice and not worth_waiting_for(draft, wanted, choice[0]):
-        take(draft, wanted.target, *choice)
-
-
-def _spread(draft: Draft, wanted: Demand) -> bool:
+def _spread(draft: Draft, wanted: Demand, margin: float) -> bool:
     """Add a sheep to a version that has some, if its backlog outlasts the switch."""
-    holders = draft.holders(wanted.target, wanted.sheep)
-    if not holders:
+    target = wanted.target
+    holders = draft.holders(target, wanted.sheep)
+    if not holders or not (seconds := backlog(draft, wanted, holders)):
         return False
-    seconds = backlog(draft, wanted, holders)
 
     def pays(sheep: SheepView) -> bool:
-        margin = (
-            1.0
-            if sheep.state is SheepState.EMPTY or sheep.next == wanted.target
-            else K["wspread" if wanted.target in sheep.parked else "spread"]
-        )
-        return seconds > margin * switch_time(draft, sheep, wanted.target) and may_take(draft, wanted, sheep)
+        if not may_take(draft, wanted, sheep):
+            return False
+        switch = switch_time(draft, sheep, target)
+        if sheep.next == target:  # A lower bar to stay named than to be named, so that the plan holds still.
+            return seconds > switch
+        if sheep.state is SheepState.EMPTY:
+            return seconds > margin * switch
+        return seconds > margin * MARGIN_TO_EVICT * switch + loss(draft, sheep, target)
 
-    choice = choose(draft, wanted.target, wanted.sheep, pays)
+    choice = choose(draft, target, wanted.sheep, pays)
     if choice:
-        take(draft, wanted.target, *choice)
+        take(draft, target, *choice)
     return choice is not None
 
 
@@ -130,7 +150,18 @@ def _keep_warm(draft: Draft) -> None:
     def spare(sheep: SheepView) -> bool:
         return draft.is_free(sheep) and not draft.kept_warm(sheep)
 
-    for wish in draft.policy.warm:
-        for _ in range(wish.count - len(draft.holders(wish.target, wish.sheep))):
-            if choice := choose(draft, wish.target, wish.sheep, spare):
+    def rested(sheep: SheepView) -> bool:
+        # Without this pause, a caller who sends one job at a time would pay two loads for each.
+        in_use = sheep.state is SheepState.IDLE and draft.now < sheep.idle_since + LEAST_TURN * sheep.took
+        return spare(sheep) and not in_use
+
+    # In rounds, so that every wish has one sheep before any has two.
+    most = max((min(wish.count, len(wish.sheep)) for wish in draft.policy.warm), default=0)
+    for count in range(1, most + 1):
+        for wish in draft.policy.warm:
+            if wish.count < count or len(draft.holders(wish.target, wish.sheep)) >= count:
+                continue
+            if choice := choose(draft, wish.target, wish.sheep, rested):
                 take(draft, wish.target, *choice)
+            elif choice := choose(draft, wish.target, wish.sheep, spare):
+                draft.reserve(choice[0])

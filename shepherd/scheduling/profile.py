@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-HALF_LIFE = 1800.0
+HALF_LIFE = 1200.0
 """Seconds after which a use counts half."""
-VISIT = 20.0
+VISIT = 60.0
 """Use after a pause of this many seconds counts as one whole visit, and so does steady use for as long."""
 
 
@@ -32,7 +32,7 @@ class Profile:
         return replace(self, run=_blend(self.run, seconds_per_job, 0.2))
 
     def used(self, now: float) -> Self:
-        """Note that it has work on a sheep. Time is counted, not calls, so their frequency does not matter."""
+        """Note that it has work on a sheep. Time is counted, not calls, so any frequency will do."""
         pause = VISIT if self.last_used is None else max(now - self.last_used, 0.0)
         return replace(self, last_used=now, visits=self.need(now) + min(pause / VISIT, 1.0))
 

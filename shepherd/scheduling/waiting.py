@@ -24,6 +24,9 @@ def explain(
     decide(draft)
     if holders := draft.holders(wanted.target, wanted.sheep):
         return _has_sheep(draft, wanted.target, holders)
+    if sheep := draft.awaited.get(wanted):
+        detail = f"{wanted.target} waits for {sheep.id}, which should soon be done with {sheep.target}"
+        return Waiting("turn", detail)
     return _has_none(draft, wanted)
 
 

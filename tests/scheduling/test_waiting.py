@@ -1,0 +1,58 @@
+import pytest
+
+from shepherd.jobs import Waiting
+from shepherd.scheduling import Policy, SheepState, SheepView, Warm, explain
+from tests.scheduling.scenes import A2, NOW, A, B, C, busy, empty, idle, jobs, loading, measured
+
+POLICY = Policy(max_concurrency={"a": 1}, warm=(Warm(C, frozenset("x"), 1),))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "flock", "reason", "detail"),
+    [
+        (jobs(A), [empty("x")], "loading", "x is loading a:1"),
+        (jobs(A), [loading("x", A)], "loading", "x is loading a:1"),
+        (jobs(A), [busy("x", A)], "busy", "x is running other jobs of a:1"),
+        (jobs(A), [busy("x", B)], "turn", "a:1 waits for its turn: x is running b:1"),
+        (jobs(A, waited=61), [busy("x", B)], "turn", "x switches to a:1 after its present job of b:1"),
+        (
+            jobs(A),
+            [busy("x", B, priority=1)],
+            "priority",
+            "work of a higher priority goes before a:1: x is running b:1",
+        ),
+        (
+            jobs(A2),
+            [idle("x", C), busy("y", A)],
+            "concurrency",
+            "a is at its max_concurrency of 1: y is running a:1",
+        ),
+        (
+            jobs(A, priority=-1),
+            [idle("x", C)],
+            "warm",
+            "background jobs take no sheep that min_warm holds: x holds c:1",
+        ),
+        (
+            jobs(A),
+            [SheepView("x", SheepState.DRAINING)],
+            "draining",
+            "every sheep that can run a:1 is drained: x",
+        ),
+        (jobs(A, on="z"), [idle("x", C)], "unavailable", "no sheep that can run a:1 is in the flock now"),
+    ],
+)
+def test_queued_jobs_say_why_they_wait(wanted, flock, reason, detail):
+    assert explain(NOW, wanted, [wanted], flock, {}, POLICY) == Waiting(reason, detail)
+
+
+def test_jobs_that_pass_over_a_free_sheep_name_the_one_they_wait_for():
+    flock = [idle("x", B), busy("y", C, parked=(A,), parking=1)]
+    waiting = explain(NOW, jobs(A), [jobs(A)], flock, {A: measured(), C: measured()}, Policy())
+    assert waiting == Waiting("turn", "a:1 waits for y, which should soon be done with c:1")
+
+
+def test_sentence_stays_short_in_a_large_flock():
+    wanted = jobs(A, on="pqrstuvw")
+    waiting = explain(NOW, wanted, [wanted], [busy(name, B) for name in "pqrstuvw"], {}, Policy())
+    assert waiting.detail.endswith("r is running b:1; and 5 more")
