@@ -160,9 +160,8 @@ class Job(NamedTuple):
         if self.started_at is not None:
             changes.append(Change(State.RUNNING, self.started_at, self.sheep))
         if self.finished_at is not None:
-            changes.append(
-                Change(self.state, self.finished_at, self.sheep, self.failure and self.failure.kind)
-            )
+            reason = self.failure.kind if self.failure else None
+            changes.append(Change(self.state, self.finished_at, self.sheep, reason))
         return changes
 
     def failed(self, failure: Failure, now: float) -> Self:

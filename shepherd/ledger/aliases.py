@@ -1,6 +1,7 @@
 """Aliases and the deployments that move them. A copy in memory follows every commit."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from shepherd.ledger.sqlite import Connection
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
 
 T = TypeVar("T")
-Transact = Callable[[Callable[[Connection], Any]], Awaitable[Any]]
+Transact = Callable[[Callable[[Connection], Any]], asyncio.Future[Any]]
 
 
 class Aliases:
@@ -72,9 +73,14 @@ class Aliases:
         return undone
 
     async def _change(self, work: Callable[[Connection], T]) -> T:
-        result: T
-        result, self.current = await self._write(lambda db: (work(db), versions.aliases(db)))
+        committed = self._write(lambda db: (work(db), versions.aliases(db)))
+        committed.add_done_callback(self._follow)
+        result: T = (await asyncio.shield(committed))[0]  # The copy follows even if the caller hangs up.
         return result
+
+    def _follow(self, committed: asyncio.Future[Any]) -> None:
+        if committed.exception() is None:
+            self.current = committed.result()[1]
 
 
 def _undo(db: Connection, steps: list[Deployment], state: DeploymentState, reason: str | None) -> Deployment:

@@ -11,6 +11,7 @@ from shepherd.jobs import Failure, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, versions
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.sqlite import Database, migrate
+from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
 from shepherd.scheduling import Profile
 
@@ -22,7 +23,7 @@ class Ledger:
         self.id = ledger_id
         self.on_final: Callable[[Job], None] = lambda job: None
         self._read = database.reader.run
-        self._watchers: dict[str, set[asyncio.Future[Job | None]]] = {}
+        self.watchers = Watchers()
         self.writer = Writer(database.writer, backlog, self._finished)
         self.aliases = Aliases(self._read, self.writer.write)
 
@@ -75,31 +76,13 @@ class Ledger:
         """Raise `Unavailable` unless a commit succeeds."""
         await self.writer.write(lambda db: db.execute("UPDATE ledger SET id = id").rowcount)
 
-    def watch(self, job_id: str) -> asyncio.Future[Job | None]:
-        """Get the job from the commit that makes it final. Every `watch` needs its `unwatch`."""
-        final = asyncio.get_running_loop().create_future()
-        self._watchers.setdefault(job_id, set()).add(final)
-        return final
-
-    def unwatch(self, job_id: str, final: asyncio.Future[Job | None]) -> None:
-        if watchers := self._watchers.get(job_id):
-            watchers.discard(final)
-            if not watchers:
-                del self._watchers[job_id]
-
-    def dismiss_watchers(self) -> None:
-        """Answer them all with None: no more jobs will finish here."""
-        for job_id in list(self._watchers):
-            self._tell(job_id, None)
+    def watch(self, job_id: str) -> Watch:
+        """Begin to watch before reading or writing the job, so that its end cannot be missed."""
+        return Watch(self.watchers, job_id, self.find)
 
     def _finished(self, job: Job) -> None:
-        self._tell(job.id, job)
+        self.watchers.tell(job)
         self.on_final(job)
-
-    def _tell(self, job_id: str, job: Job | None) -> None:
-        for final in self._watchers.pop(job_id, ()):
-            if not final.done():
-                final.set_result(job)
 
 
 @asynccontextmanager

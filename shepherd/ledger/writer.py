@@ -32,8 +32,8 @@ class Writer:
         self._lined_up = {line.target for line in backlog}
         """The targets that have queued jobs, committed or about to be."""
 
-    def accept(self, job: Job) -> asyncio.Future[bool]:
-        """Commit a new job. The result says whether its id was free.
+    def accept(self, job: Job) -> tuple[Job, asyncio.Future[bool]]:
+        """Commit a new job. Return it as it will be committed, and a future that says if its id was free.
 
         If a sheep has room and nobody is ahead, the job starts while its commit is still under way. No
         reply has named it yet, and should the commit fail, its finish finds no row. A job with the caller's
@@ -46,9 +46,9 @@ class Writer:
                 job = claim.take(job, job.created_at)
                 done = self._next.add(self._next.accepts, job)
                 claim.deliver([job])
-                return done
+                return job, done
         self._lined_up.add(job.target)
-        return self._next.add(self._next.accepts, job)
+        return job, self._next.add(self._next.accepts, job)
 
     def end(self, job: Job) -> asyncio.Future[bool]:
         """Commit the end of a run, outlasting any outage. The result says whether its token still held."""

@@ -60,7 +60,9 @@ class _Server:
                 self._say_ready()
 
     def _say_ready(self) -> None:
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
         can_sleep = defines(type(self._model), "sleep")
         self._inbox.send(Ready(protocol.VERSION, self._model.max_batch, can_sleep, memory))
 

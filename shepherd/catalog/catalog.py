@@ -1,0 +1,159 @@
+"""Resolves a caller's name for a model to the version, and the image, that will run the job."""
+
+import asyncio
+import random
+import re
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+
+from shepherd.catalog import folders
+from shepherd.catalog.recent import Recent
+from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.errors import NotFound, Unavailable
+from shepherd.images import ImageSource
+from shepherd.jobs import DEFAULT_ALIAS, Reference, Target
+from shepherd.ledger.aliases import Aliases
+
+_MOST_LISTED = 30
+
+
+class Catalog:
+    def __init__(self, pools: Iterable[PoolSettings], images: ImageSource, aliases: Aliases) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when a folder turns out to be new, edited or gone."""
+        self._all_images = images
+        self._aliases = aliases
+        self._revisions = Recent[tuple[Path, str, str]](
+            lambda key: asyncio.to_thread(folders.revision, Path(*key)), lambda: self.on_change()
+        )
+        self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
+        self.use(pools)
+
+    def use(self, pools: Iterable[PoolSettings]) -> None:
+        pools = list(pools)
+        self._folders = list(dict.fromkeys(pool.models_dir for pool in pools if pool.models_dir))
+        self.images = self._all_images if any(pool.type is PoolType.DOCKER for pool in pools) else None
+
+    async def resolve(self, reference: Reference) -> Target:
+        """A caller must commit its job with no wait in between, or a rollback could miss it."""
+        model, version, name = reference
+        if version is not None:
+            return await self.locate(model, version)
+        key = (model, name or DEFAULT_ALIAS)
+        while True:
+            alias = self._aliases.current.get(key)
+            if alias is None:
+                await self._aliases.record_first_use(await self.first_choice(*key))
+                continue
+            canary = alias.canary
+            target = canary.target if canary and random.randrange(100) < canary.weight else alias.stable
+            target = await self.follow(target)
+            if self._aliases.current.get(key) == alias:
+                return target
+
+    async def follow(self, target: Target) -> Target:
+        """What an alias's target stands for now: its recorded image, or else the folder or tag of today."""
+        if not target.digest:
+            return await self.locate(target.model, target.version)
+        await self.look_at_folders(target)
+        return target
+
+    async def first_choice(self, model: str, alias: str = DEFAULT_ALIAS) -> Target:
+        versions = await self.versions(model)
+        if not versions:
+            raise await self._no_such_model(model)
+        if alias != DEFAULT_ALIAS:
+            known = {DEFAULT_ALIAS} | {name for owner, name in self._aliases.current if owner == model}
+            raise NotFound(
+                f"Model `{model}` has no alias `{alias}`; it has {_listed(sorted(known))}.",
+                code="unknown_alias",
+            )
+        return Target(model, "latest" if "latest" in versions else versions[-1])
+
+    async def locate(self, model: str, version: str, *, renew: bool = False) -> Target:
+        in_folder = await self.look_at_folders(Target(model, version), renew=renew)
+        digest = None
+        if self.images is not None:
+            try:
+                digest = await self._digests.get((model, version), renew=renew)
+            except Unavailable:
+                if not in_folder:
+                    self._forget(model, version)
+                    raise
+        if in_folder or digest:
+            return Target(model, version, digest or "")
+
+        self._forget(model, version)  # So that it is found as soon as it exists, and typos take no memory.
+        if versions := await self.versions(model):
+            raise NotFound(
+                f"Model `{model}` has no version `{version}`; it has {_listed(versions)}.",
+                code="unknown_version",
+            )
+        raise await self._no_such_model(model)
+
+    async def look_at_folders(self, target: Target, *, renew: bool = False) -> bool:
+        """Bring `revision` up to date, and say whether the version is a folder anywhere."""
+        found = False
+        for models_dir in self._folders:
+            found |= (
+                await self._revisions.get((models_dir, target.model, target.version), renew=renew) is not None
+            )
+        return found
+
+    def has_looked_at(self, target: Target) -> bool:
+        return all(
+            (models_dir, target.model, target.version) in self._revisions for models_dir in self._folders
+        )
+
+    def revision(self, pool: PoolSettings, target: Target) -> str | None:
+        """What this pool would run for the target, as last seen. None if the pool does not have it."""
+        if pool.models_dir is None:
+            return target.digest or None
+        return self._revisions.last((pool.models_dir, target.model, target.version))
+
+    async def models(self) -> list[str]:
+        names = await self._gather(folders.models)
+        if self.images is not None:
+            names.update(await self.images.models())
+        return sorted(names | {model for model, _ in self._aliases.current})
+
+    async def versions(self, model: str) -> list[str]:
+        """In natural order. An outage hides the images of a model that is also a folder."""
+        found = await self._gather(lambda models_dir: folders.versions(models_dir, model))
+        if self.images is not None:
+            try:
+                found.update(await self.images.versions(model))
+            except Unavailable:
+                if not found:
+                    raise
+        return sorted(found, key=natural_order)
+
+    async def _gather(self, names_in: Callable[[Path], Iterable[str]]) -> set[str]:
+        return await asyncio.to_thread(
+            lambda: {name for folder in self._folders for name in names_in(folder)}
+        )
+
+    def _forget(self, model: str, version: str) -> None:
+        self._digests.forget((model, version))
+        for models_dir in self._folders:
+            self._revisions.forget((models_dir, model, version))
+
+    async def _no_such_model(self, model: str) -> NotFound:
+        if others := [name for name in await self.models() if name != model]:
+            hint = f"the models are {_listed(others)}"
+        elif self._folders:
+            hint = f"there are none yet. Make one as {self._folders[0]}/NAME/VERSION/model.py"
+        else:
+            hint = "there are none yet. Make an image with `shepherd build`"
+        return NotFound(f"There is no model `{model}`; {hint}.", code="unknown_model")
+
+
+def natural_order(version: str) -> tuple[list[str | int], str]:
+    """Sort `1.9` before `1.10`."""
+    parts = re.split(r"([0-9]+)", version)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], version
+
+
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(list(names)[-_MOST_LISTED:])
+    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"

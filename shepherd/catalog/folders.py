@@ -1,0 +1,67 @@
+"""Versions that are folders: `models_dir/NAME/VERSION/model.py`. All of this blocks."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from shepherd.jobs import MODEL_NAME, VERSION_NAME
+
+_DEEPEST_NAME = 6
+
+
+def models(models_dir: Path, prefix: str = "") -> Iterator[str]:
+    for child in _subfolders(models_dir / prefix):
+        name = prefix + child.name
+        if MODEL_NAME.fullmatch(name) and not (prefix and _is_version(child)):
+            if versions(models_dir, name):
+                yield name
+            if name.count("/") < _DEEPEST_NAME:
+                yield from models(models_dir, f"{name}/")
+
+
+def versions(models_dir: Path, model: str) -> list[str]:
+    children = _subfolders(models_dir / model)
+    return [child.name for child in children if VERSION_NAME.fullmatch(child.name) and _is_version(child)]
+
+
+def revision(folder: Path) -> str | None:
+    """A hash of the folder's Python files and requirements. None if it is not a version."""
+    if not _is_version(folder):
+        return None
+    stamps = []
+    for parent, subfolders, names in os.walk(folder):
+        if "pyvenv.cfg" in names:
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__pycache__"]
+        for name in names:
+            if not name.startswith(".") and (name.endswith(".py") or name == "requirements.txt"):
+                with suppress(OSError):  # An editor is replacing it.
+                    path = Path(parent, name)
+                    status = path.stat()
+                    stamps.append((path, status.st_ino, status.st_ctime_ns, status.st_size))
+    return _hash(folder, tuple(sorted(stamps)))
+
+
+@functools.lru_cache(maxsize=256)
+def _hash(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> str:
+    digest = hashlib.sha256()
+    for path, *_ in stamps:
+        digest.update(os.fsencode(path.relative_to(folder)) + b"\0")
+        with suppress(OSError):
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _is_version(folder: Path) -> bool:
+    return os.path.isfile(folder / "model.py")  # noqa: PTH113 (`Path.is_file` raises without permission)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        return [child for child in folder.iterdir() if child.is_dir()]
+    except OSError:
+        return []

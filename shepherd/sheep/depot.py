@@ -1,0 +1,149 @@
+"""Readies versions before any sheep needs them, and remembers what stands in their way.
+
+Pulls and installs happen here and not on a sheep, so a GPU keeps working until its next version is at hand.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from shepherd.catalog import Catalog
+from shepherd.config.settings import ModelSettings
+from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.jobs import Failure, FailureKind, Target, Waiting
+from shepherd.runner.protocol import clean
+from shepherd.sheep.launchers import Launcher
+from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.runner import Recipe
+from shepherd.sheep.slots import Slot
+
+logger = logging.getLogger(__name__)
+
+_AT_ONCE = 3
+_LONGEST_PAUSE = 10.0
+_KEPT_UNUSED = 600.0
+
+
+@dataclass
+class Stock:
+    """One revision of a version, from one source."""
+
+    obstacle: Waiting | None = None
+    until: float = math.inf
+    """When the obstacle lapses."""
+    prepared: bool = False
+    setbacks: int = 0
+    tries: int = 0
+    failure: Failure | None = None
+    failed_at: float = -math.inf
+    """Jobs that were queued by then fail with `failure`. Later ones get another try."""
+    wanted_at: float = 0
+
+
+class Depot:
+    def __init__(
+        self,
+        catalog: Catalog,
+        launcher: Callable[[Path | None], Launcher],
+        settings: Callable[[Target], ModelSettings],
+        profiles: Profiles,
+        tasks: asyncio.TaskGroup,
+        changed: Callable[[], None],
+    ) -> None:
+        self.launcher = launcher
+        """By a pool's `models_dir`."""
+        self._catalog = catalog
+        self._settings = settings
+        self._profiles = profiles
+        self._tasks = tasks
+        self._changed = changed
+        self._stocks: dict[tuple[Path | None, Target, str], Stock] = {}
+        self._preparing = asyncio.Semaphore(_AT_ONCE)
+
+    def recipe(self, slot: Slot, target: Target) -> Recipe | None:
+        """How that sheep would start the target now. None if its pool does not have the version."""
+        revision = self._catalog.revision(slot.pool, target)
+        if revision is None:
+            return None
+        model = self._settings(target)
+        memory = model.memory or slot.pool.memory
+        env = tuple(sorted(model.env.items()))
+        return Recipe(
+            target, revision, slot.pool.models_dir, slot.gpus, memory, env, model.mounts, model.shm_size
+        )
+
+    async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
+        await self._catalog.look_at_folders(target, renew=True)
+        return self.recipe(slot, target)
+
+    def want(self, recipe: Recipe) -> Stock:
+        """Say how the version stands, and have it prepared if it is not."""
+        stock = self._stock(recipe)
+        if time.time() >= stock.until:
+            stock.obstacle, stock.until = None, math.inf
+        if stock.obstacle is None and not stock.prepared:
+            doing = "installing the requirements of" if recipe.models_dir else "pulling"
+            stock.obstacle = Waiting("loading", f"the node is {doing} {recipe.target}")
+            self._tasks.create_task(self._prepare(recipe, stock, stock.obstacle))
+        return stock
+
+    def loaded(self, recipe: Recipe) -> None:
+        self._stocks[_key(recipe)] = Stock(prepared=True, wanted_at=time.time())
+        self._changed()
+
+    def set_back(self, recipe: Recipe, problem: Failure | BrokenVersion | Unavailable) -> None:
+        """Keep sheep off the version for a while and, unless another try is due, have its jobs failed."""
+        stock, now = self._stock(recipe), time.time()
+        if isinstance(problem, BrokenVersion):
+            problem = Failure(FailureKind.LOAD, clean(str(problem)), clean(problem.log) or None)
+        if isinstance(problem, Unavailable):
+            stock.obstacle = Waiting("outage", str(problem))
+        else:
+            message = f"{recipe.target} could not be loaded. {problem.message}"
+            stock.obstacle = Waiting("loading", f"{message} It will be tried again.")
+            stock.tries += 1
+            if stock.tries >= self._tries_allowed(recipe.target, problem.kind):
+                stock.failure, stock.failed_at = Failure(problem.kind, message, problem.traceback), now
+                stock.tries = 0
+        logger.warning(
+            "%s: %s", recipe.target, problem if isinstance(problem, Unavailable) else problem.message
+        )
+        stock.prepared = False
+        stock.until = now + min(0.25 * 2 ** min(stock.setbacks, 10), _LONGEST_PAUSE)
+        stock.setbacks += 1
+        self._changed()
+
+    def forget(self, *, unused_for: float = _KEPT_UNUSED) -> None:
+        cutoff = time.time() - unused_for
+        self._stocks = {key: stock for key, stock in self._stocks.items() if stock.wanted_at > cutoff}
+
+    def _stock(self, recipe: Recipe) -> Stock:
+        stock = self._stocks.setdefault(_key(recipe), Stock())
+        stock.wanted_at = time.time()
+        return stock
+
+    def _tries_allowed(self, target: Target, kind: FailureKind) -> int:
+        if kind is FailureKind.CRASH:
+            return self._settings(target).attempts
+        return 2 if kind is FailureKind.LOAD and self._profiles.of(target).load is not None else 1
+
+    async def _prepare(self, recipe: Recipe, stock: Stock, waiting: Waiting) -> None:
+        def report(line: str) -> None:
+            stock.obstacle = Waiting("loading", f"{waiting.detail}: {clean(line)[:200].strip()}")
+
+        try:
+            async with self._preparing:
+                await self.launcher(recipe.models_dir).prepare(recipe.target, report)
+        except (BrokenVersion, Unavailable) as error:
+            self.set_back(recipe, error)
+        else:
+            stock.obstacle, stock.until, stock.prepared = None, math.inf, True
+            self._changed()
+
+
+def _key(recipe: Recipe) -> tuple[Path | None, Target, str]:
+    return recipe.models_dir, recipe.target, recipe.revision

@@ -1,0 +1,173 @@
+"""Turns the queue into the scheduler's demand, and its plan into orders for the sheep."""
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from shepherd import scheduling
+from shepherd.config.settings import Settings
+from shepherd.errors import Unavailable
+from shepherd.jobs import MAX_PRIORITY, Failure, FailureKind, Job, Pin, Target, Waiting
+from shepherd.ledger import Backlog, Ledger
+from shepherd.scheduling import Demand, Policy, Warm
+from shepherd.sheep.placement import Placement, Placer
+from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.sheep import Sheep
+
+_GRACE_FOR_FOLDERS = 5.0
+
+
+@dataclass(eq=False)
+class Probe:
+    """A wish to see a version loaded once. To the scheduler it is one urgent job."""
+
+    line: Backlog
+    outcome: asyncio.Future[Failure | None] = field(default_factory=asyncio.Future)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        settings: Settings,
+        sheep: Mapping[str, Sheep],
+        ledger: Ledger,
+        placer: Placer,
+        profiles: Profiles,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.settings = settings
+        self.warm: Mapping[Target, int] = {}
+        self._sheep = sheep
+        self._ledger = ledger
+        self._placer = placer
+        self._profiles = profiles
+        self._tasks = tasks
+        self._probes: set[Probe] = set()
+        self._placements: dict[tuple[Target, Pin], Placement] = {}
+        self._homeless_since: dict[tuple[Target, Pin], float] = {}
+        self._failing: set[tuple[Target, Pin]] = set()
+        self._idle = True
+        self._closed = False
+
+    def close(self) -> None:
+        """The sheep are leaving because the node stops, which is no reason to fail their jobs."""
+        self._closed = True
+
+    def lines(self) -> list[Backlog]:
+        return [*self._ledger.backlog, *(probe.line for probe in self._probes)]
+
+    def reconsider(self) -> None:
+        """Dispatch after a change to where versions can run."""
+        self._placements.clear()
+        self.dispatch()
+
+    def offer_idle_sheep(self) -> None:
+        """This happens after almost every job, so `min_warm` by itself waits for the next tick."""
+        if self._ledger.backlog or self._probes:
+            self.dispatch()
+
+    def dispatch(self) -> None:
+        """Cheap while no job is queued, since a sheep with room is handed its jobs by the ledger."""
+        if self._closed or (self._idle and not (self._ledger.backlog or self._probes or self.warm)):
+            return
+        now = time.time()
+        self._close_hopeless_lines(now)
+        demand = self._demand()
+        views = [sheep.view() for sheep in self._sheep.values()]
+        plan = scheduling.plan(now, demand, views, self._profiles.known, self._policy(demand))
+        assignments = {assignment.sheep: assignment for assignment in plan}
+        self._idle = not assignments
+        for name, sheep in self._sheep.items():
+            sheep.assign(assignments.get(name))
+
+    async def load(self, target: Target) -> Failure | None:
+        """Wait until some sheep has the version loaded, or it has failed to load."""
+        probe = Probe(Backlog(target, Pin(), 1, MAX_PRIORITY, time.time()))
+        self._probes.add(probe)
+        try:
+            self.reconsider()
+            return await probe.outcome
+        finally:
+            self._probes.discard(probe)
+
+    def least_needed(self, targets: list[Target]) -> Target:
+        demand = self._demand()
+        return scheduling.least_needed(
+            time.time(), targets, demand, self._profiles.known, self._policy(demand)
+        )
+
+    def waiting(self, job: Job) -> Waiting:
+        if self._closed:
+            return Waiting("draining", "the node is stopping; the job will run when it is back")
+        for line in self._ledger.backlog:
+            if (line.target, line.pin, line.priority < 0) == (job.target, job.pin, job.priority < 0):
+                placement = self._place(line.target, line.pin)
+                if not placement.sheep and placement.obstacle:
+                    return placement.obstacle
+                demand, views = self._demand(), [sheep.view() for sheep in self._sheep.values()]
+                wanted = _demand(line, placement)
+                return scheduling.explain(
+                    time.time(), wanted, demand, views, self._profiles.known, self._policy(demand)
+                )
+        return Waiting("starting", "a sheep is taking the job")
+
+    def _place(self, target: Target, pin: Pin) -> Placement:
+        if (target, pin) not in self._placements:
+            self._placements[target, pin] = self._placer.place(target, pin)
+        return self._placements[target, pin]
+
+    def _demand(self) -> list[Demand]:
+        placed = [(line, self._place(line.target, line.pin)) for line in self.lines()]
+        return [_demand(line, placement) for line, placement in placed if placement.sheep]
+
+    def _policy(self, demand: Collection[Demand]) -> Policy:
+        warm = []
+        for target, count in self.warm.items():
+            placement = self._place(target, Pin())
+            if placement.sheep and placement.failure is None:
+                warm.append(Warm(target, placement.sheep, count))
+        targets = {*(wanted.target for wanted in demand), *self.warm}
+        limits = {target.model: self._placer.settings(target).max_concurrency for target in targets}
+        return Policy(self.settings.max_wait, {name: n for name, n in limits.items() if n}, tuple(warm))
+
+    def _close_hopeless_lines(self, now: float) -> None:
+        """Fail the jobs, and answer the probes, that have nothing left to wait for."""
+        homeless = {}
+        for line in self.lines():
+            if self._place(line.target, line.pin).homeless:
+                homeless[line.target, line.pin] = self._homeless_since.get((line.target, line.pin), now)
+        self._homeless_since = homeless
+
+        for line in self._ledger.backlog:
+            if (line.target, line.pin) not in self._failing and (failure := self._verdict(line, now)):
+                self._failing.add((line.target, line.pin))
+                self._tasks.create_task(self._fail(line, failure))
+        for probe in list(self._probes):
+            loaded = any(sheep.has_loaded(probe.line.target) for sheep in self._sheep.values())
+            failure = None if loaded else self._verdict(probe.line, now)
+            if loaded or failure:
+                self._probes.discard(probe)
+                if not probe.outcome.done():
+                    probe.outcome.set_result(failure)
+
+    def _verdict(self, line: Backlog, now: float) -> Failure | None:
+        placement = self._place(line.target, line.pin)
+        if placement.homeless:
+            # A folder may be in the middle of being replaced, and a reload may be a slip that is undone.
+            gone = placement.homeless.kind is FailureKind.LOAD
+            grace = _GRACE_FOR_FOLDERS if gone else self.settings.max_wait
+            return placement.homeless if now - self._homeless_since[line.target, line.pin] >= grace else None
+        return placement.failure if line.oldest <= placement.failed_at else None
+
+    async def _fail(self, line: Backlog, failure: Failure) -> None:
+        try:
+            await self._ledger.fail_queued(line.target, [line.pin], failure)
+        except Unavailable:
+            await asyncio.sleep(1)  # The line is still there, so this is tried again.
+        finally:
+            self._failing.discard((line.target, line.pin))
+
+
+def _demand(line: Backlog, placement: Placement) -> Demand:
+    return Demand(line.target, placement.sheep, line.queued, line.priority, line.oldest)

@@ -1,0 +1,36 @@
+"""What this node has measured of each version. It is kept in the ledger across restarts."""
+
+import time
+from contextlib import suppress
+
+from shepherd.errors import Unavailable
+from shepherd.jobs import Target
+from shepherd.ledger import Ledger
+from shepherd.scheduling import Profile
+
+
+class Profiles:
+    def __init__(self, known: dict[Target, Profile]) -> None:
+        self.known = known
+        self._unsaved: set[Target] = set()
+
+    def of(self, target: Target) -> Profile:
+        return self.known.get(target) or Profile()
+
+    def switched(self, target: Target, seconds: float, *, woke: bool) -> None:
+        profile = self.of(target)
+        self._set(target, profile.woke(seconds) if woke else profile.loaded(seconds))
+
+    def worked(self, target: Target, seconds_per_job: float | None) -> None:
+        profile = self.of(target).used(time.time())
+        self._set(target, profile if seconds_per_job is None else profile.ran(seconds_per_job))
+
+    async def save(self, ledger: Ledger) -> None:
+        if self._unsaved:
+            changed, self._unsaved = {target: self.known[target] for target in self._unsaved}, set()
+            with suppress(Unavailable):  # They are estimates, and are saved again when they next change.
+                await ledger.save_profiles(changed)
+
+    def _set(self, target: Target, profile: Profile) -> None:
+        self.known[target] = profile
+        self._unsaved.add(target)

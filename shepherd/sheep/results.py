@@ -1,0 +1,150 @@
+"""Settles the jobs that have left a runner: stores their outputs and logs, then commits them."""
+
+import asyncio
+import errno
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from shepherd.errors import Malformed, Unavailable
+from shepherd.jobs import Failure, FailureKind, File, Job, State
+from shepherd.ledger.writer import Writer
+from shepherd.runner.protocol import Answer
+from shepherd.sheep.logs import Log
+from shepherd.sheep.staging import Staging, content_type, remove, take_outputs
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+
+class Results:
+    """One sheep's results. They are settled while its next jobs run, and while it swaps."""
+
+    def __init__(
+        self, writer: Writer, staging: Staging, tasks: asyncio.TaskGroup, settled: Callable[[], None]
+    ) -> None:
+        self.pending = 0
+        self.logs: dict[str, Log] = {}
+        """By key: the logs of jobs that are running or not yet committed."""
+        self._writer = writer
+        self._staging = staging
+        self._tasks = tasks
+        self._settled = settled
+        self._collecting: set[asyncio.Future[None]] = set()
+
+    def settle(self, job: Job, answer: Answer | None = None, folder: Path | None = None) -> None:
+        """Commit the job in the state that it has, with what is in the `answer` and in its `folder`."""
+        self.pending += 1
+        if answer is not None and answer.output is not None:
+            output = File("output", len(answer.output), answer.content_type or "", None, answer.output)
+            job = job._replace(outputs=(output,))
+        if folder is not None:
+            collected = asyncio.get_running_loop().create_future()
+            self._collecting.add(collected)
+            returned_type = answer and answer.content_type
+            self._tasks.create_task(self._settle_folder(job, folder, returned_type, collected))
+        elif job.key in self.logs or (job.outputs and job.outputs[0].size >= self._staging.inline_below):
+            self._tasks.create_task(self._store_and_commit(job, {}))
+        else:
+            self._writer.end(job).add_done_callback(self._count_off)
+
+    def discard(self, folder: Path) -> None:
+        self._tasks.create_task(remove(folder))
+
+    async def collected(self) -> None:
+        """Wait until no result is left in a runner's folder."""
+        if self._collecting:
+            await asyncio.wait(self._collecting)
+
+    async def _settle_folder(
+        self, job: Job, folder: Path, returned_type: str | None, collected: asyncio.Future[None]
+    ) -> None:
+        paths: dict[str, Path] = {}
+        private = await patiently(self._staging.private_folder)
+        try:
+            try:
+                paths = await asyncio.to_thread(_take, job, folder, private)
+            except (OSError, Malformed) as error:
+                job = _without_outputs(job, error)
+            finally:
+                self._collecting.discard(collected)
+                collected.set_result(None)
+            sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in paths.values()])
+            files = [
+                File(name, size, (name == "output" and returned_type) or content_type(name))
+                for name, size in zip(paths, sizes, strict=True)
+            ]
+            await self._store_and_commit(job._replace(outputs=tuple(files) or job.outputs), paths)
+        finally:
+            await remove(private)
+
+    async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
+        place = f"{job.key}/{job.token}"
+        log = self.logs.get(job.key)
+        inline = sum(file.size for file in job.outputs) < self._staging.inline_below
+        outputs = [
+            await self._keep(file, paths.get(file.name), None if inline else f"{place}/outputs/{position}")
+            for position, file in enumerate(job.outputs)
+        ]
+        job = job._replace(outputs=tuple(outputs))
+        if log is not None and job.state.final:
+            text = log.content()
+            key = None if len(text) < self._staging.inline_below else f"{place}/log"
+            job = job._replace(
+                log=await self._keep(File("log", len(text), "text/plain", None, text), None, key)
+            )
+
+        counted = await self._writer.end(job)
+        if self.logs.get(job.key) is log:
+            self.logs.pop(job.key, None)
+        self._count_off()
+        if not counted:
+            with suppress(Unavailable):
+                await self._staging.store.delete(place)
+
+    async def _keep(self, file: File, path: Path | None, key: str | None) -> File:
+        """Put the file in the store under `key`; with no key, ready it for the ledger."""
+        store = self._staging.store
+        if key is None:
+            return file if path is None else file._replace(data=await asyncio.to_thread(path.read_bytes))
+        await patiently(
+            partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b"")
+        )
+        return file._replace(key=key)
+
+    def _count_off(self, _: object = None) -> None:
+        self.pending -= 1
+        self._settled()
+
+
+async def patiently(operation: Callable[[], Awaitable[T]]) -> T:
+    """Outlast an outage of the store or the disk. It costs the job no attempt."""
+    pause = 0.1
+    while True:
+        try:
+            return await operation()
+        except (Unavailable, OSError) as error:
+            logger.log(logging.WARNING if pause == 0.1 else logging.DEBUG, "A job waits: %s", error)
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 5)
+
+
+def _take(job: Job, folder: Path, private: Path) -> dict[str, Path]:
+    with suppress(FileNotFoundError):  # The model has removed its own folder.
+        if job.state is State.DONE:
+            return take_outputs(folder, private)
+        folder.rename(private / "job")
+    return {}
+
+
+def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
+    if job.state is not State.DONE:
+        return job
+    job, message = job._replace(outputs=(), finished_at=None), f"The outputs cannot be taken: {error}"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return job.requeued(time.time(), reason=message)
+    return job.failed(Failure(FailureKind.MODEL, message), time.time())

@@ -1,0 +1,93 @@
+"""Moves a job's files between the store and a runner's folder.
+
+A runner can change anything in its folder at any moment. So files are gathered in the node's own scratch
+space, and cross over only by renames, which follow no link.
+"""
+
+import asyncio
+import mimetypes
+import os
+import shutil
+import stat
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from shepherd.config.settings import KiB
+from shepherd.errors import Malformed
+from shepherd.jobs import Job, check_file_name
+from shepherd.storage import Store
+
+IN_MESSAGE = 512 * KiB
+"""Inputs that together take no more travel inside the message, and touch no file."""
+MOST_OUTPUTS = 100_000
+
+
+@dataclass(frozen=True)
+class Staging:
+    store: Store
+    scratch: Path
+    inline_below: int
+
+    async def fetch(self, job: Job) -> dict[str, bytes | None]:
+        """Read the inputs into memory."""
+        return {file.name: await self.store.get(file.key) if file.key else file.data for file in job.inputs}
+
+    async def place(self, job: Job, folder: Path) -> dict[str, bytes | None]:
+        """Make `folder`, with the inputs in it."""
+        private = await self.private_folder()
+        try:
+            for file in job.inputs:
+                if file.key:
+                    await self.store.copy_to(file.key, private / "inputs" / file.name)
+            await asyncio.to_thread(private.rename, folder)
+        except BaseException:
+            await remove(private)
+            raise
+        return {file.name: None if file.key else file.data for file in job.inputs}
+
+    async def private_folder(self) -> Path:
+        return Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="job-", dir=self.scratch))
+
+
+async def remove(folder: Path) -> None:
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
+    """Move a job's folder out of the runner's reach, and name its regular output files. This blocks."""
+    taken = folder.rename(private / "job")
+    found: dict[str, Path] = {}
+    if not stat.S_ISDIR(taken.lstat().st_mode):
+        return found
+    for parent, subfolders, names, parent_fd in os.fwalk(taken, onerror=_raise):
+        place = Path(parent).relative_to(taken)
+        if not place.parts:
+            subfolders[:] = [name for name in subfolders if name == "outputs"]
+            continue
+        for name in names:
+            path = private / str(len(found))
+            os.rename(name, path, src_dir_fd=parent_fd)
+            status = path.lstat()
+            if not stat.S_ISREG(status.st_mode):
+                path.unlink()
+                continue
+            if status.st_nlink > 1:  # The model could still change it by its other name.
+                shutil.copyfile(path, private / "copy")
+                (private / "copy").replace(path)
+            found[check_file_name("/".join([*place.parts[1:], name]))] = path
+            if len(found) > MOST_OUTPUTS:
+                raise Malformed(f"There are more than {MOST_OUTPUTS} files. Put them in an archive.")
+    return dict(sorted(found.items()))
+
+
+def content_type(name: str) -> str:
+    guess, encoding = _TYPES.guess_type(f"/{name}")
+    return guess if guess and not encoding else "application/octet-stream"
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+_TYPES = mimetypes.MimeTypes()

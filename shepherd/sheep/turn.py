@@ -1,0 +1,263 @@
+"""A runner's turn awake: claims jobs, keeps the runner fed, and says what became of each job."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from shepherd.config.settings import ModelSettings
+from shepherd.errors import NotFound
+from shepherd.jobs import Failure, FailureKind, Job, State, Target
+from shepherd.ledger import StandingClaim
+from shepherd.ledger.writer import Writer
+from shepherd.runner.protocol import Answer, Answers, Cancel, Recall
+from shepherd.sheep.feed import Feed, Held
+from shepherd.sheep.logs import Log
+from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.results import Results
+from shepherd.sheep.runner import Runner
+from shepherd.sheep.slots import Slot
+from shepherd.sheep.staging import Staging
+from shepherd.sheep.window import LONG, Window
+
+_TICK = 0.1
+_TO_HEED_CANCEL = 5.0
+_FAILURES_IN_A_ROW = 3
+_UNSETTLED = 8
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """What all turns on a node share."""
+
+    node: str
+    writer: Writer
+    staging: Staging
+    profiles: Profiles
+    settings: Callable[[Target], ModelSettings]
+
+
+class Turn:
+    """It is driven by the ledger's and the link's callbacks, so a small job costs no task."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        slot: Slot,
+        supplies: Supplies,
+        results: Results,
+        tasks: asyncio.TaskGroup,
+        changed: Callable[[], None],
+        make_room: Callable[[], bool],
+    ) -> None:
+        """`make_room` has the parked runners stopped, and says whether there were any."""
+        assert runner.ready is not None
+        self._target = target = runner.recipe.target
+        self._runner = runner
+        self._supplies = supplies
+        self._results = results
+        self._changed = changed
+        self._make_room = make_room
+        self._window = Window(runner.ready.max_batch, supplies.profiles.of(target).run)
+        self._feed = Feed(runner, runner.ready.max_batch, supplies.staging, tasks, self._input_lost)
+        self._claim = StandingClaim(
+            target, supplies.node, slot.pool.name, slot.id, runner.recipe.revision, self._deliver
+        )
+        self._open = False
+        self._running: list[Held] = []
+        self._running_since = 0.0
+        self._overdue = False
+        self._cancelled_at: float | None = None
+        self._has_started = False
+        self._failures_since_success: int | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        runner.listener = self
+
+    @property
+    def held(self) -> int:
+        return len(self._feed.held)
+
+    @property
+    def priority(self) -> int | None:
+        return max((held.job.priority for held in self._feed.held.values()), default=None)
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self._open
+
+    @property
+    def gone_bad(self) -> bool:
+        """It used to succeed and now only fails, as after a GPU error."""
+        return (self._failures_since_success or 0) >= _FAILURES_IN_A_ROW
+
+    def take_jobs(self, wanted: bool) -> None:
+        """Leave a claim with the ledger; or withdraw it, and give back all that has not started."""
+        if wanted and not self._open:
+            self._open = True
+            self.offer_room()
+        elif self._open and not wanted:
+            self._open = False
+            self._supplies.writer.withdraw(self._claim)
+            self._recall()
+
+    def offer_room(self) -> None:
+        if self._open:
+            held = self._claim.held = len(self._feed.held)
+            backed_up = self._results.pending > _UNSETTLED + 2 * self._window.room(0)
+            self._claim.room = 0 if self._overdue or backed_up else self._window.room(held)
+            self._supplies.writer.stand(self._claim)
+
+    def end(self) -> None:
+        """Jobs are still held only if the runner has failed, or is about to be killed."""
+        self._runner.listener = None
+        self.take_jobs(False)
+        if self._runner.failure is not None:
+            self._blame(self._runner.failure)
+        self._give_back(list(self._feed.held.values()))
+        if self._timer is not None:
+            self._timer.cancel()
+            self._supplies.profiles.worked(self._target, self._window.seconds_per_job)
+
+    def started(self, tickets: list[int]) -> None:
+        now = time.time()
+        self._running = self._find(tickets)
+        self._running_since = time.monotonic()
+        self._has_started = True
+        for held in self._running:
+            if held.started_at is not None:  # Its batch raised. The log is that of the run that counts.
+                self._results.logs.pop(held.job.key, None)
+            held.started_at = now
+
+    def printed(self, data: bytes) -> None:
+        keys = [held.job.key for held in self._running if not held.settled]
+        if keys:
+            if keys[0] not in self._results.logs:
+                self._results.logs.update(dict.fromkeys(keys, Log()))
+            self._results.logs[keys[0]].write(data)
+
+    def answered(self, message: Answers) -> None:
+        now = time.time()
+        kinds = set()
+        for answer in message.answers:
+            if held := self._feed.held.get(answer.ticket):
+                self._settle(held, self._outcome(held, answer, now), answer)
+                kinds.add(answer.fault and answer.fault.kind)
+        if not kinds:
+            return
+        self._window.measure(message.seconds, len(message.answers))
+        if None in kinds:
+            self._failures_since_success = 0
+        elif kinds != {"input"} and self._failures_since_success is not None:
+            self._failures_since_success += 1
+        self._overdue, self._cancelled_at = False, None
+        self._update()
+
+    def recalled(self, tickets: list[int]) -> None:
+        self._give_back(self._find(tickets))
+        self._update()
+
+    def _deliver(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._feed.add(job)
+        if self._timer is None and jobs:
+            self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
+        self._update()
+
+    def _update(self) -> None:
+        self._changed()  # First, so that the scheduler has its say before the room is filled.
+        self.offer_room()
+
+    def _outcome(self, held: Held, answer: Answer, now: float) -> Job:
+        job = held.job
+        if answer.fault is None:
+            return job._replace(state=State.DONE, started_at=held.started_at or now, finished_at=now)
+        kind, message, traceback = answer.fault
+        job = _as_started(held)
+        if kind == "oom" and self._make_room():
+            return job.requeued(now, reason=f"{message} Parked runners make room.")
+        return job.failed(Failure(FailureKind(kind), message, traceback), now)
+
+    def _blame(self, failure: Failure) -> None:
+        """Only a job that ran by itself is charged. A runner that starts no job at all charges the first."""
+        now = time.time()
+        running = self._running if self._has_started else list(self._feed.held.values())[:1]
+        suspects = [held for held in running if not held.settled]
+        out_of_memory = failure.kind is FailureKind.OOM
+        for held in suspects:
+            job = _as_started(held)
+            if len(suspects) > 1:
+                job = job._replace(alone=True).requeued(now, reason=f"{failure.message} It was in a batch.")
+            elif out_of_memory and self._make_room():
+                job = job.requeued(now, reason=f"{failure.message} Parked runners make room.")
+            elif out_of_memory:
+                job = job.failed(failure, now)
+            else:
+                job = job.crashed(failure, self._supplies.settings(self._target).attempts, now)
+            self._settle(held, job)
+
+    def _tick(self) -> None:
+        self._supplies.profiles.worked(self._target, self._window.seconds_per_job)
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick) if self._feed.held else None
+        if not self._running:
+            return
+        now = time.monotonic()
+        if self._cancelled_at is not None:
+            if now - self._cancelled_at > _TO_HEED_CANCEL:
+                self._runner.give_up(FailureKind.TIMEOUT, "The model did not stop after a timeout.")
+            return
+        allowed = self._supplies.settings(self._target).timeout
+        allowed = min(allowed, *(held.job.timeout or allowed for held in self._running))
+        if now - self._running_since > min(LONG, allowed) and not self._overdue:
+            self._overdue = True
+            self._recall()
+            self.offer_room()
+        if now - self._running_since > allowed:
+            self._cancelled_at = now
+            self._time_out(allowed)
+
+    def _time_out(self, allowed: float) -> None:
+        failure = Failure(FailureKind.TIMEOUT, f"The job did not finish within its timeout of {allowed:g} s.")
+        for held in self._running:
+            self._runner.link.send(Cancel(held.ticket))
+            job = _as_started(held)
+            if len(self._running) > 1:
+                job = job._replace(alone=True).requeued(time.time(), reason="Its batch timed out.")
+            else:
+                job = job.failed(failure, time.time())
+            self._results.settle(job)
+            held.settled = True
+
+    def _recall(self) -> None:
+        self._give_back(self._feed.take_unsent())
+        if self._feed.held:
+            self._runner.link.send(Recall())
+
+    def _give_back(self, jobs: Iterable[Held]) -> None:
+        for held in jobs:
+            self._settle(held, held.job.requeued(time.time()))
+
+    def _input_lost(self, held: Held, error: NotFound) -> None:
+        failure = Failure(FailureKind.INPUT, f"An input has gone from storage; submit the job again. {error}")
+        self._settle(held, held.job.failed(failure, time.time()))
+        self._update()
+
+    def _settle(self, held: Held, job: Job, answer: Answer | None = None) -> None:
+        """Take the job out of the window."""
+        self._feed.remove(held)
+        if held in self._running:
+            self._running.remove(held)
+        folder: Path | None = None
+        if held.on_disk or (answer is not None and answer.folder):
+            folder = self._runner.work / str(held.ticket)
+        if not held.settled:
+            self._results.settle(job, answer, folder)
+        elif folder is not None:
+            self._results.discard(folder)
+
+    def _find(self, tickets: list[int]) -> list[Held]:
+        return [self._feed.held[ticket] for ticket in dict.fromkeys(tickets) if ticket in self._feed.held]
+
+
+def _as_started(held: Held) -> Job:
+    return held.job._replace(started_at=held.started_at or held.job.started_at)
