@@ -1,0 +1,3 @@
+from shepherd.cli import main
+
+main()

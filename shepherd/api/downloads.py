@@ -1,0 +1,77 @@
+"""Sends files and logs: streamed, with ranges, and never as a page that could run."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+
+from aiohttp import hdrs, web
+
+from shepherd.api.problems import problem
+from shepherd.errors import ShepherdError
+from shepherd.jobs import File
+
+logger = logging.getLogger(__name__)
+
+Reader = Callable[[File, int, int], AsyncGenerator[bytes, None]]
+
+_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
+_TO_READ_A_CHUNK = 300.0
+
+
+async def send_file(
+    request: web.Request, file: File, read: Reader, headers: Mapping[str, str] | None = None
+) -> web.StreamResponse:
+    headers = {**_INERT, "Content-Type": file.content_type, "Accept-Ranges": "bytes", **(headers or {})}
+    status, start, stop = 200, 0, file.size
+    if (wanted := _range(request)) is not None:
+        start, stop, _ = wanted.indices(file.size)
+        if start >= stop:
+            reply = problem(416, "bad_range", f"The file has {file.size} bytes.")
+            reply.headers["Content-Range"] = f"bytes */{file.size}"
+            return reply
+        status, headers["Content-Range"] = 206, f"bytes {start}-{stop - 1}/{file.size}"
+    if file.data is not None:
+        return web.Response(body=file.data[start:stop], status=status, headers=headers)
+
+    stream = web.StreamResponse(status=status, headers=headers)
+    stream.content_length = stop - start
+    if request.method == hdrs.METH_HEAD:
+        return stream
+    async with aclosing(read(file, start, stop)) as chunks:
+        chunk = await anext(chunks, b"")  # An outage can be a problem reply only before the headers go.
+        await stream.prepare(request)
+        try:
+            while chunk:
+                async with asyncio.timeout(_TO_READ_A_CHUNK):
+                    await stream.write(chunk)
+                chunk = await anext(chunks, b"")
+        except (ShepherdError, OSError) as error:
+            logger.info("A download broke off: %r", error)
+            if request.transport is not None:
+                request.transport.abort()  # So that the caller does not take a part for the whole.
+    return stream
+
+
+def send_log(log: bytes, tail: int | None) -> web.Response:
+    if tail is not None:
+        start = len(log) - log.endswith(b"\n")
+        for _ in range(tail):
+            if (start := log.rfind(b"\n", 0, start)) < 0:
+                break
+        log = log[start + 1 :] if tail else b""
+    return web.Response(text=log.decode(errors="replace"), headers=_INERT)
+
+
+def _range(request: web.Request) -> "slice[int, int, int] | None":
+    """HTTP allows a server to answer with the whole file what it does not support: several ranges, say."""
+    if (
+        request.method != hdrs.METH_GET
+        or hdrs.RANGE not in request.headers
+        or hdrs.IF_RANGE in request.headers
+    ):
+        return None
+    try:
+        return request.http_range
+    except ValueError:
+        return None

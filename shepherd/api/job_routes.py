@@ -1,0 +1,124 @@
+"""The routes of jobs."""
+
+from typing import Literal
+
+from aiohttp import web
+
+from shepherd.api.bodies import is_multipart, read_body
+from shepherd.api.documents import Document, job_document
+from shepherd.api.downloads import send_file, send_log
+from shepherd.api.problems import problem
+from shepherd.api.query import FOR_EVER, SUBMIT_OPTIONS, integer, read_query, read_submission, seconds
+from shepherd.errors import Malformed
+from shepherd.jobs import KEY, FailureKind, Job, Reference, State, check_job_id, quoted
+from shepherd.service.jobs import Jobs
+from shepherd.service.submission import Submissions, Submitted
+
+
+class JobRoutes:
+    def __init__(self, submissions: Submissions, jobs: Jobs) -> None:
+        self._submissions = submissions
+        self._jobs = jobs
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/predict", self.predict),
+            web.post("/v1/jobs", self.submit),
+            web.get("/v1/jobs", self.newest),
+            web.get("/v1/jobs/{id}", self.status),
+            web.delete("/v1/jobs/{id}", self.delete),
+            web.get("/v1/jobs/{id}/result", self.result),
+            web.get("/v1/jobs/{id}/logs", self.logs),
+            web.get(r"/v1/jobs/{id}/inputs/{name:[\s\S]+}", self.input),
+            web.get(r"/v1/jobs/{id}/outputs/{name:[\s\S]+}", self.output),
+        ]
+
+    async def submit(self, request: web.Request) -> web.Response:
+        wait = seconds(request.query, "wait")
+        job, new = await self._submit(request, wait or 0)
+        status = 200 if not new or (wait is not None and job.state.final) else 202
+        return web.json_response(
+            self._document(job), status=status, headers={"Location": f"/v1/jobs/{job.id}"}
+        )
+
+    async def predict(self, request: web.Request) -> web.StreamResponse:
+        wait = seconds(request.query, "wait")
+        job, _ = await self._submit(request, FOR_EVER if wait is None else wait)
+        return await self._result(request, job)
+
+    async def status(self, request: web.Request) -> web.Response:
+        wait = seconds(read_query(request, ["wait"]), "wait") or 0
+        return web.json_response(self._document(await self._jobs.get(_job_id(request), wait)))
+
+    async def result(self, request: web.Request) -> web.StreamResponse:
+        wait = seconds(read_query(request, ["wait"]), "wait") or 0
+        return await self._result(request, await self._jobs.get(_job_id(request), wait, contents=True))
+
+    async def newest(self, request: web.Request) -> web.Response:
+        query = read_query(request, ["state", "model", "limit", "cursor"])
+        state, model, cursor = (query.get(name) or None for name in ("state", "model", "cursor"))
+        if state is not None and state not in list(State):
+            raise Malformed(f"`state` must be one of {', '.join(State)}, not {quoted(state)}.")
+        if cursor is not None and not KEY.fullmatch(cursor):
+            raise Malformed(f"{quoted(cursor)} is not a cursor. Use the `next` of an earlier reply.")
+        if model is not None and "@" in model:
+            raise Malformed("Jobs are listed by `NAME` or `NAME:VERSION`, and not by alias.")
+        name, version, _ = Reference.parse(model) if model else (None, None, None)
+        limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
+        jobs, cursor = await self._jobs.newest(
+            limit or 100, State(state) if state else None, name, version, cursor
+        )
+        return web.json_response({"jobs": [self._document(job) for job in jobs], "next": cursor})
+
+    async def input(self, request: web.Request) -> web.StreamResponse:
+        return await self._file(request, "input")
+
+    async def output(self, request: web.Request) -> web.StreamResponse:
+        return await self._file(request, "output")
+
+    async def logs(self, request: web.Request) -> web.Response:
+        tail = integer(read_query(request, ["tail"]), "tail", 0, 100_000)
+        return send_log(await self._jobs.log(_job_id(request)), tail)
+
+    async def delete(self, request: web.Request) -> web.Response:
+        read_query(request)
+        await self._jobs.delete(_job_id(request))
+        return web.Response(status=204)
+
+    async def _submit(self, request: web.Request, wait: float) -> Submitted:
+        size = None if is_multipart(request) else request.content_length
+        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size)
+        return await self._submissions.submit(submission, read_body(request), wait)
+
+    async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
+        headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
+        if job.state is State.DONE:
+            for file in job.outputs:
+                if file.name == "output":
+                    return await send_file(request, file, self._jobs.read, headers)
+            return web.Response(status=204, headers=headers)
+
+        document = self._document(job)
+        if job.failure is not None:
+            status, code = (
+                (422, "bad_input") if job.failure.kind is FailureKind.INPUT else (424, "job_failed")
+            )
+            reply = problem(status, code, job.failure.message, job=document)
+        elif job.state is State.CANCELLED:
+            reply = problem(409, "job_cancelled", f"Job `{job.id}` was cancelled.", job=document)
+        else:
+            reply = web.json_response(document, status=202, headers={"Location": f"/v1/jobs/{job.id}"})
+        reply.headers.update(headers)
+        return reply
+
+    async def _file(self, request: web.Request, role: Literal["input", "output"]) -> web.StreamResponse:
+        read_query(request)
+        file = await self._jobs.file(_job_id(request), role, request.match_info["name"])
+        return await send_file(request, file, self._jobs.read)
+
+    def _document(self, job: Job) -> Document:
+        return job_document(job, self._jobs.waiting(job))
+
+
+def _job_id(request: web.Request) -> str:
+    return check_job_id(request.match_info["id"])

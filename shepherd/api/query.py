@@ -1,0 +1,101 @@
+"""Reads query strings. This is on every job's path, so it is plain code and not a schema."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from aiohttp import web
+
+from shepherd.errors import Malformed, TooLarge
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Pin, Reference, check_job_id, quoted
+from shepherd.service.submission import Request
+
+Query = Mapping[str, str]
+
+LONGEST_URL = 256 * 1024
+LONGEST_PARAMS = 64 * 1024
+DEEPEST_PARAMS = 64
+FOR_EVER = 365 * 86400.0
+
+SUBMIT_OPTIONS = frozenset({"model", "id", "params", "priority", "timeout", "pool", "sheep", "wait"})
+
+
+def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
+    """An option that is unknown or repeated is refused: ignoring it would do what the caller did not ask."""
+    query = request.query
+    for name in query:
+        if name not in allowed:
+            near = get_close_matches(name[:80], allowed, 1)
+            hint = (
+                f"Did you mean `{near[0]}`?" if near else f"It takes {', '.join(sorted(allowed)) or 'none'}."
+            )
+            raise Malformed(f"This route has no option {quoted(name)}. {hint}")
+        if len(query.getall(name)) > 1:
+            raise Malformed(f"The option `{name}` is given more than once.")
+    return query
+
+
+def read_submission(query: Query, size: int | None) -> Request:
+    if "model" not in query:
+        raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
+    timeout = seconds(query, "timeout")
+    if timeout == 0:
+        raise Malformed("`timeout` must be more than 0 seconds.")
+    return Request(
+        model=Reference.parse(query["model"]),
+        written=query["model"],
+        id=check_job_id(query["id"]) if "id" in query else None,
+        params=_params(query["params"]) if "params" in query else "{}",
+        priority=integer(query, "priority", MIN_PRIORITY, MAX_PRIORITY) or 0,
+        timeout=timeout,
+        pin=Pin(_place(query, "pool"), _place(query, "sheep")),
+        size=size,
+    )
+
+
+def integer(query: Query, name: str, least: int, most: int) -> int | None:
+    if name not in query:
+        return None
+    text = query[name].strip()  # An unescaped `+` arrives as a space.
+    if not re.fullmatch(r"[-+]?[0-9]{1,12}", text) or not least <= int(text) <= most:
+        raise Malformed(f"`{name}` must be a whole number from {least} to {most}, not {quoted(text)}.")
+    return int(text)
+
+
+def seconds(query: Query, name: str) -> float | None:
+    if name not in query:
+        return None
+    text = query[name]
+    if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?", text):
+        raise Malformed(f"`{name}` must be a number of seconds, such as 30 or 0.5, not {quoted(text)}.")
+    return min(float(text), FOR_EVER)
+
+
+def _place(query: Query, name: str) -> str:
+    if name in query and not re.fullmatch(r"[A-Za-z0-9_.-]{1,400}", query[name]):
+        raise Malformed(f"{quoted(query[name])} is not the name of a {name}. `GET /v1/sheep` lists them.")
+    return query.get(name, "")
+
+
+def _params(text: str) -> str:
+    if len(text.encode(errors="replace")) > LONGEST_PARAMS:
+        raise TooLarge(f"`params` may take {LONGEST_PARAMS} bytes. Send larger data as an input.")
+    too_deep = Malformed(f"`params` may be nested {DEEPEST_PARAMS} deep.")
+    try:
+        params = json.loads(text)
+        normal = json.dumps(params, allow_nan=False)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Malformed(f"`params` is not strict JSON: {error}. Is it URL-encoded?") from None
+    if not isinstance(params, dict):
+        raise Malformed(f'`params` must be a JSON object, such as {{"language": "cs"}}, not {quoted(text)}.')
+    level: list[Any] = [params]
+    for _ in range(DEEPEST_PARAMS):
+        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+        level = [value for value in inner if isinstance(value, dict | list)]
+        if not level:
+            return normal
+    raise too_deep

@@ -1,0 +1,63 @@
+"""The routes of models, deployments and rollbacks."""
+
+from aiohttp import web
+
+from shepherd.api.documents import aliases_document, deployment_document
+from shepherd.api.problems import problem
+from shepherd.api.query import integer, read_query, seconds
+from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
+from shepherd.jobs import check_model
+from shepherd.service import DeploymentState
+from shepherd.service.deployments import Deployments
+from shepherd.service.operations import Operations
+
+
+class VersionRoutes:
+    def __init__(self, deployments: Deployments, operations: Operations) -> None:
+        self._deployments = deployments
+        self._operations = operations
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/models", self.models),
+            web.post("/v1/deployments", self.deploy),
+            web.get("/v1/deployments", self.history),
+            web.post("/v1/rollbacks", self.roll_back),
+        ]
+
+    async def models(self, request: web.Request) -> web.Response:
+        read_query(request)
+        models = [
+            {
+                "name": model.name,
+                "versions": model.versions,
+                "aliases": aliases_document(model.aliases),
+                "queued": model.queued,
+            }
+            for model in await self._operations.models()
+        ]
+        return web.json_response({"models": models})
+
+    async def deploy(self, request: web.Request) -> web.Response:
+        wait = seconds(read_query(request, ["wait"]), "wait")
+        deployment = await self._deployments.deploy(**await read_json(request, DeploymentBody), wait=wait)
+        document = deployment_document(deployment)
+        if deployment.state is DeploymentState.FAILED:
+            detail = f"{deployment.reason} The alias has not moved."
+            return problem(422, "deployment_failed", detail, log=deployment.log, deployment=document)
+        return web.json_response(document, status=202 if deployment.state is DeploymentState.LOADING else 200)
+
+    async def history(self, request: web.Request) -> web.Response:
+        query = read_query(request, ["model", "limit"])
+        model = check_model(query["model"]) if query.get("model") else None
+        deployments = await self._deployments.history(model, integer(query, "limit", 1, 1000) or 100)
+        return web.json_response({"deployments": [deployment_document(each) for each in deployments]})
+
+    async def roll_back(self, request: web.Request) -> web.Response:
+        read_query(request)
+        body = await read_json(request, RollbackBody)
+        undone = await self._deployments.roll_back(**body)
+        aliases = aliases_document(self._operations.aliases(body["model"]))
+        return web.json_response(
+            {**body, "versions": aliases[body["alias"]], "undone": deployment_document(undone)}
+        )

@@ -1,0 +1,62 @@
+"""`shepherd serve`: runs a node until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import uvloop
+
+from shepherd.config import load_settings
+from shepherd.config.settings import Settings
+from shepherd.errors import ShepherdError
+from shepherd.node import Node, open_node
+
+logger = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+@click.command()
+@click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
+@click.option("--host", help="Listen on this address, whatever the config says.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port; 0 picks a free one.")
+def serve(config: Path | None, host: str | None, port: int | None) -> None:
+    """Run a node. With no config: one bare sheep over ./models, and data in ./shepherd-data."""
+    read = partial(load_settings, config, host=host, port=port)
+    settings = read()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("shepherd").setLevel(settings.log_level.upper())
+    uvloop.run(_serve(settings, read))
+
+
+async def _serve(settings: Settings, reread: Callable[[], Settings]) -> None:
+    signals = catch_signals()
+    async with open_node(settings, reread) as node:
+        gc.freeze()  # What the start has built is never garbage; do not walk it at every collection.
+        click.echo(f"Shepherd is listening on {node.url}", err=True)
+        await obey_signals(node, signals)
+
+
+def catch_signals() -> asyncio.Queue[int]:
+    signals = asyncio.Queue[int]()
+    for number in (*_STOP_SIGNALS, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    return signals
+
+
+async def obey_signals(node: Node, signals: asyncio.Queue[int]) -> None:
+    """Reload on SIGHUP; return on SIGTERM or SIGINT. After that, a second one ends the process at once."""
+    while await signals.get() == signal.SIGHUP:
+        try:
+            await node.reload()
+        except ShepherdError as error:
+            logger.error("The config was not reloaded: %s", error)
+    logger.info("Stopping. Running jobs may finish; the others stay queued.")
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().remove_signal_handler(number)
+        signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,165 @@
+"""One `shepherd serve`: its parts, in the order in which they start."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from aiohttp import web
+
+from shepherd.api import make_server
+from shepherd.catalog import Catalog
+from shepherd.config.settings import Settings
+from shepherd.errors import ConfigError, Unavailable
+from shepherd.images import Engine, open_images
+from shepherd.ledger import open_ledger
+from shepherd.node.data_root import DataRoot
+from shepherd.service import Service
+from shepherd.service.deployments import Deployments
+from shepherd.service.jobs import Jobs
+from shepherd.service.operations import Operations
+from shepherd.service.submission import Submissions
+from shepherd.service.sweeper import keep_sweeping
+from shepherd.sheep.flock import Flock
+from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
+from shepherd.sheep.runner import Grounds
+from shepherd.sheep.slots import Slot, discover_gpus, lay_out
+from shepherd.sheep.staging import Staging
+from shepherd.storage import open_store
+
+logger = logging.getLogger(__name__)
+
+_NEED_RESTART = {
+    "host": "listen",
+    "port": "listen",
+    "node": "node",
+    "data_root": "data_root",
+    "s3": "storage",
+    "inline_below": "storage",
+    "registry": "registry",
+    "log_level": "logging",
+}
+
+
+class Node:
+    url: str
+
+    def __init__(self, settings: Settings, reread: Callable[[], Settings]) -> None:
+        self._settings = settings
+        self._reread = reread
+        self._reloading = asyncio.Lock()
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        """The data root and the port are taken first, so that a second node harms nothing."""
+        settings, root = self._settings, DataRoot(self._settings.data_root)
+        slots = await asyncio.to_thread(_slots, settings)
+        listener = stack.enter_context(await asyncio.to_thread(_listen, settings.host, settings.port))
+        node_id = await asyncio.to_thread(stack.enter_context, root.claim())
+
+        self._ledger = ledger = await stack.enter_async_context(open_ledger(root.ledger))
+        store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
+        engine = Engine()
+        stack.push_async_callback(engine.close)
+        images = await stack.enter_async_context(open_images(engine, settings.registry))
+        guard = await stack.enter_async_context(Guard.open(node_id))
+        tasks = await stack.enter_async_context(_background_tasks())
+
+        docker, environments = DockerLauncher(engine, images, node_id, guard), Environments(root.environments)
+
+        def launcher(models_dir: Path | None) -> Launcher:
+            if models_dir is None:
+                return docker
+            return BareLauncher(models_dir, environments, root.runner, guard, settings.secret_variables)
+
+        catalog = Catalog(settings.pools, images, ledger.aliases)
+        staging = Staging(store, root.scratch, settings.inline_below)
+        grounds = Grounds(guard, root.scratch, root.caches)
+        self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
+        submissions = Submissions(
+            ledger, store, catalog, flock, settings.inline_below, settings.limits, tasks
+        )
+        jobs = Jobs(ledger, store, flock)
+        self._service = Service(
+            submissions,
+            jobs,
+            Deployments(ledger, catalog, flock, submissions, jobs, tasks),
+            Operations(settings.node, ledger, store, catalog, flock, submissions, engine.check, self.reload),
+        )
+        if catalog.images is not None:
+            with suppress(Unavailable):  # The launcher tries again before it starts a container.
+                await docker.remove_leftovers()
+        await flock.start(slots)
+        tasks.create_task(keep_sweeping(ledger, store, submissions.uploading))
+
+        server = make_server(self._service)
+        await server.setup()
+        stack.push_async_callback(server.cleanup)
+        await web.SockSite(server, listener, backlog=4096).start()
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        self.url = f"http://{host}:{listener.getsockname()[1]}"
+
+    async def reload(self) -> list[str]:
+        """Apply the config again, whole or not at all. Name the changed sections that need a restart."""
+        async with self._reloading:
+            new = await asyncio.to_thread(self._reread)
+            slots = await asyncio.to_thread(_slots, new)
+            if refusal := self._service.submissions.refusal:
+                raise Unavailable(refusal, code="stopping")
+            kept = {name: getattr(self._settings, name) for name in _NEED_RESTART}
+            pending = sorted({_NEED_RESTART[name] for name in kept if getattr(new, name) != kept[name]})
+            self._settings = replace(new, **kept)
+            self._service.submissions.limits = new.limits
+            self._flock.configure(self._settings, slots)
+        logger.info("Reloaded the config.")
+        if pending:
+            logger.warning("The changes to %s take effect at the next start.", ", ".join(pending))
+        return pending
+
+    async def stop(self) -> None:
+        """HTTP stays up meanwhile, so that those who wait for running jobs get their results."""
+        self._service.submissions.refusal = "The node is stopping. Send the request again when it is back."
+        self._service.deployments.abandon()
+        await self._flock.stop(self._settings.shutdown_grace)
+        self._ledger.watchers.dismiss()
+
+
+@asynccontextmanager
+async def open_node(settings: Settings, reread: Callable[[], Settings]) -> AsyncIterator[Node]:
+    """Serve until the block ends, then stop gracefully. `reread` gives the settings for a reload."""
+    node = Node(settings, reread)
+    async with AsyncExitStack() as stack:
+        await node.start(stack)
+        yield node
+        await node.stop()
+
+
+class _Finished(Exception):
+    """Ends a task group whose tasks would run for ever."""
+
+
+@asynccontextmanager
+async def _background_tasks() -> AsyncIterator[asyncio.TaskGroup]:
+    """A task that dies takes the node with it: a restart loses nothing, and a limping node might."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+            raise _Finished
+    except* _Finished:
+        pass
+
+
+def _slots(settings: Settings) -> list[Slot]:
+    return lay_out(settings.pools, discover_gpus() if any(pool.gpus for pool in settings.pools) else [])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {(error.strerror or '').partition(' (')[0]}. "
+            "Stop what has the port, or choose another with `--port` or `listen`."
+        ) from error

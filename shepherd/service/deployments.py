@@ -1,0 +1,167 @@
+"""Moves aliases: deployments that prove themselves first, canaries, and rollbacks."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from shepherd.catalog import Catalog
+from shepherd.errors import Conflict, ShepherdError, Unavailable, Unschedulable
+from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Reference, Target, new_key
+from shepherd.ledger import Deployment, DeploymentState, Ledger
+from shepherd.service.canary import Tally
+from shepherd.service.jobs import Jobs
+from shepherd.service.submission import Request, Submissions
+from shepherd.service.uploads import Part
+from shepherd.sheep.flock import Flock
+from shepherd.sheep.results import patiently
+
+logger = logging.getLogger(__name__)
+
+_FOR_EVER = 365 * 86400.0
+
+
+class Deployments:
+    def __init__(
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        flock: Flock,
+        submissions: Submissions,
+        jobs: Jobs,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._aliases = ledger.aliases
+        self._catalog = catalog
+        self._flock = flock
+        self._submissions = submissions
+        self._jobs = jobs
+        self._tasks = tasks
+        self._proofs: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
+        self._tallies: dict[tuple[str, str], Tally] = {}
+        ledger.on_final = self._judge_canary
+
+    async def deploy(
+        self, model: str, version: str, alias: str, weight: int, smoke: str | None, wait: float | None
+    ) -> Deployment:
+        """Return it when it is live or has failed, or as it stands after `wait` seconds."""
+        if self._submissions.refusal:
+            raise Unavailable(self._submissions.refusal, code="stopping")
+        target = await self._catalog.locate(model, version, renew=True)
+        if refusal := self._flock.placer.refusal(target, Pin()):
+            raise Unschedulable(refusal)
+        if weight < 100 and (model, alias) not in self._aliases.current:
+            raise Conflict(
+                f"A canary needs a stable version beside it, and `{model}@{alias}` points nowhere yet. "
+                "Deploy the stable version first.",
+                code="no_stable_version",
+            )
+        sample = await self._jobs.get(smoke, contents=True) if smoke else None
+
+        deployment = Deployment(new_key(), target, alias, weight, smoke, time.time())
+        if earlier := self._proofs.get((model, alias)):
+            earlier.cancel()
+        proof = self._proofs[model, alias] = self._tasks.create_task(self._prove(deployment, sample))
+        outcome = self._tasks.create_task(self._conclude(deployment, proof))
+        try:
+            await self._aliases.save(deployment)
+        except Unavailable:
+            proof.cancel()
+            raise
+        await asyncio.wait([outcome], timeout=wait)
+        return outcome.result() if outcome.done() else deployment
+
+    async def history(self, model: str | None, limit: int) -> list[Deployment]:
+        return await self._aliases.history(model, limit)
+
+    async def roll_back(self, model: str, alias: str) -> Deployment:
+        """Return the deployment that was undone."""
+        undone = await self._aliases.roll_back(model, alias)
+        if undone is None:
+            if (model, alias) not in self._aliases.current:
+                await self._catalog.first_choice(model, alias)  # Raises if there is no such model or alias.
+            raise Conflict(
+                f"`{model}@{alias}` has nothing earlier to go back to.", code="nothing_to_roll_back"
+            )
+        logger.info("Rolled %s@%s back from %s.", model, alias, undone.target)
+        return undone
+
+    def abandon(self) -> None:
+        for proof in self._proofs.values():
+            proof.cancel()
+
+    async def _prove(self, deployment: Deployment, sample: Job | None) -> Deployment:
+        """Say what state the deployment has earned."""
+        try:
+            if sample is None:
+                failure, log = await self._flock.dispatcher.load(deployment.target), ""
+            else:
+                failure, log = await self._smoke_test(deployment.target, sample)
+        except ShepherdError as error:
+            return replace(
+                deployment, state=DeploymentState.FAILED, reason=f"The smoke test could not run: {error}"
+            )
+        if failure is None:
+            return replace(deployment, state=DeploymentState.LIVE)
+        log += failure.traceback or ""
+        return replace(deployment, state=DeploymentState.FAILED, reason=failure.message, log=log or None)
+
+    async def _smoke_test(self, target: Target, sample: Job) -> tuple[Failure | None, str]:
+        async def inputs() -> AsyncIterator[Part]:
+            for file in sample.inputs:
+                yield Part(file.name, file.content_type, self._jobs.read(file))
+
+        reference = Reference(target.model, target.version, None)
+        request = Request(reference, str(target), params=sample.params, priority=MAX_PRIORITY)
+        job, _ = await self._submissions.submit(request, inputs(), _FOR_EVER, target)
+        if not job.state.final:
+            raise Unavailable("the node is stopping.")
+        if job.failure is None:
+            return None, ""
+        log = (await self._jobs.log(job.id))[-8000:].decode(errors="replace").replace("\0", "")
+        return replace(
+            job.failure, message=f"The smoke test, job `{job.id}`, failed: {job.failure.message}"
+        ), log
+
+    async def _conclude(self, deployment: Deployment, proof: asyncio.Task[Deployment]) -> Deployment:
+        name = (deployment.target.model, deployment.alias)
+        replaced = await self._first_use_to_pin(name)
+        await asyncio.wait([proof])
+        if self._proofs.get(name) is proof and not proof.cancelled():
+            deployment = proof.result()
+        else:
+            reason = "The node stopped, or a later deployment took its place, before it had proved itself."
+            deployment = replace(deployment, state=DeploymentState.FAILED, reason=reason)
+        if self._proofs.get(name) is proof:
+            del self._proofs[name]
+        live = deployment.state is DeploymentState.LIVE
+        await patiently(lambda: self._aliases.save(deployment, replaced if live else None))
+        logger.info(
+            "The deployment of %s to @%s is %s.", deployment.target, deployment.alias, deployment.state
+        )
+        return deployment
+
+    async def _first_use_to_pin(self, name: tuple[str, str]) -> Target | None:
+        alias = self._aliases.current.get(name)
+        if alias is None or name[1] != DEFAULT_ALIAS:
+            return None
+        try:
+            return await self._catalog.follow(alias.stable)
+        except ShepherdError:
+            return None
+
+    def _judge_canary(self, job: Job) -> None:
+        name = (job.target.model, job.alias or "")
+        alias = self._aliases.current.get(name)
+        if alias is None or alias.canary is None:
+            return
+        if name not in self._tallies or self._tallies[name].alias != alias:
+            self._tallies[name] = Tally(alias)
+        if reason := self._tallies[name].add(job):
+            del self._tallies[name]
+            self._tasks.create_task(self._withdraw(alias.canary, reason))
+
+    async def _withdraw(self, canary: Deployment, reason: str) -> None:
+        if await patiently(lambda: self._aliases.withdraw(canary, reason)):
+            logger.warning("The canary %s was withdrawn: %s", canary.target, reason)

@@ -1,0 +1,163 @@
+"""Accepts jobs: checks the request, stores its inputs, and commits it."""
+
+import asyncio
+import hashlib
+import json
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from shepherd.catalog import Catalog
+from shepherd.config.settings import Limits
+from shepherd.errors import Conflict, NotFound, QueueFull, Unavailable, Unschedulable
+from shepherd.jobs import File, Job, Pin, Reference, Target, new_key
+from shepherd.ledger import Ledger
+from shepherd.service.uploads import Body, Upload, too_large
+from shepherd.sheep.flock import Flock
+from shepherd.storage import Store
+
+
+class Request(NamedTuple):
+    model: Reference
+    written: str
+    """The model as the caller wrote it."""
+    id: str | None = None
+    params: str = "{}"
+    priority: int = 0
+    timeout: float | None = None
+    pin: Pin = Pin()
+    size: int | None = None
+    """Of the inputs, where it is known beforehand."""
+
+
+class Submitted(NamedTuple):
+    job: Job
+    new: bool
+
+
+class Submissions:
+    def __init__(
+        self,
+        ledger: Ledger,
+        store: Store,
+        catalog: Catalog,
+        flock: Flock,
+        inline_below: int,
+        limits: Limits,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.limits = limits
+        self.refusal: str | None = None
+        """Why no job is accepted any more."""
+        self.uploading: set[str] = set()
+        """The keys whose files no row names yet."""
+        self._ledger = ledger
+        self._store = store
+        self._catalog = catalog
+        self._flock = flock
+        self._inline_below = inline_below
+        self._tasks = tasks
+
+    async def submit(
+        self, request: Request, body: Body, wait: float = 0, target: Target | None = None
+    ) -> Submitted:
+        """Commit the job, and return it when it is final or `wait` seconds later.
+
+        With a `target`, the request's model is not resolved.
+        """
+        key = new_key()
+        with self._ledger.watch(request.id or key) as watch:
+            job, new = await self._accept(key, request, body, target)
+            return Submitted(await watch.wait(job, wait), new)
+
+    async def _accept(self, key: str, request: Request, body: Body, target: Target | None) -> Submitted:
+        upload = Upload(self._store, key, self._inline_below, self.limits.input_size, hashed=bool(request.id))
+        self.uploading.add(key)
+        try:
+            known = await self._check_or_find(request, target)
+            inputs = await upload.receive(body)
+            fingerprint = _fingerprint(request, upload.digest) if request.id else None
+            if known is None:
+                job = await self._make_job(key, request, inputs, fingerprint, target)
+                stored, upload.stored = (
+                    upload.stored,
+                    False,
+                )  # If the commit is in doubt, the sweeper decides.
+                job, accepted = self._ledger.writer.accept(job)
+                if await accepted:
+                    return Submitted(job, new=True)
+                upload.stored = stored
+            return Submitted(await self._repeated(request.id or key, fingerprint), new=False)
+        finally:
+            self.uploading.discard(key)
+            if upload.stored:
+                self._tasks.create_task(self._discard(key))
+
+    async def _check_or_find(self, request: Request, target: Target | None) -> Job | None:
+        """Refuse before the upload what can be refused. A repeat is answered whatever has changed since."""
+        if self.refusal:
+            raise Unavailable(self.refusal, code="stopping")
+        if request.size is not None and request.size > self.limits.input_size:
+            raise too_large(self.limits.input_size)
+        try:
+            if sum(line.queued for line in self._ledger.backlog) >= self.limits.queued_jobs:
+                raise QueueFull(
+                    f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later."
+                )
+            target = target or await self._catalog.resolve(request.model)
+            if refusal := self._flock.placer.refusal(target, request.pin):
+                raise Unschedulable(refusal)
+        except (NotFound, QueueFull, Unavailable, Unschedulable):
+            if request.id and (known := await self._ledger.find(request.id)):
+                return known
+            raise
+        return None
+
+    async def _make_job(
+        self,
+        key: str,
+        request: Request,
+        inputs: tuple[File, ...],
+        fingerprint: str | None,
+        target: Target | None,
+    ) -> Job:
+        return Job(
+            key=key,
+            id=request.id or key,
+            target=target or await self._catalog.resolve(request.model),  # An alias may have moved meanwhile.
+            created_at=time.time(),
+            inputs=inputs,
+            params=request.params,
+            priority=request.priority,
+            pin=request.pin,
+            timeout=request.timeout,
+            alias=request.model.alias,
+            fingerprint=fingerprint,
+        )
+
+    async def _repeated(self, job_id: str, fingerprint: str | None) -> Job:
+        job = await self._ledger.find(job_id, contents=True)
+        if job is None:
+            raise Conflict(f"Job `{job_id}` was deleted just now. Send the request again.", code="id_in_use")
+        if job.fingerprint != fingerprint:
+            raise Conflict(
+                f"The id `{job_id}` is that of a job with another model, options or inputs. Choose another.",
+                code="id_in_use",
+            )
+        return job
+
+    async def _discard(self, key: str) -> None:
+        with suppress(Unavailable):  # The sweeper comes later.
+            await self._store.delete(key)
+
+
+def _fingerprint(request: Request, inputs: str) -> str:
+    what = [
+        request.written,
+        json.loads(request.params),
+        request.priority,
+        request.timeout,
+        request.pin,
+        inputs,
+    ]
+    return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,38 @@
+"""Removes the files that no job names: those left by a crash in mid-upload or an outage in mid-delete."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Container
+from contextlib import aclosing
+from typing import NoReturn
+
+from shepherd.errors import Unavailable
+from shepherd.jobs import KEY, new_key
+from shepherd.ledger import Ledger
+from shepherd.storage import Store
+
+logger = logging.getLogger(__name__)
+
+GRACE = 3600.0
+_FIRST_AFTER, _EVERY = 60.0, 6 * 3600.0
+
+
+async def sweep(ledger: Ledger, store: Store, uploading: Container[str], before: float) -> None:
+    """A key tells when its submission began, so only those from `before` that time are touched."""
+    cutoff = new_key(before)
+    async with aclosing(store.folders()) as pages:
+        async for page in pages:
+            old = [key for key in page if KEY.fullmatch(key) and key < cutoff and key not in uploading]
+            for key in await ledger.unknown_keys(old):
+                await store.delete(key)
+
+
+async def keep_sweeping(ledger: Ledger, store: Store, uploading: Container[str]) -> NoReturn:
+    await asyncio.sleep(_FIRST_AFTER)
+    while True:
+        try:
+            await sweep(ledger, store, uploading, time.time() - GRACE)
+        except Unavailable as error:
+            logger.warning("Stray files were not swept: %s", error)
+        await asyncio.sleep(_EVERY)
