@@ -11,11 +11,9 @@ from shepherd.scheduling.placement import choose, may_take, take, worth_waiting_
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView
 
-# These were tuned in the simulator; docs/scheduling.md says how.
-MARGIN_TO_EVICT = 2.0
-"""A backlog must outlast the switch this many times to push another version off a sheep."""
+# The numbers in this module were tuned in the simulator; docs/scheduling.md says how.
 MARGIN_TO_PASS = 2.0
-"""And this many times more to get a further sheep ahead of versions that have none."""
+"""A backlog must be this many times as long to get a further sheep ahead of versions that have none."""
 AGING = 30.0
 """After this many seconds of waiting, a job weighs as much as two new ones."""
 
@@ -129,21 +127,29 @@ def _spread(draft: Draft, wanted: Demand, margin: float) -> bool:
     holders = draft.holders(target, wanted.sheep)
     if not holders or not (seconds := backlog(draft, wanted, holders)):
         return False
+    to_evict = _margin_to_evict(wanted.queued / len(holders))
+    # Once a sheep has been named, the bar is lower, so that the plan holds still while the backlog shrinks.
+    promised = any(sheep.next == target and may_take(draft, wanted, sheep) for sheep in draft.open.values())
 
     def pays(sheep: SheepView) -> bool:
         if not may_take(draft, wanted, sheep):
             return False
         switch = switch_time(draft, sheep, target)
-        if sheep.next == target:  # A lower bar to stay named than to be named, so that the plan holds still.
+        if promised:
             return seconds > switch
         if sheep.state is SheepState.EMPTY:
             return seconds > margin * switch
-        return seconds > margin * MARGIN_TO_EVICT * switch + loss(draft, sheep, target)
+        return seconds > margin * to_evict * switch + loss(draft, sheep, target)
 
     choice = choose(draft, target, wanted.sheep, pays)
     if choice:
         take(draft, target, *choice)
     return choice is not None
+
+
+def _margin_to_evict(jobs_per_sheep: float) -> float:
+    """How many switches long a backlog must be to push out another version: the fewer jobs gain, the more."""
+    return min(1.2 + 30 / jobs_per_sheep, 3.0)
 
 
 def _keep_warm(draft: Draft) -> None:

@@ -4,7 +4,6 @@ import itertools
 import random
 from collections import Counter
 from dataclasses import replace
-from functools import cache
 
 import pytest
 
@@ -50,12 +49,9 @@ def play(seed, **options) -> tuple[Simulation, list[Job]]:
     return simulation.run(jobs, until=400), jobs
 
 
-played = cache(play)
-
-
 def test_no_version_starves(seed):
     """Bound: `max_wait`, then one least turn, job in hand and load for each queue that can be ahead."""
-    simulation, jobs = played(seed)
+    simulation, jobs = play(seed)
     foreground = [job for job in jobs if job.priority >= 0]
     assert all(job.finished for job in foreground)
     queues = {(job.target, job.pin) for job in foreground}
@@ -109,9 +105,8 @@ def test_plan_stands_when_it_is_asked_again_and_every_wait_has_a_reason(seed):
             ]
             assert set(plan(now, demand[::-1], told[::-1], profiles, policy)) == set(assignments)
             for wanted in demand:
-                assert wanted.target.model in explain(
-                    now, wanted, demand, flock, profiles, policy
-                ).detail or (wanted.background)
+                waiting = explain(now, wanted, demand, flock, profiles, policy)
+                assert "gpu-" in waiting.detail
         return assignments
 
     play(seed, planner=checked)

@@ -113,6 +113,14 @@ def test_named_sheep_resumes_when_another_comes_free_first():
     assert moves([jobs(A, 3), jobs(C, waited=61)], [busy("x", A, next=C), idle("y", B)]) == {"y": C}
 
 
+def test_sheep_named_for_a_backlog_stays_named_while_that_shrinks():
+    demand, profiles = [jobs(A, 15, priority=1)], {A: measured(load=10, run=1)}
+    flock = [busy("x", A, priority=1), busy("y", B, next=A)]
+    assert moves(demand, [flock[0], busy("y", B)], profiles) == {}
+    assert moves(demand, flock, profiles) == {"y": A}
+    assert moves(demand, [*flock, idle("z", C)], profiles) == {"z": A}
+
+
 def test_background_work_uses_free_sheep_last():
     assert moves([jobs(A, 99, priority=-1), jobs(B)], [empty("x")]) == {"x": B}
     assert moves([jobs(A, priority=-1)], [idle("x", B)]) == {"x": A}
