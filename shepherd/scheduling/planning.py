@@ -128,18 +128,24 @@ def _spread(draft: Draft, wanted: Demand, margin: float) -> bool:
     if not holders or not (seconds := backlog(draft, wanted, holders)):
         return False
     to_evict = _margin_to_evict(wanted.queued / len(holders))
-    # Once a sheep has been named, the bar is lower, so that the plan holds still while the backlog shrinks.
-    promised = any(sheep.next == target and may_take(draft, wanted, sheep) for sheep in draft.open.values())
+
+    def bar(sheep: SheepView) -> float:
+        switch = margin * switch_time(draft, sheep, target)
+        return switch if sheep.state is SheepState.EMPTY else to_evict * switch + loss(draft, sheep, target)
+
+    # A named sheep, or any that is as good, stays within reach while the backlog outlasts the bare switch.
+    # Otherwise the plan would be withdrawn as soon as a few jobs were done.
+    cleared = [
+        bar(sheep)
+        for sheep in draft.open.values()
+        if sheep.next == target
+        and may_take(draft, wanted, sheep)
+        and seconds > switch_time(draft, sheep, target)
+    ]
+    reach = max([seconds, *cleared])
 
     def pays(sheep: SheepView) -> bool:
-        if not may_take(draft, wanted, sheep):
-            return False
-        switch = switch_time(draft, sheep, target)
-        if promised:
-            return seconds > switch
-        if sheep.state is SheepState.EMPTY:
-            return seconds > margin * switch
-        return seconds > margin * to_evict * switch + loss(draft, sheep, target)
+        return may_take(draft, wanted, sheep) and bar(sheep) <= reach
 
     choice = choose(draft, target, wanted.sheep, pays)
     if choice:
