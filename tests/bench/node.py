@@ -1,0 +1,85 @@
+"""A fresh Shepherd node that serves one of the models in `models/`, and a client that accepts no surprise."""
+
+import json
+import shutil
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import aiohttp
+
+from tests.bench.run import SOURCES, BenchError, scratch
+from tests.bench.server import Server, serving
+
+PATIENCE = 120
+"""Seconds. No request of any workload should take nearly as long."""
+
+
+@contextmanager
+def node(model: str, versions: int = 1, **config: Any) -> Iterator[Server]:
+    """Versions are named from 1. Whatever `config` leaves out has Shepherd's default."""
+    with scratch() as folder:
+        for version in range(1, versions + 1):
+            shutil.copytree(SOURCES / "models" / model, folder / "models" / model / str(version))
+        path = folder / "shepherd.yaml"
+        path.write_text(json.dumps(config))
+        command = [sys.executable, "-m", "shepherd", "serve", "-c", path]
+        with serving("Shepherd", command, folder, ready="/readyz") as server:
+            yield server
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    async def predict(self, model: str, body: bytes) -> bytes:
+        return await self._call("POST", "/v1/predict", body=body, model=model)
+
+    async def submit(self, model: str, body: bytes) -> str:
+        return json.loads(await self._call("POST", "/v1/jobs", body=body, status=202, model=model))["id"]
+
+    async def result(self, job: str) -> bytes:
+        return await self._call("GET", f"/v1/jobs/{job}/result", wait=PATIENCE)
+
+    async def drain(self, sheep: str) -> None:
+        await self._call("POST", f"/v1/sheep/{sheep}/drain")
+
+    async def resume(self, sheep: str) -> None:
+        await self._call("POST", f"/v1/sheep/{sheep}/resume")
+
+    async def loads(self) -> int:
+        return sum(sheep["loads"] for sheep in json.loads(await self._call("GET", "/v1/sheep"))["sheep"])
+
+    async def count_done(self) -> int:
+        count, position = 0, {}
+        while True:
+            page = json.loads(await self._call("GET", "/v1/jobs", state="done", limit=1000, **position))
+            count += len(page["jobs"])
+            if not page["next"]:
+                return count
+            position = {"cursor": page["next"]}
+
+    async def _call(
+        self, method: str, path: str, body: bytes | None = None, status: int = 200, **query: str | int
+    ) -> bytes:
+        try:
+            async with self._session.request(method, path, params=query, data=body) as reply:
+                content = await reply.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise BenchError(f"Shepherd did not answer {method} {path}: {error!r}") from None
+        if reply.status != status:
+            raise BenchError(f"Shepherd answered {method} {path} with {reply.status}: {content[:1000]!r}")
+        return content
+
+
+@asynccontextmanager
+async def connect(server: Server) -> AsyncIterator[Client]:
+    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=PATIENCE + 10)
+    async with aiohttp.ClientSession(server.url, connector=connector, timeout=timeout) as session:
+        yield Client(session)
+
+
+def expect(what: str, got: object, wanted: object) -> None:
+    if got != wanted:
+        raise BenchError(f"Shepherd gave {got!r:.200} as {what}, in place of {wanted!r:.200}.")
