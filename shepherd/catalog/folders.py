@@ -33,7 +33,7 @@ def revision(folder: Path) -> str | None:
         return None
     stamps = []
     for parent, subfolders, names in os.walk(folder):
-        if "pyvenv.cfg" in names:
+        if "pyvenv.cfg" in names and Path(parent) != folder:
             subfolders.clear()
             continue
         subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__pycache__"]
@@ -62,6 +62,6 @@ def _is_version(folder: Path) -> bool:
 
 def _subfolders(folder: Path) -> list[Path]:
     try:
-        return [child for child in folder.iterdir() if child.is_dir()]
+        return [child for child in folder.iterdir() if os.path.isdir(child)]  # noqa: PTH112 (as above)
     except OSError:
         return []

@@ -40,6 +40,7 @@ async def _demo(settings: Settings, serve: bool) -> None:
     signals = catch_signals()
     async with open_node(settings, lambda: settings) as node:
         click.echo(f"Shepherd is listening on {node.url}, with one sheep and two versions of `language`.")
+        click.echo("Version 1 counts single letters, and is easily fooled. Version 2 counts runs of them.")
         async with aiohttp.ClientSession(node.url, timeout=aiohttp.ClientTimeout(120)) as http:
             for model in ("language:1", "language:2"):
                 await _show(http, model, _SENTENCES)

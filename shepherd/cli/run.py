@@ -1,8 +1,11 @@
 """`shepherd run`: one job, in this process, with no server."""
 
+import ctypes
 import json
+import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +45,40 @@ def run(folder: Path, files: tuple[Path, ...], params: dict[str, Any], output: P
         raise click.UsageError("Two of the files have the same name.")
     contents = [sys.stdin.buffer.read() if file == Path("-") else file for file in files]
     try:
-        with redirect_stdout(sys.stderr):  # What the model prints is its log, not its result.
+        with _printing_to_stderr():
             trial = try_model(folder, dict(zip(names, contents, strict=True)), params)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         fault = describe(error)
         if fault.kind != "input" and fault.traceback.startswith("Traceback"):
             click.echo(fault.traceback, err=True, nl=False)
         raise click.ClickException(fault.message) from error
 
     if output is not None:
-        for name, data in trial.files.items():
-            (output / name).parent.mkdir(parents=True, exist_ok=True)
-            (output / name).write_bytes(data)
+        _save(trial.files, output)
     elif others := trial.files.keys() - {"output"}:
         click.echo(f"The model also made {', '.join(sorted(others))}. Save them with -o FOLDER.", err=True)
     if trial.output is not None and output is None:
         click.echo(trial.output, nl=sys.stdout.isatty())
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """What the model prints is its log, not its result. So is what its C libraries and children print."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def _save(files: dict[str, bytes], folder: Path) -> None:
+    try:
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+    except OSError as error:
+        raise click.ClickException(f"The outputs cannot be saved in {folder}: {error.strerror}.") from error

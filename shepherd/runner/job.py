@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import json
+import shutil
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -78,6 +79,12 @@ class Job:
 
 def has_outputs(job: Job) -> bool:
     return "outputs" in vars(job)
+
+
+def discard_files(job: Job) -> None:
+    """Remove what a run has made. The inputs that the node placed are needed for the next one."""
+    staged = None in job._contents.values()
+    shutil.rmtree(Path(job._folder, "outputs") if staged else job._folder, ignore_errors=True)
 
 
 def has_folder(job: Job) -> bool:

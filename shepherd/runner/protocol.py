@@ -150,7 +150,7 @@ def decode(frames: Sequence[bytes]) -> Message | None:
             return Cancel(_integer(header["ticket"]))
         if kind == "ready":
             max_batch = _integer(_within(header["max_batch"], 1, MAX_BATCH))
-            memory = _integer(header.get("memory", 0))
+            memory = _integer(_within(header.get("memory", 0), 0, 2**63))
             return Ready(_integer(header["protocol"]), max_batch, bool(header.get("can_sleep")), memory)
         if kind == "broken":
             return Broken(clean(header["message"]), clean(header.get("traceback", "")))
@@ -178,6 +178,8 @@ def _answer(fields: dict[str, Any], frames: Sequence[bytes]) -> Answer:
         fault = Fault(kind, clean(fault["message"]), clean(fault.get("traceback", "")))
     if content_type is not None and not _CONTENT_TYPE.fullmatch(content_type):
         raise ValueError("not a content type")
+    if frame is not None and frame < 1:
+        raise ValueError("not the position of a frame")
     output = None if frame is None else frames[frame]
     return Answer(_integer(fields["ticket"]), fault, content_type, output, bool(fields.get("folder")))
 

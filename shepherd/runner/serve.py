@@ -7,7 +7,6 @@ import json
 import os
 import resource
 import select
-import shutil
 import signal
 import sys
 import threading
@@ -17,7 +16,7 @@ from typing import Any
 
 from shepherd.runner import protocol
 from shepherd.runner.inbox import Inbox
-from shepherd.runner.job import Job, has_folder, has_outputs
+from shepherd.runner.job import Job, discard_files, has_folder, has_outputs
 from shepherd.runner.model import Model, defines, load_model
 from shepherd.runner.protocol import Answer, Answers, Broken, Order, Ready, Run, Sleep, Stop, Wake
 from shepherd.runner.results import describe, encode_result, one_for_each
@@ -74,8 +73,8 @@ class _Server:
             returned = self._model.predict_batch(list(jobs.values()))
         except BaseException as error:
             if len(batch) > 1 and not any(job.cancelled for job in jobs.values()):
-                for job in filter(has_outputs, jobs.values()):
-                    shutil.rmtree(job.outputs, ignore_errors=True)
+                for job in jobs.values():
+                    discard_files(job)
                 self._inbox.run_singly(batch)
                 return
             answers = [_failure(ticket, job, error) for ticket, job in jobs.items()]

@@ -69,16 +69,25 @@ def _read(content: Content) -> bytes:
 @contextlib.contextmanager
 def _inside(folder: Path) -> Iterator[None]:
     """Work in the folder, then forget its modules: the next version has others with the same names."""
-    directory, path, modules, bytecode = Path.cwd(), sys.path[:], set(sys.modules), sys.dont_write_bytecode
+    directory, path, modules, bytecode = Path.cwd(), sys.path[:], dict(sys.modules), sys.dont_write_bytecode
     os.chdir(folder)
     sys.dont_write_bytecode = True
     try:
         yield
     finally:
+        for name in [name for name in sys.modules.keys() - modules.keys() if _comes_from(folder, name)]:
+            del sys.modules[name]
+        if "model" in modules:
+            sys.modules["model"] = modules["model"]
         os.chdir(directory)
         sys.path[:], sys.dont_write_bytecode = path, bytecode
-        for name in set(sys.modules) - modules:
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            top = folder / name.partition(".")[0]
-            if file == top.with_suffix(".py") or top in file.parents:
-                del sys.modules[name]
+
+
+def _comes_from(folder: Path, module: str) -> bool:
+    top = module.partition(".")[0]
+    spec = getattr(sys.modules.get(top), "__spec__", None)
+    if spec is None:
+        return False
+    return spec.origin == str(folder / f"{top}.py") or str(folder / top) in (
+        spec.submodule_search_locations or ()
+    )
