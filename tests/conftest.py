@@ -2,4 +2,4 @@ import os
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-pytest_plugins = ["tests.fixtures.minio", "tests.fixtures.docker"]
+pytest_plugins = ["tests.fixtures.minio", "tests.fixtures.docker", "tests.fixtures.node"]

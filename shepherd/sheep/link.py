@@ -54,8 +54,9 @@ class Link:
         self._pipe = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
         self._keep_open = os.open(pipe, os.O_WRONLY)  # A pipe with no writer would read as ended, for ever.
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.linger = self._socket.sndhwm = 0  # The window bounds what is sent.
-        self._socket.maxmsgsize = 256 * 2**20
+        self._socket.set(zmq.LINGER, 0)
+        self._socket.set(zmq.SNDHWM, 0)  # The window bounds what is sent.
+        self._socket.set(zmq.MAXMSGSIZE, 256 * 2**20)
         self._socket.bind(f"ipc://{folder / protocol.SOCKET_NAME}")
         self._loop.add_reader(self._pipe, self._read_output)
         self._loop.add_reader(self._socket.fileno(), self.read)

@@ -1,0 +1,140 @@
+"""Versions change under load, with no failed request, even on a single sheep."""
+
+import signal
+
+import pytest
+
+from tests.fixtures.node import on_both, write_puppet
+from tests.fixtures.support import until
+from tests.fixtures.traffic import traffic
+
+QUICK_TURNS = {"max_wait": 0.2}
+
+
+def history(node):
+    deployments = node.get("/v1/deployments", model=node.model).json()["deployments"]
+    return [(deployment["version"], deployment["state"]) for deployment in deployments]
+
+
+def test_first_use_fixes_the_default_until_a_deployment_moves_it(serve):
+    node = serve()
+    assert node.predict(None).headers["Shepherd-Model"] == "puppet:3"
+    write_puppet(node.models / "puppet/latest", "latest")
+    assert node.predict("@default").json()["label"] == "3"
+    assert node.roll_back().json()["code"] == "nothing_to_roll_back"
+    assert node.deploy("1").ok and node.aliases() == {"default": {"1": 100}}
+    assert node.roll_back().json()["versions"] == {"3": 100}
+
+
+@on_both
+def test_deploying_and_rolling_back_under_load_fails_no_request(serve):
+    node = serve(scheduler=QUICK_TURNS)
+    node.deploy("1")
+    with traffic(node, None) as flow:
+        for change, expected in [(lambda: node.deploy("2"), "2"), (node.roll_back, "1")]:
+            flow.wait_for(10)
+            assert change().status_code == 200
+            assert node.predict(None).json()["label"] == expected
+        flow.wait_for(10)
+    assert flow.labels() == {"1", "2"}
+    assert all(
+        reply.headers["Shepherd-Model"] == f"{node.model}:{reply.json()['label']}" for reply in flow.replies
+    )
+    assert history(node) == [("2", "rolled_back"), ("1", "live")]
+
+
+@on_both
+def test_a_broken_version_is_refused_and_the_old_one_keeps_serving(serve):
+    node = serve()
+    node.deploy("1")
+    node.tell("load-2", "raise")
+    node.tell("fail-3")
+    sample = node.run("1", "echo", data=b"sample")["id"]
+    with traffic(node, None) as flow:
+        flow.wait_for(5)
+        unloadable, failing = node.deploy("2"), node.deploy("3", smoke=sample)
+        flow.wait_for(5)
+    assert (unloadable.status_code, failing.status_code) == (422, 422)
+    assert "the weights are missing" in unloadable.json()["log"]
+    assert "bad state" in failing.json()["log"]
+    assert flow.labels() == {"1"}
+    assert history(node) == [("3", "failed"), ("2", "failed"), ("1", "live")]
+
+
+def test_a_smoke_test_runs_the_earlier_jobs_inputs_on_the_new_version(serve):
+    node = serve()
+    sample = node.run("1", "copy", files={"small": b"a", "large": b"b" * 700_000})
+    assert node.deploy("2", smoke=sample["id"], alias="beta").status_code == 200
+    smoke = node.get("/v1/jobs").json()["jobs"][0]
+    assert (smoke["version"], smoke["inputs"], smoke["outputs"]) == ("2", sample["inputs"], sample["outputs"])
+    assert node.predict("@beta").json()["label"] == "2"
+
+
+def test_a_slow_deployment_answers_202_and_a_later_one_takes_its_place(serve):
+    node = serve(pool={"sheep": 2})
+    node.tell("load-2", "wait")
+    slow = node.deploy("2", wait=0.05)
+    assert (slow.status_code, slow.json()["state"]) == (202, "loading")
+    assert node.deploy("1").status_code == 200
+    node.tell("loaded")
+    node.predict("2")
+    assert (history(node), node.aliases()) == ([("1", "live"), ("2", "failed")], {"default": {"1": 100}})
+
+
+def test_a_rollback_moves_only_the_queued_jobs_that_came_by_the_alias(serve):
+    node = serve()
+    for version in "123":
+        node.deploy(version)
+    assert history(node) == [("3", "live"), ("2", "superseded"), ("1", "superseded")]
+    node.post("/v1/sheep/cpu-0/drain")
+    by_alias, by_version = node.submit(None), node.submit("3")
+    assert [node.roll_back().status_code for _ in range(3)] == [200, 200, 409]
+    node.post("/v1/sheep/cpu-0/resume")
+    assert [node.result(job)["label"] for job in (by_alias, by_version)] == ["1", "3"]
+
+
+def test_a_canary_shares_the_traffic_and_outlasts_a_restart(serve):
+    node = serve()
+    assert node.deploy("2", weight=50).json()["code"] == "no_stable_version"
+    node.deploy("1")
+    node.deploy("2", weight=40)
+    node.stop(signal.SIGKILL)
+    node.start()
+    assert node.aliases() == {"default": {"1": 60, "2": 40}}
+    assert {node.predict(None).json()["label"] for _ in range(50)} == {"1", "2"}
+    assert {node.predict(None, "reject").status_code for _ in range(80)} == {422}
+    assert history(node) == [("2", "live"), ("1", "live")]
+
+
+@pytest.mark.parametrize("trouble", ["fail-2", "load-2"])
+def test_a_canary_that_fails_withdraws_itself(serve, trouble):
+    node = serve(pool={"parked": 0})
+    node.deploy("1")
+    node.deploy("2", weight=10)
+    node.deploy("2", weight=90)
+    node.post("/v1/sheep/cpu-0/drain")
+    node.tell(trouble, "raise")
+    jobs = [node.submit(None) for _ in range(50)]
+    node.post("/v1/sheep/cpu-0/resume")
+    until(lambda: node.aliases() == {"default": {"1": 100}})
+    assert history(node) == [("2", "withdrawn"), ("2", "withdrawn"), ("1", "live")]
+    assert sum(node.wait(job)["state"] == "failed" for job in jobs) >= 20
+    assert node.predict(None).json()["label"] == "1"
+
+
+def test_a_mistaken_deployment_gets_the_cause(serve):
+    node = serve()
+    write_puppet(node.models / "puppet/1.10", "1.10")
+    for reply, status, words in [
+        (node.deploy("9"), 404, "no version `9`"),
+        (node.deploy("1", smoke="nope"), 404, "no job `nope`"),
+        (node.deploy("1", weight=0), 400, "from 1 to 100"),
+        (node.deploy("1", wieght=5), 400, "no field `wieght`"),
+        (node.deploy(None), 400, "`version`"),
+        (node.deploy(["1"]), 400, "must be text"),
+        (node.request("POST", "/v1/deployments", data=b"{nope"), 400, "not JSON"),
+        (node.roll_back(model="other"), 404, "no model `other`"),
+    ]:
+        assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
+    unquoted = node.request("POST", "/v1/deployments", data=b'{"model": "puppet", "version": 1.10}')
+    assert unquoted.json()["version"] == "1.10"
