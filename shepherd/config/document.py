@@ -42,6 +42,10 @@ def read_document(path: Path, mistakes: Mistakes) -> dict[str, Any]:
         raise ConfigError(f"{path}: {_describe(error)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}: position {error.position}: {error.reason}; save it as UTF-8") from None
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{path}: invalid YAML: a `\\U` escape is not a character; use single quotes"
+        ) from None
     except RecursionError:
         raise ConfigError(f"{path}: an alias is inside its own anchor, or the nesting is too deep") from None
     if isinstance(document, Blank):

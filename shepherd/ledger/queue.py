@@ -25,6 +25,10 @@ class Backlog(NamedTuple):
     priority: int
     oldest: float
 
+    @property
+    def kind(self) -> tuple[Target, Pin, bool]:
+        return self.target, self.pin, self.priority < 0
+
 
 def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Add the jobs, and say for each whether its id was free."""

@@ -23,6 +23,8 @@ class Writer:
     def __init__(self, lane: Lane, backlog: list[Backlog], finished: Callable[[Job], None]) -> None:
         self.backlog = backlog
         self.on_backlog: Callable[[], None] = lambda: None
+        self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
+        """When each kind of job in the backlog was last claimed."""
         self.outage: Unavailable | None = None
         self._lane = lane
         self._finished = finished
@@ -134,6 +136,12 @@ class Writer:
             return
 
         self.backlog = outcome.backlog
+        claimed_at = self.claimed_at | {
+            (job.target, job.pin, job.priority < 0): job.started_at or 0
+            for jobs in outcome.claimed
+            for job in jobs
+        }
+        self.claimed_at = {line.kind: claimed_at.get(line.kind, line.oldest) for line in self.backlog}
         self._lined_up = {line.target for line in self.backlog} | {job.target for job in self._next.queueing}
         for share, jobs in zip(group.shares, outcome.claimed, strict=True):
             if share.claim in self._claims.get(share.claim.target, ()):

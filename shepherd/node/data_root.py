@@ -2,7 +2,6 @@
 
 import fcntl
 import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from shepherd.errors import ConfigError
 from shepherd.runner.bundle import copy_runner
+from shepherd.sheep.staging import remove_tree
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class DataRoot:
                 if not (node_id := lock.read().strip()):
                     print(node_id := secrets.token_hex(8), file=lock, flush=True)
                 for folder in (self.scratch, self.runner):
-                    shutil.rmtree(folder, ignore_errors=True)
+                    remove_tree(folder)
                     folder.mkdir(exist_ok=True)
                 copy_runner(self.runner)
             except BlockingIOError:
@@ -66,7 +66,7 @@ class DataRoot:
             except OSError as error:
                 raise self._unusable(error) from error
             yield node_id
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            remove_tree(self.scratch)
 
     def _unusable(self, error: OSError) -> ConfigError:
         return ConfigError(f"The data root {self.path} cannot be used: {error.strerror}.")

@@ -101,12 +101,12 @@ class Dispatcher:
         if self._closed:
             return Waiting("draining", "the node is stopping; the job will run when it is back")
         for line in self._ledger.backlog:
-            if (line.target, line.pin, line.priority < 0) == (job.target, job.pin, job.priority < 0):
+            if line.kind == (job.target, job.pin, job.priority < 0):
                 placement = self._place(line.target, line.pin)
                 if not placement.sheep and placement.obstacle:
                     return placement.obstacle
                 demand, views = self._demand(), [sheep.view() for sheep in self._sheep.values()]
-                wanted = _demand(line, placement)
+                wanted = self._as_demand(line, placement)
                 return scheduling.explain(
                     time.time(), wanted, demand, views, self._profiles.known, self._policy(demand)
                 )
@@ -119,7 +119,11 @@ class Dispatcher:
 
     def _demand(self) -> list[Demand]:
         placed = [(line, self._place(line.target, line.pin)) for line in self.lines()]
-        return [_demand(line, placement) for line, placement in placed if placement.sheep]
+        return [self._as_demand(line, placement) for line, placement in placed if placement.sheep]
+
+    def _as_demand(self, line: Backlog, placement: Placement) -> Demand:
+        claimed = self._ledger.writer.claimed_at.get(line.kind, line.oldest)
+        return Demand(line.target, placement.sheep, line.queued, line.priority, line.oldest, claimed)
 
     def _policy(self, demand: Collection[Demand]) -> Policy:
         warm = []
@@ -167,7 +171,3 @@ class Dispatcher:
             await asyncio.sleep(1)  # The line is still there, so this is tried again.
         finally:
             self._failing.discard((line.target, line.pin))
-
-
-def _demand(line: Backlog, placement: Placement) -> Demand:
-    return Demand(line.target, placement.sheep, line.queued, line.priority, line.oldest)

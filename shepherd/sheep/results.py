@@ -53,12 +53,20 @@ class Results:
             self._writer.end(job).add_done_callback(self._count_off)
 
     def discard(self, folder: Path) -> None:
-        self._tasks.create_task(remove(folder))
+        self._tasks.create_task(self._discard(folder))
 
     async def collected(self) -> None:
         """Wait until no result is left in a runner's folder."""
         if self._collecting:
             await asyncio.wait(self._collecting)
+
+    async def _discard(self, folder: Path) -> None:
+        with suppress(OSError):  # Then it goes with the runner's folder.
+            private = await self._staging.private_folder()
+            try:
+                await asyncio.to_thread(folder.rename, private / "job")
+            finally:
+                await remove(private)
 
     async def _settle_folder(
         self, job: Job, folder: Path, returned_type: str | None, collected: asyncio.Future[None]

@@ -1,7 +1,6 @@
 """One runner, as the node holds it: its process, its link and its folders."""
 
 import asyncio
-import shutil
 import signal
 import tempfile
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from shepherd.runner.protocol import Answers, Broken, Message, ProtocolError, Re
 from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec, Process
 from shepherd.sheep.link import Link, OutputSplitter
 from shepherd.sheep.logs import Log
+from shepherd.sheep.staging import remove
 
 _TO_ASK, _TO_TERMINATE = 2.0, 2.0
 
@@ -124,7 +124,7 @@ class Runner:
             with suppress(AttributeError):
                 self.link.close()
             for folder in self._folders:
-                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+                await remove(folder)
 
     def _make_folders(self, grounds: Grounds, cache: Path) -> list[Path]:
         cache.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,9 @@ import mimetypes
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from shepherd.storage import Store
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
 MOST_OUTPUTS = 100_000
+_DEEPEST = 100
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,17 @@ class Staging:
 
 
 async def remove(folder: Path) -> None:
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    await asyncio.to_thread(remove_tree, folder)
+
+
+def remove_tree(folder: Path) -> None:
+    """A model may leave folders that are read-only, or deeper than Python recurses. This blocks."""
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            with suppress(OSError, subprocess.TimeoutExpired):
+                subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, timeout=600)
 
 
 def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
@@ -65,6 +78,9 @@ def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
         if not place.parts:
             subfolders[:] = [name for name in subfolders if name == "outputs"]
             continue
+        if len(place.parts) > _DEEPEST:
+            raise Malformed(f"The folders are nested more than {_DEEPEST} deep.")
+        os.fchmod(parent_fd, 0o700)
         for name in names:
             path = private / str(len(found))
             os.rename(name, path, src_dir_fd=parent_fd)
@@ -75,6 +91,7 @@ def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
             if status.st_nlink > 1:  # The model could still change it by its other name.
                 shutil.copyfile(path, private / "copy")
                 (private / "copy").replace(path)
+            path.chmod(0o644)
             found[check_file_name("/".join([*place.parts[1:], name]))] = path
             if len(found) > MOST_OUTPUTS:
                 raise Malformed(f"There are more than {MOST_OUTPUTS} files. Put them in an archive.")

@@ -99,7 +99,8 @@ class Turn:
         elif self._open and not wanted:
             self._open = False
             self._supplies.writer.withdraw(self._claim)
-            self._recall()
+            if self._has_started:  # A turn runs at least one batch, or turns could pass with no progress.
+                self._recall()
 
     def offer_room(self) -> None:
         if self._open:
@@ -112,6 +113,7 @@ class Turn:
         """Jobs are still held only if the runner has failed, or is about to be killed."""
         self._runner.listener = None
         self.take_jobs(False)
+        self._feed.take_unsent()
         if self._runner.failure is not None:
             self._blame(self._runner.failure)
         self._give_back(list(self._feed.held.values()))
@@ -123,6 +125,8 @@ class Turn:
         now = time.time()
         self._running = self._find(tickets)
         self._running_since = time.monotonic()
+        if not self._has_started and not self._open:
+            self._recall()
         self._has_started = True
         for held in self._running:
             if held.started_at is not None:  # Its batch raised. The log is that of the run that counts.

@@ -94,7 +94,6 @@ def test_an_awkward_word_for_every_value_at_once(check, word):
         check(json.dumps(document))
 
 
-@pytest.mark.xfail(raises=(OverflowError, ValueError), reason="PyYAML's own error gets through")
 @pytest.mark.parametrize("escape", [r"\UFFFFFFFF", r"\U00110000"])
 def test_an_escape_beyond_unicode(check, escape):
     assert check(f'node: "{escape}"') is None

@@ -242,6 +242,13 @@ def test_a_model_cannot_alter_its_stored_inputs(serve):
     assert node.get(f"/v1/jobs/{job['id']}/inputs/input").content == data
 
 
+def test_outputs_nested_without_end_fail_their_job_and_are_removed(serve):
+    node = serve()
+    assert "nested more than 100 deep" in node.run(do="burrow")["error"]["message"]
+    assert node.predict().ok
+    until(lambda: len(list((node.data / "scratch").iterdir())) == 1)
+
+
 def test_a_job_is_not_done_until_its_output_is_stored(serve, own_minio):
     node = serve(storage=storage_section(own_minio.settings()))
     job = node.hold(do="echo", data=b"precious")

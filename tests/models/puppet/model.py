@@ -140,6 +140,13 @@ class Puppet(Model):
         (job.outputs / "folder").symlink_to(Path(job.params["to"]).parent)
         (job.outputs / "honest.txt").write_text("mine")
 
+    def burrow(self, job):
+        folder = os.open(job.outputs, os.O_RDONLY)
+        for _ in range(1500):
+            os.mkdir("d", dir_fd=folder)
+            parent, folder = folder, os.open("d", os.O_RDONLY, dir_fd=folder)
+            os.close(parent)
+
     def say(self, job):
         print(f"out {job.id}")
         print(f"err {job.id}", file=sys.stderr)
