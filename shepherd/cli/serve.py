@@ -38,6 +38,7 @@ async def _serve(settings: Settings, reread: Callable[[], Settings]) -> None:
     signals = catch_signals()
     async with open_node(settings, reread) as node:
         gc.freeze()  # What the start has built is never garbage; do not walk it at every collection.
+        gc.set_threshold(20_000, 20, 20)  # Jobs in flight are many small objects, and make few cycles.
         click.echo(f"Shepherd is listening on {node.url}", err=True)
         await obey_signals(node, signals)
 

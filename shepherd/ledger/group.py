@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shepherd.jobs import Job, State
+from shepherd.jobs import Job
 from shepherd.ledger import queue
 from shepherd.ledger.claims import Share
 from shepherd.ledger.sqlite import Connection
@@ -15,6 +15,8 @@ from shepherd.ledger.sqlite import Connection
 class JobWrite(NamedTuple):
     job: Job
     done: asyncio.Future[bool]
+    ended: asyncio.Future[bool] | None = None
+    """For an accept that is the end of the job's run as well."""
 
 
 class OtherWrite(NamedTuple):
@@ -24,7 +26,7 @@ class OtherWrite(NamedTuple):
 
 class Outcome(NamedTuple):
     results: list[Any]
-    """One for each of the group's `futures`."""
+    """One for each of the group's `writes`."""
     claimed: list[list[Job]]
     """One for each share."""
     backlog: list[queue.Backlog] | None
@@ -43,15 +45,8 @@ class Group:
     def __bool__(self) -> bool:
         return bool(self.accepts or self.ends or self.others or self.shares)
 
-    def add(self, writes: list[JobWrite], job: Job) -> asyncio.Future[bool]:
-        done = asyncio.get_running_loop().create_future()
-        writes.append(JobWrite(job, done))
-        if job.state is State.QUEUED:
-            self.queueing.append(job)
-        return done
-
-    def futures(self) -> list[asyncio.Future[Any]]:
-        return [write.done for writes in (self.accepts, self.ends, self.others) for write in writes]
+    def writes(self) -> list[JobWrite | OtherWrite]:
+        return [*self.accepts, *self.ends, *self.others]
 
     def singles(self) -> Iterator["Group"]:
         """The same writes, each by itself."""

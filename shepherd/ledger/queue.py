@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from shepherd.jobs import Failure, Job, Pin, State, Target
@@ -31,34 +32,31 @@ class Backlog(NamedTuple):
 
 
 def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
-    """Add the jobs, and say for each whether its id was free."""
+    """Add the jobs, in any state, and say for each whether its id was free."""
     added = execute_values(
         db,
         f"INSERT INTO jobs ({COLUMNS}) VALUES {{values}} ON CONFLICT (id) DO NOTHING",
         [rows.request_row(job) + rows.progress_row(job) for job in jobs],
     )
     fresh = [added == len(jobs) or _exists(db, job.key) for job in jobs]
-    jobs = [job for job, is_fresh in zip(jobs, fresh, strict=True) if is_fresh]
-    _insert_files(db, [row for job in jobs for row in rows.file_rows(job, "input", job.inputs)])
-    _count(db, (job for job in jobs if job.state is State.QUEUED), +1)
+    _follow_up(db, list(compress(jobs, fresh)), inputs=True)
     return fresh
 
 
 def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Finish or requeue the jobs that are still held under their tokens, and say which ones were."""
-    db.execute("SAVEPOINT all_held")
-    if _end(db, jobs) == len(jobs):
-        held = [True] * len(jobs)
-    else:
-        db.execute("ROLLBACK TO all_held")
-        held = [_end(db, [job]) == 1 for job in jobs]
-    db.execute("RELEASE all_held")
-
-    jobs = [job for job, was_held in zip(jobs, held, strict=True) if was_held]
-    files = [row for job in jobs for row in rows.file_rows(job, "output", job.outputs)]
-    files += [row for job in jobs if job.log for row in rows.file_rows(job, "log", [job.log])]
-    _insert_files(db, files)
-    _count(db, (job for job in jobs if job.state is State.QUEUED), +1)
+    held: list[bool] = []
+    # A job may come twice, under a stale token and under the present one. Its key cannot tell them apart.
+    for chunk in rows.chunks(jobs, 64 if len({job.key for job in jobs}) == len(jobs) else 1):
+        ended = rows.select_values(
+            db,
+            f"UPDATE jobs SET {_SET_PROGRESS} FROM (VALUES {{values}}) AS new "
+            "WHERE key = new.column1 AND token = new.column2 AND finished_at IS NULL RETURNING key",
+            [(job.key, job.token, *rows.progress_row(job)) for job in chunk],
+        )
+        keys = {key for (key,) in ended}
+        held += [job.key in keys for job in chunk]
+    _follow_up(db, list(compress(jobs, held)), inputs=False)
     return held
 
 
@@ -122,21 +120,20 @@ def backlog(db: Connection) -> list[Backlog]:
     return [Backlog(Target(*line[:3]), Pin(*line[3:5]), *line[5:]) for line in lines]
 
 
-def _end(db: Connection, jobs: Sequence[Job]) -> int:
-    return execute_values(
-        db,
-        f"UPDATE jobs SET {_SET_PROGRESS} FROM (VALUES {{values}}) AS new "
-        "WHERE key = new.column1 AND token = new.column2 AND finished_at IS NULL",
-        [(job.key, job.token, *rows.progress_row(job)) for job in jobs],
-    )
+def _follow_up(db: Connection, jobs: Sequence[Job], *, inputs: bool) -> None:
+    files: list[rows.Row] = []
+    for job in jobs:
+        if inputs:
+            files += rows.file_rows(job, "input", job.inputs)
+        files += rows.file_rows(job, "output", job.outputs)
+        if job.log:
+            files += rows.file_rows(job, "log", [job.log])
+    execute_values(db, "INSERT INTO files VALUES {values}", files)
+    _count(db, (job for job in jobs if job.state is State.QUEUED), +1)
 
 
 def _exists(db: Connection, key: str) -> bool:
     return db.execute("SELECT 1 FROM jobs WHERE key = ?", [key]).fetchone() is not None
-
-
-def _insert_files(db: Connection, files: Sequence[rows.Row]) -> None:
-    execute_values(db, "INSERT INTO files VALUES {values}", files)
 
 
 def _count(db: Connection, jobs: Iterable[Job], sign: int) -> None:

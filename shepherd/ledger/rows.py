@@ -1,8 +1,10 @@
 """Jobs as rows, and rows as jobs."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from itertools import chain
 from typing import Any, TypeVar
 
 from shepherd.jobs import Change, Failure, FailureKind, File, Job, Pin, State, Target
@@ -65,11 +67,20 @@ def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:
 
     `executemany` would give up the GIL for every row, and then wait for the event loop to hand it back.
     """
-    changed = 0
-    for chunk in chunks(rows):
-        values = ",".join([marks(len(chunk[0]))] * len(chunk))
-        changed += db.execute(sql.format(values=values), [value for row in chunk for value in row]).rowcount
-    return changed
+    return sum(db.execute(*_with_values(sql, chunk)).rowcount for chunk in chunks(rows))
+
+
+def select_values(db: Connection, sql: str, rows: Sequence[Row]) -> list[Row]:
+    return db.execute(*_with_values(sql, rows)).fetchall()
+
+
+def _with_values(sql: str, rows: Sequence[Row]) -> tuple[str, list[Any]]:
+    return _expand(sql, len(rows[0]), len(rows)), list(chain.from_iterable(rows))
+
+
+@functools.lru_cache(maxsize=512)
+def _expand(sql: str, width: int, count: int) -> str:
+    return sql.format(values=",".join([marks(width)] * count))
 
 
 def chunks(items: Sequence[T], size: int = 64) -> Iterator[Sequence[T]]:

@@ -3,10 +3,12 @@
 import asyncio
 import secrets
 import sqlite3
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeAlias, TypeVar
 
 from shepherd.errors import ConfigError, Unavailable
 
@@ -23,15 +25,31 @@ class Lane:
     def __init__(self, path: Path, begin: str) -> None:
         self._path = path
         self._begin = begin
-        self._thread = ThreadPoolExecutor(1, "ledger")
         self._connection: Connection | None = None
+        self._calls = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]()
+        self._loop = asyncio.get_running_loop()
+        threading.Thread(target=self._serve, name="ledger", daemon=True).start()
 
     def run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
+        return self._call(partial(self._transact, work))
 
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
-        self._thread.shutdown(wait=False)
+        await self._call(self._disconnect)
+        self._calls.put(None)
+
+    def _call(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        """An executor would do, but its second future and its locks add to every commit's latency."""
+        future = self._loop.create_future()
+        self._calls.put((function, future))
+        return future
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            function, future = call
+            try:
+                self._loop.call_soon_threadsafe(_settle, future, function(), None)
+            except Exception as error:  # noqa: BLE001 (it is raised again in the caller)
+                self._loop.call_soon_threadsafe(_settle, future, None, error)
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -46,6 +64,15 @@ class Lane:
     def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection.close()
+
+
+def _settle(future: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
 
 
 class Database:

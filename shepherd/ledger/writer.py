@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Job, Pin, Target
+from shepherd.jobs import Job, Pin, State, Target
 from shepherd.ledger.claims import StandingClaim, choose, share_out
-from shepherd.ledger.group import Group, OtherWrite, Outcome
+from shepherd.ledger.group import Group, JobWrite, OtherWrite, Outcome
 from shepherd.ledger.queue import Backlog
 from shepherd.ledger.sqlite import Connection, Lane
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 0.5
+_UNWRITTEN_FOR = 0.1
 
 
 class Writer:
@@ -28,40 +29,52 @@ class Writer:
         self.outage: Unavailable | None = None
         self._lane = lane
         self._finished = finished
+        self._loop = asyncio.get_running_loop()
         self._next = Group()
         self._due = asyncio.Event()
+        self._unwritten: dict[str, JobWrite] = {}
+        self._slow: set[str] = set()
+        self._reminder: asyncio.TimerHandle | None = None
         self._claims: dict[Target, list[StandingClaim]] = {}
         self._lined_up = {line.target for line in backlog}
         """The targets that have queued jobs, committed or about to be."""
 
-    def accept(self, job: Job) -> tuple[Job, asyncio.Future[bool]]:
+    def accept(self, job: Job, *, unhurried: bool = False) -> tuple[Job, asyncio.Future[bool]]:
         """Commit a new job. Return it as it will be committed, and a future that says if its id was free.
 
-        If a sheep has room and nobody is ahead, the job starts while its commit is still under way. No
-        reply has named it yet, and should the commit fail, its finish finds no row. A job with the caller's
-        own id may be a repeat, so it waits to be claimed by the commit that accepts it.
+        If a sheep has room and nobody is ahead, the job starts before it is committed. No reply has named
+        it yet, and should the commit fail, its finish finds no row. If it is also `unhurried`, because its
+        caller waits for the result anyway, a quick job is written only once, finished.
+
+        A job with the caller's own id may be a repeat, so it is claimed by the commit that accepts it.
         """
-        self._due.set()
+        claim = None
         if job.fingerprint is None and job.target not in self._lined_up and self.outage is None:
             claim = choose(self._claims.get(job.target, ()), job.pin)
-            if claim is not None:
-                job = claim.take(job, job.created_at)
-                done = self._next.add(self._next.accepts, job)
-                claim.deliver([job])
-                return job, done
-        self._lined_up.add(job.target)
-        return job, self._next.add(self._next.accepts, job)
+        if claim is not None:
+            job = claim.take(job, job.created_at)
+            claim.deliver([job])
+        write = JobWrite(job, self._loop.create_future())
+        if claim is not None and unhurried:
+            self._unwritten[job.key] = write
+            if self._reminder is None:
+                self._reminder = self._loop.call_later(_UNWRITTEN_FOR, self._write_slow_jobs)
+        else:
+            self._add(self._next.accepts, write)
+        return job, write.done
 
     def end(self, job: Job) -> asyncio.Future[bool]:
         """Commit the end of a run, outlasting any outage. The result says whether its token still held."""
-        self._due.set()
-        if not job.state.final:
-            self._lined_up.add(job.target)
-        return self._next.add(self._next.ends, job)
+        ended = self._loop.create_future()
+        if accept := self._unwritten.pop(job.key, None):
+            self._add(self._next.accepts, JobWrite(job, accept.done, ended))
+        else:
+            self._add(self._next.ends, JobWrite(job, ended))
+        return ended
 
     def write(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         self._due.set()
-        done = asyncio.get_running_loop().create_future()
+        done = self._loop.create_future()
         self._next.others.append(OtherWrite(work, done))
         return done
 
@@ -90,6 +103,20 @@ class Writer:
             if self.outage is not None:
                 await asyncio.sleep(_RETRY_AFTER)
 
+    def _add(self, writes: list[JobWrite], write: JobWrite) -> None:
+        writes.append(write)
+        if write.job.state is State.QUEUED:
+            self._next.queueing.append(write.job)
+            self._lined_up.add(write.job.target)
+        self._due.set()
+
+    def _write_slow_jobs(self) -> None:
+        """Those that were already unwritten at the last reminder."""
+        for key in self._slow & self._unwritten.keys():
+            self._add(self._next.accepts, self._unwritten.pop(key))
+        self._slow = set(self._unwritten)
+        self._reminder = self._loop.call_later(_UNWRITTEN_FOR, self._write_slow_jobs) if self._slow else None
+
     async def _commit(self, group: Group) -> None:
         try:
             try:
@@ -100,7 +127,7 @@ class Writer:
         except Unavailable as error:
             self._put_off(group, error)
         except Exception as error:
-            if len(group.futures()) + len(group.shares) > 1:  # One bad write must not take others with it.
+            if len(group.writes()) + len(group.shares) > 1:  # One bad write must not take others with it.
                 for single in group.singles():
                     await self._commit(single)
                 self._due.set()
@@ -126,12 +153,12 @@ class Writer:
             group.shares += share_out(self._claims[target], pins)
 
     def _publish(self, group: Group, outcome: Outcome) -> None:
-        for done, result in zip(group.futures(), outcome.results, strict=True):
-            if not done.cancelled():
-                done.set_result(result)
-        for (job, _), held in zip(group.ends, outcome.results[len(group.accepts) :], strict=False):
-            if held and job.state.final:
-                self._finished(job)
+        for write, result in zip(group.writes(), outcome.results, strict=True):
+            _resolve(write.done, result)
+            if isinstance(write, JobWrite):
+                _resolve(write.ended, result)
+                if result and write.job.finished_at is not None:
+                    self._finished(write.job)
         if outcome.backlog is None:
             return
 
@@ -160,11 +187,18 @@ class Writer:
         self.outage = error
         _fail(Group(accepts=group.accepts, others=group.others), error)
         self._next.ends[:0] = group.ends
-        self._next.queueing += [job for job, _ in group.ends if not job.state.final]
+        self._next.queueing += [write.job for write in group.ends if not write.job.state.final]
         self._due.set()
 
 
+def _resolve(future: asyncio.Future[T] | None, result: T) -> None:
+    if future is not None and not future.cancelled():
+        future.set_result(result)
+
+
 def _fail(group: Group, error: Exception) -> None:
-    for done in group.futures():
-        if not done.cancelled():
-            done.set_exception(error)
+    for write in group.writes():
+        if not write.done.cancelled():
+            write.done.set_exception(error)
+    for accept in group.accepts:
+        _resolve(accept.ended, False)

@@ -67,10 +67,12 @@ class Submissions:
         """
         key = new_key()
         with self._ledger.watch(request.id or key) as watch:
-            job, new = await self._accept(key, request, body, target)
+            job, new = await self._accept(key, request, body, target, unhurried=wait >= 1)
             return Submitted(await watch.wait(job, wait), new)
 
-    async def _accept(self, key: str, request: Request, body: Body, target: Target | None) -> Submitted:
+    async def _accept(
+        self, key: str, request: Request, body: Body, target: Target | None, *, unhurried: bool
+    ) -> Submitted:
         upload = Upload(self._store, key, self._inline_below, self.limits.input_size, hashed=bool(request.id))
         self.uploading.add(key)
         try:
@@ -83,7 +85,7 @@ class Submissions:
                     upload.stored,
                     False,
                 )  # If the commit is in doubt, the sweeper decides.
-                job, accepted = self._ledger.writer.accept(job)
+                job, accepted = self._ledger.writer.accept(job, unhurried=unhurried)
                 if await accepted:
                     return Submitted(job, new=True)
                 upload.stored = stored
