@@ -82,5 +82,5 @@ class Inbox:
     def _send(self, message: Message) -> None:
         *frames, last = protocol.encode(message)
         for frame in frames:
-            self._socket.send(frame, _MORE)
-        self._socket.send(last)
+            self._socket.send(frame, _MORE, copy=False)  # A large output's copy would keep the GPU waiting.
+        self._socket.send(last, copy=False)

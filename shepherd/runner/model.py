@@ -6,7 +6,10 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Sequence
+from functools import partial
+from importlib import machinery
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from shepherd.runner.job import Job
@@ -43,6 +46,29 @@ class ModelDefinitionError(Exception):
     """`model.py` does not define a model that can be run."""
 
 
+class _FromSource(machinery.SourceFileLoader):
+    """Python trusts bytecode whose source has the same size and second, so it can miss a quick edit."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def _own_finder(folder: Path, entry: str) -> machinery.FileFinder:
+    path = Path(entry)
+    if (
+        not path.is_relative_to(folder)
+        or not path.is_dir()
+        or "site-packages" in path.relative_to(folder).parts
+    ):
+        raise ImportError
+    return machinery.FileFinder(
+        entry,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_FromSource, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+
+
 def defines(model: type[Model], method: str) -> bool:
     return getattr(model, method) is not getattr(Model, method)
 
@@ -50,10 +76,12 @@ def defines(model: type[Model], method: str) -> bool:
 def load_model(folder: Path, cache: Path) -> Model:
     """Import the folder's `model.py`, and make and load its model."""
     path = folder / "model.py"
-    spec = importlib.util.spec_from_file_location("model", path)
+    spec = importlib.util.spec_from_file_location("model", path, loader=_FromSource("model", str(path)))
     if not path.is_file() or spec is None or spec.loader is None:
         raise ModelDefinitionError(f"There is no model.py in {folder}.")
     sys.path.insert(0, str(folder))
+    sys.path_hooks.insert(0, partial(_own_finder, folder))
+    sys.path_importer_cache.pop(str(folder), None)
     module = sys.modules["model"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
 

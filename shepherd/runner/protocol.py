@@ -114,22 +114,35 @@ def encode(message: Message) -> list[bytes]:
         frames.append(data)
         return len(frames) - 1
 
-    header = message._asdict()
-    if isinstance(message, Run):
-        header["orders"] = [
-            {**order._asdict(), "inputs": {name: attach(data) for name, data in order.inputs.items()}}
-            for order in message.orders
-        ]
-    elif isinstance(message, Answers):
-        header["answers"] = [
+    # Written out, because between two jobs of a GPU every call counts.
+    header: dict[str, Any]
+    if isinstance(message, Answers):
+        answers = [
             {
-                **answer._asdict(),
-                "output": attach(answer.output),
-                "fault": answer.fault and answer.fault._asdict(),
+                "ticket": ticket,
+                "fault": fault and fault._asdict(),
+                "content_type": content_type,
+                "output": attach(output),
+                "folder": folder,
             }
-            for answer in message.answers
+            for ticket, fault, content_type, output, folder in message.answers
         ]
-    header["type"] = type(message).__name__.lower()
+        header = {"type": "answers", "seconds": message.seconds, "answers": answers}
+    elif isinstance(message, Run):
+        orders = [
+            {
+                "ticket": ticket,
+                "id": job_id,
+                "attempt": attempt,
+                "params": params,
+                "alone": alone,
+                "inputs": {name: attach(data) for name, data in inputs.items()},
+            }
+            for ticket, job_id, attempt, params, alone, inputs in message.orders
+        ]
+        header = {"type": "run", "orders": orders}
+    else:
+        header = {"type": type(message).__name__.lower(), **message._asdict()}
     frames[0] = json.dumps(header).encode()
     return frames
 

@@ -69,9 +69,8 @@ def _read(content: Content) -> bytes:
 @contextlib.contextmanager
 def _inside(folder: Path) -> Iterator[None]:
     """Work in the folder, then forget its modules: the next version has others with the same names."""
-    directory, path, modules, bytecode = Path.cwd(), sys.path[:], dict(sys.modules), sys.dont_write_bytecode
+    directory, path, hooks, modules = Path.cwd(), sys.path[:], sys.path_hooks[:], dict(sys.modules)
     os.chdir(folder)
-    sys.dont_write_bytecode = True
     try:
         yield
     finally:
@@ -80,7 +79,7 @@ def _inside(folder: Path) -> Iterator[None]:
         if "model" in modules:
             sys.modules["model"] = modules["model"]
         os.chdir(directory)
-        sys.path[:], sys.dont_write_bytecode = path, bytecode
+        sys.path[:], sys.path_hooks[:] = path, hooks
 
 
 def _comes_from(folder: Path, module: str) -> bool:

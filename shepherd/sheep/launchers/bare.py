@@ -39,9 +39,8 @@ class BareLauncher:
             environment = await self._environments.provide(
                 folder, self._inherited(), self._guard, lambda line: None
             )
-            bytecode = await asyncio.to_thread(self._environments.bytecode_cache, folder)
             python = environment / "bin" / "python" if environment else sys.executable
-            variables = self._variables(spec, environment, bytecode)
+            variables = self._variables(spec, environment)
             try:
                 return ProcessGroup([python, self._bundle], folder, variables, self._guard)
             except ValueError as error:
@@ -56,9 +55,9 @@ class BareLauncher:
     def _inherited(self) -> dict[str, str]:
         return {name: value for name, value in os.environ.items() if name not in self._hidden}
 
-    def _variables(self, spec: LaunchSpec, environment: Path | None, bytecode: Path) -> dict[str, str]:
+    def _variables(self, spec: LaunchSpec, environment: Path | None) -> dict[str, str]:
         inherited = self._inherited()
-        # The cache stands in for every `__pycache__`, so left empty it would have each start compile anew.
+        # Without bytecode, every cold start would compile its libraries anew: half a minute for PyTorch.
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         variables = {
             "HF_HOME": str(spec.cache / "huggingface"),
@@ -68,7 +67,6 @@ class BareLauncher:
             "SHEPHERD_WORK": str(spec.work),
             "SHEPHERD_CACHE": str(spec.cache),
             "PYTHONUNBUFFERED": "1",
-            "PYTHONPYCACHEPREFIX": str(bytecode),
             "CUDA_VISIBLE_DEVICES": ",".join(spec.gpus),
             # CUDA would otherwise count from the fastest GPU, and not as nvidia-smi does.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -40,20 +40,6 @@ class Environments:
                 await self._make(environment, model, variables, guard)
         return None
 
-    def bytecode_cache(self, model: Path) -> Path:
-        """Return a `PYTHONPYCACHEPREFIX` that keeps the bytecode of all but the folder `model`. This blocks.
-
-        Python trusts bytecode whose source has the same size and second, so it can miss a quick edit.
-        The cache mirrors the file system, and a plain file in the folder's place there shuts it out.
-        """
-        cache = self._folder / "bytecode"
-        mirror = cache.joinpath(*model.resolve().parts[1:])
-        if not any(path.is_file() for path in (mirror, *mirror.parents)):
-            shutil.rmtree(mirror, ignore_errors=True)
-            mirror.parent.mkdir(parents=True, exist_ok=True)
-            mirror.touch()
-        return cache
-
     async def _make(self, environment: Path, model: Path, variables: Mapping[str, str], guard: Guard) -> None:
         draft = environment.with_suffix(f".draft-{secrets.token_hex(4)}")
         create = ["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)]

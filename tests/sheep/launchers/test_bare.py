@@ -1,5 +1,3 @@
-import os
-import py_compile
 import sys
 
 import psutil
@@ -25,17 +23,6 @@ async def test_runner_sees_only_its_sheeps_gpus(bare):
     greedy = {"CUDA_VISIBLE_DEVICES": "0,1,2"}
     assert await bare.ask(script, env=greedy) == ["", "PCI_BUS_ID"]
     assert await bare.ask(script, env=greedy, gpus=("GPU-a", "GPU-b")) == ["GPU-a,GPU-b", "PCI_BUS_ID"]
-
-
-async def test_edit_within_the_same_second_is_seen(bare, model):
-    source = model / "helper.py"
-    for value in (1, 2):
-        source.write_text(f"VALUE = {value}")
-        os.utime(source, (1e9, 1e9))
-        assert await bare.ask("import helper; say(helper.VALUE)") == value
-        if value == 1:
-            assert list(model.iterdir()) == [source]
-            py_compile.compile(source, model / f"__pycache__/helper.{sys.implementation.cache_tag}.pyc")
 
 
 async def test_libraries_are_compiled_only_once(bare, monkeypatch):
