@@ -64,6 +64,8 @@ class ModelSettings:
     max_concurrency: int | None = None
     min_warm: int = 0
     env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, Path] = field(default_factory=dict)
+    """By variable: the file that holds its value."""
     mounts: tuple[Mount, ...] = ()
     shm_size: int = 2 * GiB
 
@@ -88,7 +90,9 @@ class ModelRules:
 @dataclass(frozen=True)
 class Limits:
     input_size: int = 5 * GiB
+    output_size: int = 50 * GiB
     queued_jobs: int = 1_000_000
+    waiters: int = 10_000
 
 
 @dataclass(frozen=True)
@@ -98,13 +102,18 @@ class Settings:
     pools: tuple[PoolSettings, ...]
     host: str = "127.0.0.1"
     port: int = 5000
+    database: str | None = field(default=None, repr=False)
+    """A PostgreSQL URL. Without one, the ledger is a SQLite file in the data root."""
     s3: S3Settings | None = None
     inline_below: int = 64 * KiB
     registry: RegistrySettings | None = None
     models: ModelRules = field(default_factory=ModelRules)
     max_wait: float = 60
     limits: Limits = Limits()
+    lease: float = 15
     shutdown_grace: float = 30
+    retention: float | None = 30 * 86400
+    """None keeps finished jobs for ever."""
     log_level: str = "info"
     secret_variables: frozenset[str] = frozenset()
     """The environment variables that hold Shepherd's own credentials. No runner inherits them."""

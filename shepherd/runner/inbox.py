@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 import zmq
@@ -24,15 +27,16 @@ class Inbox:
     """
 
     def __init__(self, address: str) -> None:
-        self._socket = zmq.Context().socket(zmq.DEALER)
-        self._socket.sndhwm = self._socket.rcvhwm = 0  # The node's window is the bound.
-        self._socket.linger = 0
-        self._socket.connect(address)
         self._lock = threading.Lock()
         self._waiting: deque[Order] = deque()
         self._commands: deque[Message] = deque()
         self.running: dict[int, Job] = {}
-        threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
+        with _threads_that_yield():
+            self._socket = zmq.Context().socket(zmq.DEALER)
+            self._socket.sndhwm = self._socket.rcvhwm = 0  # The node's window is the bound.
+            self._socket.linger = 0
+            self._socket.connect(address)
+            threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
 
     def send(self, message: Message) -> None:
         with self._lock:
@@ -84,3 +88,14 @@ class Inbox:
         for frame in frames:
             self._socket.send(frame, _MORE, copy=False)  # A large output's copy would keep the GPU waiting.
         self._socket.send(last, copy=False)
+
+
+@contextmanager
+def _threads_that_yield() -> Iterator[None]:
+    """Threads started in here do not take the core from the model's thread when that wakes them."""
+    with ExitStack() as restore:
+        with suppress(AttributeError, OSError):  # Only Linux has this.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

@@ -71,9 +71,17 @@ class Depot:
             return None
         model = self._settings(target)
         memory = model.memory or slot.pool.memory
-        env = tuple(sorted(model.env.items()))
+        env, secrets = tuple(sorted(model.env.items())), tuple(sorted(model.secrets.items()))
         return Recipe(
-            target, revision, slot.pool.models_dir, slot.gpus, memory, env, model.mounts, model.shm_size
+            target,
+            revision,
+            slot.pool.models_dir,
+            slot.gpus,
+            memory,
+            env,
+            secrets,
+            model.mounts,
+            model.shm_size,
         )
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:

@@ -34,6 +34,7 @@ class Recipe:
     gpus: tuple[str, ...]
     memory: int | None
     env: tuple[tuple[str, str], ...]
+    secrets: tuple[tuple[str, Path], ...]
     mounts: tuple[Mount, ...]
     shm_size: int
 
