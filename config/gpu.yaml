@@ -1,14 +1,26 @@
-# A GPU server: images from a registry run in Docker, and files go to MinIO. It shows every key.
+# A GPU server: images from a registry run in Docker, files go to MinIO, and jobs to PostgreSQL.
+# It shows every key.
 #
-#   export S3_ACCESS_KEY=... S3_SECRET_KEY=... REGISTRY_PASSWORD=...
+#   export S3_ACCESS_KEY=... S3_SECRET_KEY=... REGISTRY_PASSWORD=... PG_PASSWORD=...
+#   export WEB_TOKEN=$(openssl rand -hex 32) OPS_TOKEN=$(openssl rand -hex 32)
 #   shepherd serve -c config/gpu.yaml
 #
 # $VAR and ${VAR} come from the environment; $$ is a dollar sign. docs/config.md has the defaults.
 
 listen: 0.0.0.0:5000
-auth: none                    # needed beyond loopback: whoever reaches the port can run and read jobs
 node: gpu-server              # the name that jobs and sheep show
 data_root: /var/lib/shepherd  # on a local disk, and for this node only
+
+auth:                         # needed beyond loopback; `auth: none` lets everyone in
+  tokens:
+    - name: web               # it owns the jobs that it submits
+      token: ${WEB_TOKEN}
+      role: submit            # submit, read, deploy or admin
+    - {name: ops, token: "${OPS_TOKEN}", role: admin}
+
+# Nodes with the same database and storage are one flock. A single node needs neither key.
+database: postgresql://shepherd:${PG_PASSWORD}@127.0.0.1/shepherd
+lease: 15s                    # how long a silent node keeps its jobs
 
 storage:
   url: http://127.0.0.1:9000  # MinIO, or any other S3
@@ -53,6 +65,8 @@ models:                       # NAME:VERSION wins over NAME, and NAME over "*"
     min_warm: 1               # stays loaded while nothing else needs the sheep
     env:
       LANGUAGE: cs
+    secrets:                  # variable: the file that holds its value, read at each launch
+      HF_TOKEN: /etc/shepherd/hf-token
     mounts:                   # containers only
       - /srv/weights/whisper:/weights:ro
     shm_size: 4GiB            # containers only
@@ -65,7 +79,11 @@ scheduler:
 
 limits:
   input_size: 5GiB            # of one job
+  output_size: 50GiB          # of one job
   queued_jobs: 1000000
+  waiters: 10000              # requests that wait for a job at once, on this node
+
+retention: 7d                 # of finished jobs and their files; or forever
 
 shutdown_grace: 30s           # how long running jobs get after SIGTERM
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from schematics.exceptions import CompoundError, ConversionError
@@ -9,8 +10,8 @@ from schematics.types import BaseType
 
 from shepherd.config.document import Blank
 from shepherd.config.mistakes import first_word, nearest
-from shepherd.config.names import ENV_NAME, parse_gpu
-from shepherd.config.variables import expand
+from shepherd.config.names import ENV_NAME, parse_gpu, parse_path
+from shepherd.config.variables import expand, variables_in
 from shepherd.jobs import quoted
 
 
@@ -86,9 +87,11 @@ class Section(Field):
 class Auth(Field):
     def read(self, value: Any) -> Any:
         if isinstance(value, dict) and value:
-            cause = "unknown key; `auth` takes only the value `none`"
-            raise CompoundError({first_word(key): ConversionError(cause) for key in value})
-        return Choice("none").read(value)
+            return value
+        # What stands here by mistake is likely to be a token, so it is not shown.
+        if isinstance(value, str) and _text(value, secret=True).lower() == "none":
+            return "none"
+        raise ValueError("expected `none`, or `tokens:` below it")
 
 
 class Gpus(Field):
@@ -120,10 +123,7 @@ class Env(Field):
 
         def variable(pair: tuple[str, Any]) -> str:
             name, text = pair
-            if not ENV_NAME.fullmatch(name):
-                raise ValueError("not a variable's name: use letters, digits and `_`, with no digit first")
-            if name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
-                raise ValueError("Shepherd sets this for each sheep; choose GPUs with a pool's `gpus`")
+            _check_variable(name)
             if names.count(name) > 1:
                 raise ValueError("is set twice; keep one")
             return _text(text, secret=True)
@@ -135,6 +135,31 @@ class Env(Field):
             raise ValueError("expected NAME=value")
         name, _, text = item.partition("=")
         return name, text
+
+
+class Secrets(Field):
+    """For each variable, a file. A slip may put the secret itself here, so no value is shown."""
+
+    def read(self, value: Any) -> dict[str, Path]:
+        if not isinstance(value, dict | Blank):
+            raise ValueError("expected a mapping such as {NAME: /path/to/file}")
+
+        def file(pair: tuple[str, Any]) -> Any:
+            name, written = pair
+            _check_variable(name)
+            path = Value(parse_path, secret=True).read(written)
+            if variables_in(written) and "/" not in expand(written):  # A failed launch would show it.
+                raise ValueError("expected the path of a file that holds the secret, not the secret itself")
+            return path
+
+        return _each(((first_word(pair[0]), pair) for pair in Section().read(value).items()), file)
+
+
+def _check_variable(name: str) -> None:
+    if not ENV_NAME.fullmatch(name):
+        raise ValueError("not a variable's name: use letters, digits and `_`, with no digit first")
+    if name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+        raise ValueError("Shepherd sets this for each sheep; choose GPUs with a pool's `gpus`")
 
 
 def _text(value: Any, *, secret: bool) -> str:

@@ -1,11 +1,13 @@
 """From a file and the command line's overrides to `Settings`."""
 
+import math
 import socket
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from shepherd.config import schema
+from shepherd.config.auth import read_tokens
 from shepherd.config.document import read_document
 from shepherd.config.mistakes import Mistakes
 from shepherd.config.models import read_models
@@ -23,12 +25,15 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
     folder = path.parent.resolve() if path else Path.cwd()
     top = schema.FileSchema.read(document, "", mistakes)
 
-    host, port = _address(top, host, port, mistakes)
+    host, port = _address(top, host, port, mistakes, has_auth="auth" in document)
     s3, inline_below = _storage(top.get("storage", {}), mistakes)
     registry = _registry(top.get("registry", {}), mistakes)
     pools = top.get("pools", DEFAULT_POOLS)
-    # When `pools` itself is unreadable, there is nothing to check a model's `pools` against.
-    pool_names = () if "pools" in document and "pools" not in top else pools
+    _check_sharing(document, top, mistakes)
+    # A model may name the pools of other nodes; and unreadable `pools` are nothing to check against.
+    pool_names = () if "database" in document or ("pools" in document and "pools" not in top) else pools
+    auth = top.get("auth", {})
+    retention = top.get("retention", Settings.retention)
     scheduler = schema.SchedulerSchema.read(top.get("scheduler", {}), "scheduler", mistakes)
     logging = schema.LoggingSchema.read(top.get("logging", {}), "logging", mistakes)
     settings = Settings(
@@ -37,22 +42,27 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
         pools=read_pools(pools, folder, mistakes),
         host=host,
         port=port,
+        tokens=() if auth == "none" else read_tokens(auth, mistakes),
+        open_to_all=auth == "none",
+        database=top.get("database"),
         s3=s3,
         inline_below=inline_below,
         registry=registry,
         models=read_models(top.get("models", {}), pool_names, folder, mistakes),
         max_wait=scheduler.get("max_wait", Settings.max_wait),
         limits=Limits(**schema.LimitsSchema.read(top.get("limits", {}), "limits", mistakes)),
+        lease=top.get("lease", Settings.lease),
         shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
+        retention=None if retention == math.inf else retention,
         log_level=logging.get("level", Settings.log_level),
-        secret_variables=_secret_variables(top),
+        secret_variables=_secret_variables(document, top),
     )
     mistakes.raise_any()
     return settings
 
 
 def _address(
-    top: Mapping[str, Any], host: str | None, port: int | None, mistakes: Mistakes
+    top: Mapping[str, Any], host: str | None, port: int | None, mistakes: Mistakes, *, has_auth: bool
 ) -> tuple[str, int]:
     written_host, written_port = top.get("listen", (Settings.host, Settings.port))
     where = "listen" if host is None else "--host"
@@ -61,15 +71,30 @@ def _address(
     except ValueError as error:
         mistakes.add(where, f"{quoted(host or '')} is not valid: {error}")
         host = Settings.host
-    if not is_loopback(host) and top.get("auth") != "none":
+    if not is_loopback(host) and not has_auth:
         mistakes.add(
             where,
             f"{host} is not a loopback address, so anyone who can reach it could run and read jobs; "
-            "listen on 127.0.0.1, or allow it with `auth: none` in the config file",
+            "listen on 127.0.0.1, add `auth.tokens`, or allow it with `auth: none` in the config file",
         )
     if port is not None and not 0 <= port <= 65535:
         mistakes.add("--port", f"{port} is not valid: expected a whole number from 0 to 65535")
     return host, written_port if port is None else port
+
+
+def _check_sharing(document: Mapping[str, Any], top: Mapping[str, Any], mistakes: Mistakes) -> None:
+    if "database" in top and "url" not in top.get("storage", {}):
+        mistakes.add(
+            "database",
+            "PostgreSQL needs S3 storage, since other nodes cannot read this one's folder; "
+            "add `storage.url`, or remove `database`",
+        )
+    if top.get("pools") == {} and "database" not in document:
+        mistakes.add(
+            "pools",
+            "is empty, which only a front end with a `database` may be; "
+            "declare a pool, or remove the key for one bare sheep",
+        )
 
 
 def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings | None, int]:
@@ -99,8 +124,13 @@ def _check_service(
             mistakes.add(f"{where}.{other}", f"is required with `{given}`")
 
 
-def _secret_variables(top: Mapping[str, Any]) -> frozenset[str]:
+def _secret_variables(document: Mapping[str, Any], top: Mapping[str, Any]) -> frozenset[str]:
     names = {"SHEPHERD_TOKEN"}
     for section, key in (("storage", "access_key"), ("storage", "secret_key"), ("registry", "password")):
         names |= variables_in(str(top.get(section, {}).get(key, "")))
+    if "database" in top:
+        names |= variables_in(document["database"]) | {"PGPASSWORD"}
+    if isinstance(auth := top.get("auth"), dict) and isinstance(tokens := auth.get("tokens"), list):
+        for entry in tokens:
+            names |= variables_in(str(entry.get("token", ""))) if isinstance(entry, dict) else set()
     return frozenset(names)

@@ -38,6 +38,8 @@ def read_models(
             for target, count in Counter(mount.target for mount in mounts).items():
                 if count > 1:
                     mistakes.add(f"{where}.mounts", f"{quoted(target)} is mounted twice; keep one")
+        if secrets := rule.get("secrets"):
+            rule["secrets"] = {name: anchored(file, folder) for name, file in secrets.items()}
         rules[key] = rule
     models = ModelRules(rules)
     _check_warmth(models, mistakes)

@@ -14,6 +14,11 @@ from shepherd.jobs import MODEL_NAME
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+_SERVER = r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._%-]*)(?::[0-9]{1,5})?"
+_DATABASE = re.compile(
+    rf"postgres(?:ql)?://(?:[^\s@/?#\[\]]*@)?{_SERVER}(?:,{_SERVER})*(?:/[^\s@/?#]*)?"
+    r"(?:\?\w+=[^\s&#]*(?:&\w+=[^\s&#]*)*)?"
+)
 
 
 def parse_node(text: str) -> str:
@@ -66,6 +71,28 @@ def parse_url(text: str, *, namespace: bool = False) -> str:
     if url.query or url.fragment or (path and not (namespace and MODEL_NAME.fullmatch(path[1:]))):
         raise ValueError(f"{expected}, with {'at most a lower-case /NAMESPACE' if namespace else 'no path'}")
     return f"{url.scheme}://{url.netloc}{path}"
+
+
+def parse_database(text: str) -> str:
+    """A driver's own complaint about a URL quotes it, so whatever would cause one is refused here."""
+    if not _DATABASE.fullmatch(text):
+        raise ValueError(
+            "expected postgresql://USER:PASSWORD@HOST[:PORT]/DATABASE; "
+            "in the password, write `@`, `/`, `?`, `#` and the like as %40, %2F, %3F and %23"
+        )
+    return text
+
+
+def parse_token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,1024}", text):
+        raise ValueError("expected up to 1024 ASCII characters, with no space or line break")
+    return text
+
+
+def parse_token_name(text: str) -> str:
+    if len(text) > 128 or not text.isprintable():
+        raise ValueError("expected up to 128 characters, on one line")
+    return text
 
 
 def parse_bucket(text: str) -> str:

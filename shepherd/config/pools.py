@@ -13,8 +13,6 @@ DEFAULT_POOLS = {"cpu": {"type": "bare"}}
 
 
 def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> tuple[PoolSettings, ...]:
-    if not section:
-        mistakes.add("pools", "is empty; declare a pool, or remove the key for one bare sheep")
     pools = []
     for name, written in section.items():
         where = f"pools.{name}"

@@ -7,10 +7,10 @@ from schematics.exceptions import DataError
 from schematics.models import Model
 
 from shepherd.config import names
-from shepherd.config.fields import Auth, Choice, Env, Gpus, Section, Value, Values
+from shepherd.config.fields import Auth, Choice, Env, Gpus, Secrets, Section, Value, Values
 from shepherd.config.mistakes import Mistakes, below, first_word, nearest
-from shepherd.config.settings import MiB, PoolType
-from shepherd.config.units import parse_count, parse_duration, parse_size
+from shepherd.config.settings import MiB, PoolType, Role
+from shepherd.config.units import parse_count, parse_duration, parse_lease, parse_retention, parse_size
 
 
 class Schema(Model):  # type: ignore[misc]
@@ -42,13 +42,16 @@ class FileSchema(Schema):
     listen = Value(names.parse_listen)
     node = Value(names.parse_node)
     data_root = Value(names.parse_path)
+    database = Value(names.parse_database, secret=True)
     storage = Section()
     registry = Section()
     pools = Section()
     models = Section()
     scheduler = Section()
     limits = Section()
+    lease = Value(parse_lease)
     shutdown_grace = Value(parse_duration)
+    retention = Value(parse_retention)
     auth = Auth()
     logging = Section()
 
@@ -89,6 +92,7 @@ class ModelSchema(Schema):
     max_concurrency = Value(parse_count, least=1)
     min_warm = Value(parse_count)
     env = Env()
+    secrets = Secrets()
     mounts = Values(Value(names.parse_mount))
     shm_size = Value(parse_size, least=1)
 
@@ -99,7 +103,19 @@ class SchedulerSchema(Schema):
 
 class LimitsSchema(Schema):
     input_size = Value(parse_size, least=1)
+    output_size = Value(parse_size, least=1)
     queued_jobs = Value(parse_count, least=1)
+    waiters = Value(parse_count, least=1)
+
+
+class AuthSchema(Schema):
+    tokens = Values(Section())
+
+
+class TokenSchema(Schema):
+    name = Value(names.parse_token_name)
+    token = Value(names.parse_token, secret=True)
+    role = Choice(*Role)
 
 
 class LoggingSchema(Schema):

@@ -77,14 +77,31 @@ class ModelRules:
     written: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def settings_for(self, model: str, version: str) -> ModelSettings:
-        """The most specific setting wins; `env` is merged name by name."""
+        """The most specific setting wins; `env` and `secrets` are merged name by name."""
         merged: dict[str, Any] = {}
         env: dict[str, str] = {}
+        secrets: dict[str, Path] = {}
         for key in ("*", model, f"{model}:{version}"):
             rule = self.written.get(key, {})
             merged.update(rule)
             env.update(rule.get("env", {}))
-        return ModelSettings(**{**merged, "env": env})
+            secrets.update(rule.get("secrets", {}))
+        return ModelSettings(**{**merged, "env": env, "secrets": secrets})
+
+
+class Role(StrEnum):
+    SUBMIT = "submit"
+    READ = "read"
+    DEPLOY = "deploy"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    """It owns the jobs that it submits, so the secret can be changed without losing them."""
+    secret: str = field(repr=False)
+    role: Role
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,9 @@ class Settings:
     pools: tuple[PoolSettings, ...]
     host: str = "127.0.0.1"
     port: int = 5000
+    tokens: tuple[Token, ...] = ()
+    open_to_all: bool = False
+    """`auth: none`: no token is needed, on any address and under any host name."""
     database: str | None = field(default=None, repr=False)
     """A PostgreSQL URL. Without one, the ledger is a SQLite file in the data root."""
     s3: S3Settings | None = None

@@ -1,5 +1,6 @@
 """Counts, sizes and durations as people write them. A `ValueError` says what was expected."""
 
+import math
 import re
 from decimal import Decimal
 
@@ -50,6 +51,21 @@ def parse_duration(text: str, *, zero: bool = True) -> float:
     if not seconds and not zero:
         raise ValueError("expected a duration above zero")
     return float(seconds)
+
+
+def parse_lease(text: str) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise ValueError("expected at least 1s, or a short pause would cost a node its jobs")
+    return seconds
+
+
+def parse_retention(text: str) -> float:
+    if text.lower() == "forever":
+        return math.inf
+    try:
+        return parse_duration(text, zero=False)
+    except ValueError as error:
+        raise ValueError(f"{error}, or `forever`") from None
 
 
 def format_size(size: int) -> str:

@@ -17,7 +17,14 @@ def test_the_laptop_example_needs_no_service():
 
 
 def test_the_gpu_example_does_what_its_comments_say(monkeypatch):
-    for name in ("S3_ACCESS_KEY", "S3_SECRET_KEY", "REGISTRY_PASSWORD"):
+    for name in (
+        "S3_ACCESS_KEY",
+        "S3_SECRET_KEY",
+        "REGISTRY_PASSWORD",
+        "PG_PASSWORD",
+        "WEB_TOKEN",
+        "OPS_TOKEN",
+    ):
         monkeypatch.setenv(name, name[-7:])
     settings = load_settings(ROOT / "config/gpu.yaml")
     assert settings.s3 == S3Settings("http://127.0.0.1:9000", "ESS_KEY", "RET_KEY", "shepherd", "us-east-1")
@@ -31,7 +38,7 @@ def test_the_gpu_example_does_what_its_comments_say(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("file", "pattern"), [("config/gpu.yaml", r"^ *{}:"), ("docs/config.md", r"[`.]{}[`.]")]
+    ("file", "pattern"), [("config/gpu.yaml", r"^[ -]*{}:"), ("docs/config.md", r"[`.]{}[`.]")]
 )
 def test_every_key_is_shown(file, pattern):
     text = (ROOT / file).read_text()

@@ -15,7 +15,7 @@ from tests.fixtures.support import ROOT
 fuzz = settings(max_examples=80, derandomize=True, database=None, deadline=None)
 
 EXAMPLES = [
-    yaml.safe_dump(yaml.load(re.sub(r"\$\{\w+\}", "secret", path.read_text()), yaml.BaseLoader))
+    yaml.safe_dump(yaml.load(re.sub(r"\$\{(\w+)\}", r"\1", path.read_text()), yaml.BaseLoader))
     for path in sorted((ROOT / "config").glob("*.yaml"))
 ]
 KEYS = sorted({key for section in schema.Schema.__subclasses__() for key in section._schema.fields})

@@ -4,7 +4,17 @@ from pathlib import Path
 import pytest
 
 from shepherd.config import load_settings
-from shepherd.config.settings import GiB, KiB, Mount, PoolSettings, PoolType, S3Settings, Settings
+from shepherd.config.settings import (
+    GiB,
+    KiB,
+    Mount,
+    PoolSettings,
+    PoolType,
+    Role,
+    S3Settings,
+    Settings,
+    Token,
+)
 
 
 def defaults(folder):
@@ -146,3 +156,47 @@ def test_a_file_saved_on_windows_reads_the_same(load, tmp_path, encoding, newlin
 
 def test_a_registry_may_have_a_namespace(load):
     assert load("registry: {url: 'https://r.example.org/team/'}").registry.url == "https://r.example.org/team"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:p%40ss:w0rd@db.example.org:5433/shepherd?sslmode=require",
+        "postgres://[::1]:5432,db2/shepherd",
+        "postgresql:///shepherd?host=/run/postgresql&port=5433",
+    ],
+)
+def test_a_front_end_has_a_database_and_no_pools_of_its_own(load, url):
+    settings = load(f"""
+        database: "{url}"
+        storage: {{url: "http://s3"}}
+        pools: {{}}
+        models: {{m: {{pools: [elsewhere]}}}}
+    """)
+    assert (settings.database, settings.pools) == (url, ())
+
+
+def test_tokens_allow_any_address_and_are_secret_like_the_database(load, monkeypatch):
+    for name in ("WEB", "PG"):
+        monkeypatch.setenv(name, "hunter2")
+    settings = load("""
+        listen: 0.0.0.0:80
+        database: postgresql://me:${PG}@db/shepherd
+        storage: {url: "http://s3"}
+        auth: {tokens: [{name: web, token: $WEB, role: submit}, {name: ops, token: 0123, role: Admin}]}
+    """)
+    assert settings.tokens == (Token("web", "hunter2", Role.SUBMIT), Token("ops", "0123", Role.ADMIN))
+    assert settings.secret_variables == {"WEB", "PG", "PGPASSWORD", "SHEPHERD_TOKEN"}
+    assert not settings.open_to_all
+    assert "hunter2" not in repr(settings)
+
+
+@pytest.mark.parametrize(("written", "seconds"), [("7d", 7 * 86400), ("forever", None)])
+def test_retention_may_be_for_ever(load, written, seconds):
+    assert load(f"retention: {written}").retention == seconds
+
+
+def test_secrets_are_merged_name_by_name_and_found_beside_the_file(load, tmp_path):
+    models = load("models: {'*': {secrets: {A: a, B: /b}}, 'm:1': {secrets: {B: keys/b}}}").models
+    assert models.settings_for("m", "1").secrets == {"A": tmp_path / "a", "B": tmp_path / "keys/b"}
+    assert models.settings_for("m", "2").secrets == {"A": tmp_path / "a", "B": Path("/b")}

@@ -14,6 +14,10 @@ def model(keys):
     return f"models: {{m: {{{keys}}}}}"
 
 
+def tokens(*entries):
+    return f"auth: {{tokens: [{', '.join(f'{{{entry}}}' for entry in entries)}]}}"
+
+
 def two_pools(first, second):
     return f"pools: {{a: {{type: bare, gpus: {first}}}, b: {{type: bare, gpus: {second}}}}}"
 
@@ -22,7 +26,7 @@ def two_pools(first, second):
     ("text", "where", "cause"),
     [
         ("lisen: x", "lisen", "unknown key; did you mean `listen`?"),
-        ("limits: {zzz: 1}", "limits.zzz", "use one of: input_size, queued_jobs"),
+        ("limits: {zzz: 1}", "limits.zzz", "use one of: input_size, output_size"),
         ("node: a\nnode: b", "node", "duplicate key, on line 1 and line 2"),
         ("node:", "node", "has no value"),
         ("node: ''", "node", "is empty"),
@@ -38,6 +42,26 @@ def two_pools(first, second):
         ("listen: 0.0.0.0:5000", "listen", "`auth: none`"),
         ("listen: localhost.example.org:5000", "listen", "`auth: none`"),
         ("auth: no", "auth", "`none`"),
+        ("auth: {}", "auth", "`tokens:`"),
+        ("auth: {tokens: []}\nlisten: 0.0.0.0:1", "auth.tokens", "is empty"),
+        ("auth: {tokens: }", "auth.tokens", "expected a list"),
+        ("auth: {tokens: [abc]}", "auth.tokens[0]", "`key: value`"),
+        (tokens("name: a, token: x"), "auth.tokens[0].role", "is required"),
+        (tokens("name: a, token: x, role: admn"), "auth.tokens[0].role", "did you mean `admin`?"),
+        (tokens("name: a, token: '', role: read"), "auth.tokens[0].token", "is empty"),
+        (tokens("name: a, token: x y, role: read"), "auth.tokens[0].token", "no space"),
+        (tokens(*(f"name: a, token: {x}, role: read" for x in "xy")), "auth.tokens[1].name", "tokens[0]"),
+        (tokens(*(f"name: {x}, token: a, role: read" for x in "xy")), "auth.tokens[1].token", "tokens[0]"),
+        ("database: postgresql://db/shepherd", "database", "needs S3"),
+        ("database: mysql://db/shepherd", "database", "postgresql://"),
+        ("database: postgresql://me:a/b@db/shepherd", "database", "%2F"),
+        ("lease: 999ms", "lease", "at least 1s"),
+        ("retention: never", "retention", "`forever`"),
+        ("retention: 0", "retention", "above zero"),
+        ("limits: {waiters: 0}", "limits.waiters", "from 1 to"),
+        (model("secrets: [A]"), "models.m.secrets", "a mapping"),
+        (model("secrets: {A-B: x}"), "models.m.secrets.A-B", "not a variable's name"),
+        (model("secrets: {A: }"), "models.m.secrets.A", "has no value"),
         ("logging: {level: warn}", "logging.level", "did you mean `warning`?"),
         ("scheduler: 5", "scheduler", "`key: value`"),
         ("scheduler: {max_wait: .nan}", "scheduler.max_wait", "expected a duration"),
@@ -102,9 +126,9 @@ def test_a_mistake_is_reported_once_with_its_place_and_cause(mistakes, text, whe
 @pytest.mark.parametrize(
     ("text", "where"),
     [
-        *((f"{key}: 1", key) for key in ("database", "lease", "retention", "webhooks", "allow_privileged")),
-        *((model(f"{key}: a"), f"models.m.{key}") for key in ("secrets", "mode", "preprocess")),
-        ("auth: {tokens: []}", "auth.tokens"),
+        *((f"{key}: 1", key) for key in ("webhooks", "allow_privileged")),
+        *((model(f"{key}: a"), f"models.m.{key}") for key in ("mode", "preprocess")),
+        ("auth: {users: []}", "auth.users"),
         ("registry: {fallback: {}}", "registry.fallback"),
         ("logging: {format: json}", "logging.format"),
     ],
@@ -164,6 +188,15 @@ def test_a_missing_file_is_named(tmp_path):
         "registry: {url: 'https://me:HUNTER2@r'}",
         "storage: {url: 'https://me:HUNTER2/x@s3'}",
         "shutdown_grace: $SECRET",
+        "database: postgresql://me:HUNTER2@db/shepherd",
+        "database: postgresql://me:HUNTER2#@db/shepherd",
+        "auth: HUNTER2",
+        "auth: {tokens: [HUNTER2]}",
+        tokens("name: a, role: read, token:HUNTER2"),
+        tokens("name: a, role: read, token: HUNTER2 x"),
+        tokens(*(f"name: {name}, role: read, token: HUNTER2" for name in "ab")),
+        model("secrets: [A=HUNTER2]"),
+        model("secrets: {A: $SECRET}"),
         model("env: [HUNTER2]"),
         model("env: {TOKEN=HUNTER2}"),
     ],
