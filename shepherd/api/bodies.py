@@ -1,19 +1,27 @@
 """Reads a submission's body as inputs: one for a raw body, or one for each part."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
-from aiohttp import BodyPartReader, hdrs, web
+from aiohttp import BodyPartReader, HttpVersion11, hdrs, web
 from aiohttp.http import HttpProcessingError
 
-from shepherd.errors import Malformed
+from shepherd.config.settings import KiB
+from shepherd.errors import Malformed, QueueFull
 from shepherd.service.uploads import Body, Part
 
 T = TypeVar("T")
 
 SILENCE = 60.0
-_CHUNK = 256 * 1024
+SLOWEST = 1 * KiB
+"""Bytes a second. An upload may fall `SILENCE` behind this pace, and cannot get ahead of it."""
+MOST_UPLOADS = 512
+SMALL = 256 * KiB
+"""A body up to this size costs no more than its connection does, and is not counted as an upload."""
+_CHUNK = 256 * KiB
 _BROKEN = (ValueError, AssertionError, RuntimeError, HttpProcessingError, web.RequestPayloadError, OSError)
 
 
@@ -21,43 +29,84 @@ def is_multipart(request: web.Request) -> bool:
     return request.headers.get(hdrs.CONTENT_TYPE, "")[:19].lower() == "multipart/form-data"
 
 
-def read_body(request: web.Request) -> Body:
-    if is_multipart(request):
-        return _parts(request)
-    content_type = _content_type(request.headers.get(hdrs.CONTENT_TYPE))
-    if request.content.is_eof():  # It came with the headers.
-        return Part("input", content_type, request.content.read_nowait())
-    return Part("input", content_type, _raw_chunks(request))
+def ask_for_body(request: web.Request) -> None:
+    waits = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
+    if waits and request.version == HttpVersion11 and request.transport is not None:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def _raw_chunks(request: web.Request) -> AsyncIterator[bytes]:
-    while chunk := await _receive(request.content.readany()):
-        yield chunk
+class Arrival:
+    """One body on its way in. While it is a large one, it is among `uploads`."""
 
+    def __init__(self, request: web.Request, uploads: set["Arrival"]) -> None:
+        self._request = request
+        self._uploads = uploads
+        self._patience = SILENCE
+        self._received = 0
 
-async def _parts(request: web.Request) -> AsyncIterator[Part]:
-    reader = await _receive(request.multipart())
-    while (part := await _receive(reader.next())) is not None:
-        if not isinstance(part, BodyPartReader) or not part.name:
+    def __enter__(self) -> Body:
+        request = self._request
+        if is_multipart(request):
+            return self._parts()
+        content_type = _content_type(request.headers.get(hdrs.CONTENT_TYPE))
+        if request.content.is_eof():  # It came with the headers.
+            return Part("input", content_type, request.content.read_nowait())
+        return Part("input", content_type, self._raw_chunks())
+
+    def __exit__(self, *_: object) -> None:
+        self._uploads.discard(self)
+
+    async def _raw_chunks(self) -> AsyncIterator[bytes]:
+        self._begin()
+        while chunk := await self._receive(self._request.content.readany):
+            yield chunk
+        self._uploads.discard(self)  # The request may go on, as a wait for its job.
+
+    async def _parts(self) -> AsyncIterator[Part]:
+        self._begin()
+        reader = await self._receive(self._request.multipart)
+        while (part := await self._receive(reader.next)) is not None:
+            if not isinstance(part, BodyPartReader) or not part.name:
+                raise Malformed(
+                    "Every part of a multipart body needs a field name, and may not itself be multipart."
+                )
+            yield Part(part.name, _content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part))
+        self._uploads.discard(self)
+
+    async def _part_chunks(self, part: BodyPartReader) -> AsyncIterator[bytes]:
+        while not part.at_eof():
+            yield await self._receive(partial(part.read_chunk, _CHUNK))
+
+    def _begin(self) -> None:
+        self._count(self._request.content_length or 0)
+        ask_for_body(self._request)
+
+    def _count(self, size: int) -> None:
+        if size > SMALL and self not in self._uploads:
+            if len(self._uploads) >= MOST_UPLOADS:
+                raise QueueFull(
+                    f"This node is taking {MOST_UPLOADS} uploads already. Try later.", code="too_many_uploads"
+                )
+            self._uploads.add(self)
+
+    async def _receive(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Only the time spent here is the caller's; slow storage is not held against it."""
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(self._patience):
+                result = await read()
+        except TimeoutError:
             raise Malformed(
-                "Every part of a multipart body needs a field name, and may not itself be multipart."
-            )
-        yield Part(part.name, _content_type(part.headers.get(hdrs.CONTENT_TYPE)), _part_chunks(part))
-
-
-async def _part_chunks(part: BodyPartReader) -> AsyncIterator[bytes]:
-    while not part.at_eof():
-        yield await _receive(part.read_chunk(_CHUNK))
-
-
-async def _receive(reading: Awaitable[T]) -> T:
-    try:
-        async with asyncio.timeout(SILENCE):
-            return await reading
-    except TimeoutError:
-        raise Malformed(f"The upload was silent for {SILENCE:g} s.", code="upload_stalled") from None
-    except _BROKEN as error:
-        raise Malformed(f"The body is cut off or malformed: {str(error)[:200]}") from None
+                f"The upload was silent for {SILENCE:g} s, or slower than {SLOWEST} bytes a second.",
+                code="upload_stalled",
+            ) from None
+        except _BROKEN as error:
+            raise Malformed(f"The body is cut off or malformed: {str(error)[:200]}") from None
+        before, self._received = self._received, self._request.content.total_bytes
+        gain = (self._received - before) / SLOWEST - (time.monotonic() - began)
+        self._patience = min(SILENCE, self._patience + gain)
+        self._count(self._received)
+        return result
 
 
 def _content_type(sent: str | None) -> str:

@@ -19,6 +19,7 @@ def job_document(job: Job, waiting: Waiting | None = None) -> Document:
         "version": job.target.version,
         "revision": job.revision or job.target.digest or None,
         "state": job.state,
+        "owner": job.owner,
         "priority": job.priority,
         "params": json.loads(job.params),
         "attempts": job.attempts,
@@ -30,6 +31,7 @@ def job_document(job: Job, waiting: Waiting | None = None) -> Document:
         "outputs": [_file(file) for file in job.outputs],
         "error": job.failure and asdict(job.failure),
         "created_at": _time(job.created_at),
+        "expires_at": _time(job.expires_at),
         "started_at": _time(job.started_at),
         "finished_at": _time(job.finished_at),
         "history": [

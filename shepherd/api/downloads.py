@@ -1,6 +1,5 @@
 """Sends files and logs: streamed, with ranges, and never as a page that could run."""
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
@@ -16,7 +15,6 @@ logger = logging.getLogger(__name__)
 Reader = Callable[[File, int, int], AsyncGenerator[bytes, None]]
 
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
-_TO_READ_A_CHUNK = 300.0
 
 
 async def send_file(
@@ -43,8 +41,7 @@ async def send_file(
         await stream.prepare(request)
         try:
             while chunk:
-                async with asyncio.timeout(_TO_READ_A_CHUNK):
-                    await stream.write(chunk)
+                await stream.write(chunk)
                 chunk = await anext(chunks, b"")
         except (ShepherdError, OSError) as error:
             logger.info("A download broke off: %r", error)

@@ -1,10 +1,12 @@
 """The routes of jobs."""
 
-from typing import Literal
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeVar
 
 from aiohttp import web
 
-from shepherd.api.bodies import is_multipart, read_body
+from shepherd.api.access import CALLER, Forbidden
+from shepherd.api.bodies import Arrival, is_multipart
 from shepherd.api.documents import Document, job_document
 from shepherd.api.downloads import send_file, send_log
 from shepherd.api.problems import problem
@@ -14,11 +16,14 @@ from shepherd.jobs import KEY, FailureKind, Job, Reference, State, check_job_id,
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Submissions, Submitted
 
+T = TypeVar("T")
+
 
 class JobRoutes:
     def __init__(self, submissions: Submissions, jobs: Jobs) -> None:
         self._submissions = submissions
         self._jobs = jobs
+        self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -27,6 +32,8 @@ class JobRoutes:
             web.get("/v1/jobs", self.newest),
             web.get("/v1/jobs/{id}", self.status),
             web.delete("/v1/jobs/{id}", self.delete),
+            web.post("/v1/jobs/{id}/cancel", self.cancel),
+            web.post("/v1/jobs/{id}/retry", self.retry),
             web.get("/v1/jobs/{id}/result", self.result),
             web.get("/v1/jobs/{id}/logs", self.logs),
             web.get(r"/v1/jobs/{id}/inputs/{name:[\s\S]+}", self.input),
@@ -48,11 +55,13 @@ class JobRoutes:
 
     async def status(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
-        return web.json_response(self._document(await self._jobs.get(_job_id(request), wait)))
+        job = await self._jobs.get(_job_id(request), wait, owner=request[CALLER].sees)
+        return web.json_response(self._document(job))
 
     async def result(self, request: web.Request) -> web.StreamResponse:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
-        return await self._result(request, await self._jobs.get(_job_id(request), wait, contents=True))
+        job = await self._jobs.get(_job_id(request), wait, contents=True, owner=request[CALLER].sees)
+        return await self._result(request, job)
 
     async def newest(self, request: web.Request) -> web.Response:
         query = read_query(request, ["state", "model", "limit", "cursor"])
@@ -66,7 +75,7 @@ class JobRoutes:
         name, version, _ = Reference.parse(model) if model else (None, None, None)
         limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
         jobs, cursor = await self._jobs.newest(
-            limit or 100, State(state) if state else None, name, version, cursor
+            limit or 100, State(state) if state else None, name, version, cursor, owner=request[CALLER].sees
         )
         return web.json_response({"jobs": [self._document(job) for job in jobs], "next": cursor})
 
@@ -78,17 +87,31 @@ class JobRoutes:
 
     async def logs(self, request: web.Request) -> web.Response:
         tail = integer(read_query(request, ["tail"]), "tail", 0, 100_000)
-        return send_log(await self._jobs.log(_job_id(request)), tail)
+        return send_log(await self._jobs.log(_job_id(request), owner=request[CALLER].sees), tail)
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        return web.json_response(self._document(await self._control(request, self._jobs.cancel)))
+
+    async def retry(self, request: web.Request) -> web.Response:
+        return web.json_response(self._document(await self._control(request, self._jobs.retry)))
 
     async def delete(self, request: web.Request) -> web.Response:
-        read_query(request)
-        await self._jobs.delete(_job_id(request))
+        await self._control(request, self._jobs.delete)
         return web.Response(status=204)
+
+    async def _control(self, request: web.Request, act: Callable[..., Awaitable[T]]) -> T:
+        read_query(request)
+        job_id, caller = _job_id(request), request[CALLER]
+        # A caller that can read the job should not be told that there is none.
+        if caller.sees != caller.controls and (await self._jobs.get(job_id)).owner != caller.name:
+            raise Forbidden(f"Job `{job_id}` is not this token's. Only its owner or an `admin` may do this.")
+        return await act(job_id, owner=caller.controls)
 
     async def _submit(self, request: web.Request, wait: float) -> Submitted:
         size = None if is_multipart(request) else request.content_length
-        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size)
-        return await self._submissions.submit(submission, read_body(request), wait)
+        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size, request[CALLER].name)
+        with Arrival(request, self._uploads) as body:
+            return await self._submissions.submit(submission, body, wait)
 
     async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
         headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
@@ -113,7 +136,9 @@ class JobRoutes:
 
     async def _file(self, request: web.Request, role: Literal["input", "output"]) -> web.StreamResponse:
         read_query(request)
-        file = await self._jobs.file(_job_id(request), role, request.match_info["name"])
+        file = await self._jobs.file(
+            _job_id(request), role, request.match_info["name"], owner=request[CALLER].sees
+        )
         return await send_file(request, file, self._jobs.read)
 
     def _document(self, job: Job) -> Document:

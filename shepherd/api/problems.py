@@ -1,50 +1,68 @@
 """Every error as a problem reply (RFC 9457)."""
 
 import logging
+import re
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from shepherd import errors
+from shepherd.api.access import Forbidden, Unauthorized
+from shepherd.config.settings import Settings
 from shepherd.jobs import quoted
 
 logger = logging.getLogger(__name__)
 
 _STATUS = {
     errors.Malformed: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.TooLarge: 413,
     errors.ConfigError: 422,
     errors.Unschedulable: 422,
     errors.QueueFull: 429,
-    errors.Unavailable: 503,
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Bearer realm="shepherd"'},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "5"},
 }
 
 
 def problem(status: int, code: str, detail: str, **members: Any) -> web.Response:
     body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail, **members}
-    headers = {"Retry-After": "5"} if status in (429, 503) else None
+    headers = _HEADERS.get(status)
     return web.json_response(body, status=status, headers=headers, content_type="application/problem+json")
 
 
-@web.middleware
-async def answer_with_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except errors.ShepherdError as error:
+def explain(request: web.Request, error: Exception, settings: Settings) -> web.Response:
+    if isinstance(error, errors.Unavailable):
+        # It may quote a driver or a server, and `/readyz` shows it to anyone.
+        return problem(503, error.code, _without_credentials(str(error), settings))
+    if isinstance(error, errors.ShepherdError):
         return problem(_STATUS.get(type(error), 500), error.code, str(error))
-    except web.HTTPNotFound:
+    if isinstance(error, web.HTTPNotFound):
         return problem(404, "unknown_route", f"There is no route {quoted(request.path)}.")
-    except web.HTTPMethodNotAllowed as error:
+    if isinstance(error, web.HTTPMethodNotAllowed):
         allowed = error.headers["Allow"]
         reply = problem(405, "method_not_allowed", f"{quoted(request.path)} takes {allowed}.")
         reply.headers["Allow"] = allowed
         return reply
-    except web.HTTPRequestEntityTooLarge as error:
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
         return problem(413, errors.TooLarge.code, error.text or "The body is too large.")
-    except Exception:
-        logger.exception("%s %r failed.", request.method, request.path)
-        return problem(500, "internal", "This is a bug in Shepherd. The node's log has the traceback.")
+    logger.error("%s %s failed.", request.method, quoted(request.path), exc_info=error)
+    return problem(500, "internal", "This is a bug in Shepherd. The node's log has the traceback.")
+
+
+def _without_credentials(text: str, settings: Settings) -> str:
+    s3, registry, database = settings.s3, settings.registry, settings.database or ""
+    passwords = re.findall(r"://[^:@/]*:([^@/]+)@", database) + re.findall(r"password=([^&]+)", database)
+    credentials = [*passwords, *map(unquote, passwords), registry.password if registry else None]
+    credentials += [s3.access_key, s3.secret_key] if s3 else []
+    for credential in sorted(filter(None, credentials), key=len, reverse=True):
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(credential)}(?![A-Za-z0-9])", "[secret]", text)
+    return text

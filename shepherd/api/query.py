@@ -19,7 +19,9 @@ LONGEST_PARAMS = 64 * 1024
 DEEPEST_PARAMS = 64
 FOR_EVER = 365 * 86400.0
 
-SUBMIT_OPTIONS = frozenset({"model", "id", "params", "priority", "timeout", "pool", "sheep", "wait"})
+SUBMIT_OPTIONS = frozenset(
+    {"model", "id", "params", "priority", "timeout", "expires", "pool", "sheep", "wait"}
+)
 
 
 def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
@@ -37,21 +39,20 @@ def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
     return query
 
 
-def read_submission(query: Query, size: int | None) -> Request:
+def read_submission(query: Query, size: int | None, owner: str | None) -> Request:
     if "model" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
-    timeout = seconds(query, "timeout")
-    if timeout == 0:
-        raise Malformed("`timeout` must be more than 0 seconds.")
     return Request(
         model=Reference.parse(query["model"]),
         written=query["model"],
         id=check_job_id(query["id"]) if "id" in query else None,
         params=_params(query["params"]) if "params" in query else "{}",
         priority=integer(query, "priority", MIN_PRIORITY, MAX_PRIORITY) or 0,
-        timeout=timeout,
+        timeout=_span(query, "timeout"),
+        expires=_span(query, "expires"),
         pin=Pin(_place(query, "pool"), _place(query, "sheep")),
         size=size,
+        owner=owner,
     )
 
 
@@ -71,6 +72,12 @@ def seconds(query: Query, name: str) -> float | None:
     if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?", text):
         raise Malformed(f"`{name}` must be a number of seconds, such as 30 or 0.5, not {quoted(text)}.")
     return min(float(text), FOR_EVER)
+
+
+def _span(query: Query, name: str) -> float | None:
+    if (span := seconds(query, name)) == 0:
+        raise Malformed(f"`{name}` must be more than 0 seconds.")
+    return span
 
 
 def _place(query: Query, name: str) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from schematics.exceptions import ConversionError, DataError
 from schematics.models import Model
 from schematics.types import BaseType
 
-from shepherd.api.bodies import SILENCE
+from shepherd.api.bodies import SILENCE, ask_for_body
 from shepherd.errors import Malformed
 from shepherd.jobs import DEFAULT_ALIAS, check_job_id, check_model, check_version, quoted
 
@@ -48,10 +49,13 @@ class DeploymentBody(RollbackBody):
 
 
 async def read_json(request: web.Request, schema: type[Model]) -> dict[str, Any]:
+    ask_for_body(request)
     try:
         # Numbers stay as they were written, so that the version 1.10 is not 1.1.
         sent = json.loads(await asyncio.wait_for(request.read(), SILENCE), parse_float=str, parse_int=str)
-    except (ValueError, RecursionError, TimeoutError) as error:
+    except TimeoutError:
+        raise Malformed(f"The body took more than {SILENCE:g} s.", code="upload_stalled") from None
+    except (ValueError, RecursionError, HttpProcessingError, web.RequestPayloadError, OSError) as error:
         raise Malformed(f"The body is not JSON: {error}.") from None
     known = ", ".join(schema.fields)
     if not isinstance(sent, dict):

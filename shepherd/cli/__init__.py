@@ -17,9 +17,20 @@ class _Commands(click.Group):
         """An expected failure is a message and an exit code. Only a bug has a traceback."""
         try:
             return super().invoke(ctx)
-        except ShepherdError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(2 if isinstance(error, ConfigError) else 1)
+        except (ShepherdError, ExceptionGroup) as raised:
+            errors = _leaves(raised)
+            if not all(isinstance(error, ShepherdError) for error in errors):
+                raise
+            for message in dict.fromkeys(map(str, errors)):
+                click.echo(f"Error: {message}", err=True)
+            ctx.exit(2 if any(isinstance(error, ConfigError) for error in errors) else 1)
+
+
+def _leaves(error: Exception) -> list[Exception]:
+    """Each task group that an error passes wraps it once more."""
+    if isinstance(error, ExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
 
 
 @click.group(cls=_Commands, commands=[serve, demo, run, build])

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import uvloop
 
+from shepherd.cli.process import make_room_for, start_logging
 from shepherd.config import load_settings
 from shepherd.config.settings import Settings
 from shepherd.errors import ShepherdError
@@ -29,8 +30,8 @@ def serve(config: Path | None, host: str | None, port: int | None) -> None:
     """Run a node. With no config: one bare sheep over ./models, and data in ./shepherd-data."""
     read = partial(load_settings, config, host=host, port=port)
     settings = read()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("shepherd").setLevel(settings.log_level.upper())
+    start_logging(settings.log_level)
+    make_room_for(settings.limits.waiters)
     uvloop.run(_serve(settings, read))
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Union
 VERSION = 1
 SOCKET_NAME = "socket"
 LOG_NAME = "log"
+HAS_SECRETS = "SHEPHERD_SECRETS"
+"""The variable that tells a runner to say `Hello`."""
 MAX_BATCH = 1024
 MAX_FRAME = 2**20
 """A returned value that is larger travels as a file."""
@@ -48,6 +50,14 @@ class Answer(NamedTuple):
     """The returned value, unless it is the file `output` in the job's folder."""
     folder: bool = False
     """Whether the job has a folder."""
+
+
+class Hello(NamedTuple):
+    """The runner has started, and waits for its secrets."""
+
+
+class Secrets(NamedTuple):
+    variables: dict[str, bytes]
 
 
 class Run(NamedTuple):
@@ -100,8 +110,14 @@ class Recalled(NamedTuple):
     tickets: list[int]
 
 
-Message = Union[Run, Recall, Cancel, Sleep, Wake, Stop, Ready, Broken, Answers, Recalled]
-_SIGNALS: dict[str, Message] = {"recall": Recall(), "sleep": Sleep(), "wake": Wake(), "stop": Stop()}
+Message = Union[Hello, Secrets, Run, Recall, Cancel, Sleep, Wake, Stop, Ready, Broken, Answers, Recalled]
+_SIGNALS: dict[str, Message] = {
+    "hello": Hello(),
+    "recall": Recall(),
+    "sleep": Sleep(),
+    "wake": Wake(),
+    "stop": Stop(),
+}
 
 
 def encode(message: Message) -> list[bytes]:
@@ -141,6 +157,11 @@ def encode(message: Message) -> list[bytes]:
             for ticket, job_id, attempt, params, alone, inputs in message.orders
         ]
         header = {"type": "run", "orders": orders}
+    elif isinstance(message, Secrets):
+        header = {
+            "type": "secrets",
+            "variables": {name: attach(data) for name, data in message.variables.items()},
+        }
     else:
         header = {"type": type(message).__name__.lower(), **message._asdict()}
     frames[0] = json.dumps(header).encode()
@@ -157,6 +178,8 @@ def decode(frames: Sequence[bytes]) -> Message | None:
             return Answers(_within(header["seconds"], 0, 1e9), answers)
         if kind == "run":
             return Run([_order(fields, frames) for fields in header["orders"]])
+        if kind == "secrets":
+            return Secrets({name: frames[frame] for name, frame in header["variables"].items()})
         if kind == "recalled":
             return Recalled([_integer(ticket) for ticket in header["tickets"]])
         if kind == "cancel":

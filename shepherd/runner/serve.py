@@ -18,7 +18,19 @@ from shepherd.runner import protocol
 from shepherd.runner.inbox import Inbox
 from shepherd.runner.job import Job, discard_files, has_folder, has_outputs
 from shepherd.runner.model import Model, defines, load_model
-from shepherd.runner.protocol import Answer, Answers, Broken, Order, Ready, Run, Sleep, Stop, Wake
+from shepherd.runner.protocol import (
+    Answer,
+    Answers,
+    Broken,
+    Hello,
+    Order,
+    Ready,
+    Run,
+    Secrets,
+    Sleep,
+    Stop,
+    Wake,
+)
 from shepherd.runner.results import describe, encode_result, one_for_each
 
 # Whatever a model raises, `SystemExit` too, is reported here and goes no further.
@@ -30,6 +42,8 @@ def main() -> None:
     log = _take_over_output(link / protocol.LOG_NAME)
     inbox = Inbox(f"ipc://{link / protocol.SOCKET_NAME}")
     try:
+        if os.environ.pop(protocol.HAS_SECRETS, None):
+            _take_secrets(inbox)
         model = load_model(Path.cwd(), Path(os.environ["SHEPHERD_CACHE"]))
         _Server(model, inbox, log, os.environ["SHEPHERD_WORK"]).serve()
     except BaseException as error:
@@ -110,6 +124,14 @@ def _answer(ticket: int, job: Job, result: Any) -> Answer:
 
 def _failure(ticket: int, job: Job, error: BaseException) -> Answer:
     return Answer(ticket, describe(error), folder=has_folder(job))
+
+
+def _take_secrets(inbox: Inbox) -> None:
+    """Variables that are set after the start show neither in `docker inspect` nor in /proc/PID/environ."""
+    inbox.send(Hello())
+    while not isinstance(message := inbox.take(1), Secrets):
+        pass
+    os.environb.update({name.encode(): value for name, value in message.variables.items()})
 
 
 def _take_over_output(pipe: Path) -> int:

@@ -14,10 +14,22 @@ from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Target
 from shepherd.runner import protocol
-from shepherd.runner.protocol import Answers, Broken, Message, ProtocolError, Ready, Recalled, Stop
+from shepherd.runner.protocol import (
+    Answers,
+    Broken,
+    Fault,
+    Hello,
+    Message,
+    ProtocolError,
+    Ready,
+    Recalled,
+    Secrets,
+    Stop,
+)
 from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec, Process
 from shepherd.sheep.link import Link, OutputSplitter
 from shepherd.sheep.logs import Log
+from shepherd.sheep.secrets import Mask, read_secrets
 from shepherd.sheep.staging import remove
 
 _TO_ASK, _TO_TERMINATE = 2.0, 2.0
@@ -71,6 +83,9 @@ class Runner:
         self._sheep_log = sheep_log
         self._changed = changed
         self._log = Log(0, 8 * KiB)
+        self._secrets: dict[str, bytes] = {}
+        """Those that it has yet to ask for."""
+        self._mask: Mask | None = None
         self._folders: list[Path] = []
         self._process: Process | None = None
         self._exit: asyncio.Task[None] | None = None
@@ -78,6 +93,11 @@ class Runner:
     async def start(self, launcher: Launcher, sheep: str, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
         """Whatever comes of this, `stop` must follow."""
         recipe = self.recipe
+        env = dict(recipe.env)
+        if recipe.secrets:
+            self._secrets = await asyncio.to_thread(read_secrets, recipe.secrets)
+            self._mask = await asyncio.to_thread(Mask, self._secrets.values())
+            env[protocol.HAS_SECRETS] = "1"
         cache = grounds.caches / recipe.target.model.replace("/", "+")
         try:
             link_folder, self.work = await asyncio.to_thread(self._make_folders, grounds, cache)
@@ -92,7 +112,7 @@ class Runner:
             cache=cache,
             gpus=recipe.gpus,
             memory=recipe.memory,
-            env=dict(recipe.env),
+            env=env,
             mounts=recipe.mounts,
             shm_size=recipe.shm_size,
         )
@@ -106,6 +126,9 @@ class Runner:
 
     def give_up(self, kind: FailureKind, message: str, traceback: str | None = None) -> None:
         if self.failure is None:
+            if self._mask:
+                self._show(self._mask.flush())
+                message, traceback = self._mask.hide(message), self._mask.hide(traceback or "")
             self.failure = Failure(kind, message, protocol.clean(traceback or self._log.end()) or None)
             self._sheep_log.note(f"{self.recipe.target}: {message}")
         self._changed()
@@ -141,11 +164,19 @@ class Runner:
 
     def _received(self, message: Message | ProtocolError) -> None:
         if isinstance(message, Answers) and self.listener:
+            if self._mask:
+                self._show(self._mask.flush())
+                message = _masked(message, self._mask)
             self.listener.answered(message)
         elif isinstance(message, Recalled) and self.listener:
             self.listener.recalled(message.tickets)
         elif isinstance(message, Ready) and message.protocol > protocol.VERSION:
             self.give_up(FailureKind.LOAD, "The image was built by a newer Shepherd. Upgrade this node.")
+        elif isinstance(message, Hello):
+            self.link.send(Secrets(self._secrets))
+            self._secrets = {}
+        elif isinstance(message, Ready) and self._secrets:
+            self.give_up(FailureKind.LOAD, "The image's runner did not ask for its secrets. Build it again.")
         elif isinstance(message, Ready):
             self.ready = message
             self._changed()
@@ -156,14 +187,27 @@ class Runner:
             self.give_up(FailureKind.CRASH, f"The runner sent a message that cannot be read ({message}).")
 
     def _started(self, tickets: list[int]) -> None:
+        if self._mask:  # What is held back was printed by the job before.
+            self._show(self._mask.flush())
         if self.listener:
             self.listener.started(tickets)
 
     def _printed(self, data: bytes) -> None:
+        self._show(self._mask.feed(data) if self._mask else data)
+
+    def _show(self, data: bytes) -> None:
         self._log.write(data)
         self._sheep_log.write(data)
         if self.listener and data:
             self.listener.printed(data)
+
+
+def _masked(message: Answers, mask: Mask) -> Answers:
+    def hidden(fault: Fault) -> Fault:
+        return Fault(fault.kind, mask.hide(fault.message), mask.hide(fault.traceback))
+
+    answers = [answer._replace(fault=answer.fault and hidden(answer.fault)) for answer in message.answers]
+    return message._replace(answers=answers)
 
 
 def _explain(ending: Exit, recipe: Recipe, *, loaded: bool) -> tuple[FailureKind, str]:

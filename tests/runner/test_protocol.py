@@ -26,8 +26,9 @@ messages = st.one_of(
     st.builds(wire.Ready, ticket, st.integers(1, wire.MAX_BATCH), flag, ticket),
     st.builds(wire.Broken, text, text),
     st.builds(wire.Recalled, st.lists(ticket, max_size=3)),
+    st.builds(wire.Secrets, st.dictionaries(text, st.binary(max_size=8), max_size=3)),
     st.builds(wire.Cancel, ticket),
-    st.sampled_from([wire.Recall(), wire.Sleep(), wire.Wake(), wire.Stop()]),
+    st.sampled_from([wire.Hello(), wire.Recall(), wire.Sleep(), wire.Wake(), wire.Stop()]),
 )
 values = st.recursive(
     st.none() | flag | st.integers() | st.floats() | text | st.just("\0\ud800"),

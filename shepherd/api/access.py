@@ -1,0 +1,165 @@
+"""Who may call which route."""
+
+import hashlib
+import hmac
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from aiohttp import hdrs, web
+
+from shepherd.config.names import is_loopback
+from shepherd.config.settings import Role, Settings
+from shepherd.errors import ShepherdError
+from shepherd.jobs import quoted
+
+OPEN = None
+ANY = tuple(Role)
+SUBMIT = (Role.SUBMIT, Role.DEPLOY, Role.ADMIN)
+READ = (Role.READ, Role.DEPLOY, Role.ADMIN)
+DEPLOY = (Role.DEPLOY, Role.ADMIN)
+ADMIN = (Role.ADMIN,)
+
+Roles = tuple[Role, ...] | None
+
+ROLES: dict[str, Roles] = {
+    "POST /v1/predict": SUBMIT,
+    "POST /v1/jobs": SUBMIT,
+    "GET /v1/jobs": ANY,
+    "GET /v1/jobs/{id}": ANY,
+    "GET /v1/jobs/{id}/result": ANY,
+    "GET /v1/jobs/{id}/logs": ANY,
+    "GET /v1/jobs/{id}/inputs/{name}": ANY,
+    "GET /v1/jobs/{id}/outputs/{name}": ANY,
+    "POST /v1/jobs/{id}/cancel": SUBMIT,
+    "POST /v1/jobs/{id}/retry": SUBMIT,
+    "DELETE /v1/jobs/{id}": SUBMIT,
+    "GET /v1/models": READ,
+    "GET /v1/deployments": READ,
+    "POST /v1/deployments": DEPLOY,
+    "POST /v1/rollbacks": DEPLOY,
+    "GET /v1/sheep": READ,
+    "GET /v1/sheep/{id}/logs": READ,
+    "POST /v1/sheep/{id}/drain": ADMIN,
+    "POST /v1/sheep/{id}/resume": ADMIN,
+    "POST /v1/reload": ADMIN,
+    "GET /healthz": OPEN,
+    "GET /readyz": OPEN,
+    "* /{unknown}": ANY,
+}
+"""A node does not start with a route that is missing here."""
+
+
+class Unauthorized(ShepherdError):
+    """The request has no token, or one that is not known."""
+
+    code = "unauthorized"
+
+
+class Forbidden(ShepherdError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+
+
+class Caller(NamedTuple):
+    name: str | None
+    role: Role
+
+    @property
+    def sees(self) -> str | None:
+        """The only owner whose jobs exist for it, or None for all."""
+        return self.name if self.role is Role.SUBMIT else None
+
+    @property
+    def controls(self) -> str | None:
+        """The only owner whose jobs it may cancel, retry and delete, or None for all."""
+        return None if self.role is Role.ADMIN else self.name
+
+
+CALLER = web.RequestKey("caller", Caller)
+_ANYONE = Caller(None, Role.ADMIN)
+
+
+def route_name(route: web.AbstractRoute) -> str:
+    method = hdrs.METH_GET if route.method == hdrs.METH_HEAD else route.method
+    return f"{method} {route.resource.canonical if route.resource else ''}"
+
+
+class Access:
+    def __init__(self, router: web.UrlDispatcher, settings: Callable[[], Settings]) -> None:
+        self._roles = {route: ROLES[route_name(route)] for route in router.routes()}
+        self._present = settings
+        self._adopt(settings())
+        # The socket stays where it was bound, whatever a later config says.
+        self._on_loopback = is_loopback(self._settings.host)
+
+    def admit(self, request: web.Request) -> None:
+        """Note in the request who its caller is, or refuse it."""
+        if (roles := self._roles.get(request.match_info.route, ANY)) is OPEN:
+            return
+        if (settings := self._present()) is not self._settings:
+            self._adopt(settings)
+        caller = self._bearer(request) if self._callers else self._anyone(request)
+        if caller.role not in roles:
+            raise Forbidden(
+                f"The token {quoted(caller.name or '')} has the role `{caller.role}`, "
+                f"and this route needs {' or '.join(f'`{role}`' for role in roles)}."
+            )
+        request[CALLER] = caller
+
+    def _adopt(self, settings: Settings) -> None:
+        self._settings = settings
+        self._callers = [(_digest(token.secret), Caller(token.name, token.role)) for token in settings.tokens]
+
+    def _bearer(self, request: web.Request) -> Caller:
+        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("This node needs a token. Send it as `Authorization: Bearer TOKEN`.")
+        sent = _digest(token.strip())
+        for digest, caller in self._callers:
+            if hmac.compare_digest(sent, digest):
+                return caller
+        raise Unauthorized("The token is not one of this node's `auth.tokens`.")
+
+    def _anyone(self, request: web.Request) -> Caller:
+        """With no token to show, a browser would lend its place on the network to any page."""
+        headers = request.headers
+        host = headers.get(hdrs.HOST, "localhost")
+        if not self._settings.open_to_all:
+            if not self._on_loopback:
+                raise Forbidden(
+                    "This node listens beyond loopback, and its config has lost its `auth`. "
+                    "Put that back and send the node SIGHUP, or restart it.",
+                    code="auth_removed",
+                )
+            if not _names_loopback(host):
+                raise Forbidden(
+                    f"Without tokens this node answers only as localhost, and not as {quoted(host)}. "
+                    "Add `auth.tokens`, or `auth: none`, to its config.",
+                    code="foreign_host",
+                )
+        # The browser's own verdict comes first: it holds even where a proxy has rewritten `Host`.
+        if (site := headers.get("Sec-Fetch-Site")) is not None:
+            foreign = site not in ("same-origin", "none")
+        else:
+            origin = headers.get(hdrs.ORIGIN)
+            foreign = origin is not None and origin.partition("://")[2].lower() != host.lower()
+        if foreign:
+            raise Forbidden(
+                "Without tokens this node does not answer a web page from another origin.",
+                code="cross_origin",
+            )
+        return _ANYONE
+
+
+def _digest(token: str) -> bytes:
+    """Digests are all of one length, so a comparison does not give away even a token's length."""
+    return hashlib.blake2s(token.encode(errors="backslashreplace")).digest()
+
+
+@lru_cache(maxsize=64)
+def _names_loopback(host: str) -> bool:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+?)\.?)(?::[0-9]*)?", host.lower())
+    return match is not None and (is_loopback(name := match[1] or match[2]) or name.endswith(".localhost"))

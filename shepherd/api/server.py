@@ -1,0 +1,57 @@
+"""The routes, put together behind the one layer that every request passes."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from shepherd.api.access import Access
+from shepherd.api.connections import BoundedRunner
+from shepherd.api.flock_routes import FlockRoutes
+from shepherd.api.job_routes import JobRoutes
+from shepherd.api.problems import explain
+from shepherd.api.version_routes import VersionRoutes
+from shepherd.config.settings import Settings
+from shepherd.service import Service
+
+
+def make_server(service: Service) -> web.AppRunner:
+    app = web.Application()
+    for route in (
+        *JobRoutes(service.submissions, service.jobs).table(),
+        *VersionRoutes(service.deployments, service.operations).table(),
+        *FlockRoutes(service.operations).table(),
+        web.route("*", r"/{unknown:[\s\S]*}", _no_route),
+    ):
+        app.add_routes([web.route(route.method, route.path, route.handler, expect_handler=_not_yet)])
+    settings = service.operations.settings
+    app.middlewares.append(_boundary(Access(app.router, settings), settings))
+    return BoundedRunner(app, shutdown_timeout=2)
+
+
+def _boundary(access: Access, settings: Callable[[], Settings]) -> Middleware:
+    @web.middleware
+    async def admit_and_answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            access.admit(request)
+            return await handler(request)
+        except Exception as error:  # noqa: BLE001
+            reply = explain(request, error, settings())
+            if not request.content.is_eof():  # The rest may never come, and a next request would pass for it.
+                reply.force_close()
+            return reply
+
+    return admit_and_answer
+
+
+async def _not_yet(request: web.Request) -> None:
+    """`100 Continue` is sent when the body is first read, so that no refusal comes after an upload."""
+
+
+async def _no_route(request: web.Request) -> web.StreamResponse:
+    """aiohttp's own stand-in for a missing route would say `100 Continue`."""
+    allowed: set[str] = set()
+    for resource in request.app.router.resources():
+        if resource is not request.match_info.route.resource:
+            allowed |= (await resource.resolve(request))[1]
+    raise web.HTTPMethodNotAllowed(request.method, allowed) if allowed else web.HTTPNotFound()

@@ -1,0 +1,50 @@
+"""What a serving process sets up for itself: its log, and its limit on open files."""
+
+import logging
+import re
+import resource
+from contextlib import suppress
+
+from shepherd.api.connections import most_connections
+
+logger = logging.getLogger(__name__)
+
+_OPEN_FILES = 2**17
+"""Not the hard limit, which may be a billion: runners inherit this, and some programs close every number."""
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+class LogFormatter(logging.Formatter):
+    """Only a record starts at the margin, so a caller's or a model's text cannot pass for one."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], super().format(record))
+        return text.replace("\n", "\n  | ")
+
+
+def start_logging(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(LogFormatter())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("shepherd").setLevel(level.upper())
+
+
+def make_room_for(waiters: int) -> None:
+    """Each waiter holds a connection, and most systems start a process with 1024 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft, _OPEN_FILES, 2 * waiters)
+    with suppress(ValueError, OSError):  # The warning below says all that matters.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+        )
+    if (room := most_connections()) <= waiters:
+        logger.warning(
+            "The limit on open files leaves room for %d connections, and `limits.waiters` is %d. "
+            "Raise the hard limit (`ulimit -Hn`, or systemd's `LimitNOFILE`) to %d.",
+            room,
+            waiters,
+            2 * waiters,
+        )
