@@ -1,0 +1,89 @@
+"""The mix of jobs: what each caller sends, and what it does next."""
+
+import json
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+MODEL, BATCHING_MODEL = "witness", "choir"
+VERSIONS = ("1", "2", "3")
+INLINE_BELOW = 4096
+FAILURE_OF = {"fail": "model", "reject": "input", "crash": "crash"}
+
+_MODELS = {MODEL: 55, f"{MODEL}:1": 20, f"{MODEL}:2": 12, f"{MODEL}:3": 8, f"{BATCHING_MODEL}:1": 5}
+_PRIORITIES = {0: 85, 10: 8, 500: 5, -5: 2}
+_ACTS = {None: 9834, "fail": 80, "reject": 75, "crash_once": 10, "crash": 1}
+_SHAPES = {"small": 96, "large input": 1, "large output": 1, "large files": 1, "small files": 1}
+_LARGE = {5_000: 10, 40_000: 5, 600_000: 1}
+
+
+@dataclass(slots=True)
+class Order:
+    number: int
+    model: str = MODEL
+    priority: int = 0
+    own_id: str | None = None
+    predict: bool = False
+    """Send it to `/v1/predict`, in place of submitting and then waiting."""
+    twice: bool = False
+    """Send it twice at the same moment."""
+    cancel_after: float | None = None
+    retry: bool = False
+    """Retry it once if it fails or is cancelled."""
+    input_size: int = 0
+    params: dict = field(default_factory=dict)
+
+    @property
+    def body(self):
+        return f"order {self.number}".encode().ljust(self.input_size, b"%d" % (self.number % 10))
+
+    @property
+    def query(self):
+        params = quote(json.dumps({"order": self.number, **self.params}, separators=(",", ":")), safe="")
+        own_id = f"&id={self.own_id}" if self.own_id else ""
+        return f"model={self.model}&priority={self.priority}&params={params}{own_id}"
+
+    @property
+    def act(self):
+        return self.params.get("act")
+
+    @property
+    def files(self):
+        return self.params.get("files", {})
+
+    @property
+    def stored(self):
+        """Whether it may have files in the bucket."""
+        return max(self.input_size, self.params.get("size", 0), *self.files.values()) >= INLINE_BELOW
+
+
+def pick(random, weights):
+    return random.choices(list(weights), list(weights.values()))[0]
+
+
+def make_order(random, number):
+    order = Order(number, pick(random, _MODELS), pick(random, _PRIORITIES))
+    if random.random() < 0.4:
+        order.own_id = f"order-{number}"
+        order.twice = random.random() < 0.03
+    if act := pick(random, _ACTS):
+        order.params["act"] = act
+        order.retry = random.random() < 0.2
+
+    shape = pick(random, _SHAPES)
+    if shape == "large input":
+        order.input_size = pick(random, _LARGE)
+    elif shape == "large output":
+        order.params["size"] = pick(random, _LARGE)
+    elif shape != "small":
+        size = pick(random, _LARGE) if shape == "large files" else 100
+        order.params["files"] = {"first.bin": size, "nested/second.bin": 100}
+
+    slow = random.random() < 0.005
+    if slow:
+        order.params["seconds"] = pick(random, {0.02: 12, 0.1: 6, 0.5: 1})
+    if random.random() < (0.3 if slow else 0.1 if order.stored else 0.015):
+        order.cancel_after = random.choice([0, 0, 0.005, 0.02, 0.1])
+        order.retry = random.random() < 0.3
+    else:
+        order.predict = random.random() < 0.7
+    return order

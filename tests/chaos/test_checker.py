@@ -1,0 +1,74 @@
+"""Each of the checker's rules can fail, and lets pass what the contract allows."""
+
+import pytest
+
+from tests.chaos.checker import Outcome, check
+from tests.chaos.faults import Fault
+from tests.chaos.orders import Order
+from tests.chaos.record import Answer, Record, Sighting, Story
+
+QUEUED = Sighting("a", "queued", "witness:1")
+DONE = QUEUED._replace(state="done", attempts=1)
+CANCELLED = QUEUED._replace(state="cancelled", attempts=0)
+CRASHED = QUEUED._replace(state="failed", error="crash", attempts=1)
+YES, NO = Answer(200, in_doubt=False), Answer(409, in_doubt=False)
+LOST_RUN = [
+    {"state": "running", "at": "1970-01-01T00:00:10Z"},
+    {"state": "queued", "at": "1970-01-01T00:00:12Z"},
+]
+
+
+def broken_rules(sightings, finals, faults=(), **story):
+    record = Record()
+    record.stories[0] = Story(Order(0, "witness:1"), "a", sightings=sightings, **story)
+    outcomes = {final.job: Outcome(0, final, None, LOST_RUN) for final in finals}
+    return {rule for rule, _ in check(record, outcomes, {"a": ["one", "two"]}, faults, nodes=3)}
+
+
+@pytest.mark.parametrize(
+    ("rule", "sightings", "finals"),
+    [
+        ("lost", [QUEUED], []),
+        ("unfinished", [QUEUED], [QUEUED._replace(attempts=0)]),
+        ("changed", [CRASHED], [DONE]),
+        ("changed", [DONE, QUEUED], [DONE]),
+        ("changed", [DONE._replace(target="witness:2")], [DONE]),
+        ("changed", [DONE._replace(nonce="one"), DONE._replace(nonce="two")], [DONE]),
+        ("result", [DONE._replace(nonce="three")], [DONE]),
+        ("duplicate", [QUEUED], [DONE, DONE._replace(job="b")]),
+        ("cause", [QUEUED], [CRASHED]),
+        ("cause", [QUEUED], [CANCELLED]),
+        ("version", [QUEUED], [DONE._replace(target="witness:2")]),
+    ],
+)
+def test_a_broken_promise_is_named(rule, sightings, finals):
+    assert broken_rules(sightings, finals) == {rule}
+
+
+def test_a_lost_reply_explains_a_second_job():
+    assert not broken_rules([QUEUED], [DONE, DONE._replace(job="b")], doubts=1)
+
+
+def test_a_cancel_must_tell_the_truth():
+    assert not broken_rules([CANCELLED], [CANCELLED], cancel=YES)
+    assert broken_rules([DONE], [DONE], cancel=YES) == {"cancel"}
+    assert broken_rules([CANCELLED], [CANCELLED], cancel=NO) == {"cancel"}
+    assert not broken_rules([CANCELLED], [CANCELLED], cancel=NO._replace(in_doubt=True))
+
+
+def test_a_retry_explains_a_new_end():
+    assert not broken_rules([CANCELLED, QUEUED, DONE], [DONE], cancel=YES, retry=YES, retried_at=1)
+
+
+@pytest.mark.parametrize(
+    ("victim", "at", "rules"),
+    [
+        ("node", 11, set()),
+        ("node", 20, {"attempts"}),
+        ("minio", 11, {"attempts"}),
+        ("postgres", 11, {"attempts"}),
+    ],
+)
+def test_only_a_lost_node_or_runner_costs_an_attempt(victim, at, rules):
+    fault = Fault("kill", victim, node=0, seconds=0, choice=0, began=at, ended=at + 1)
+    assert broken_rules([QUEUED], [DONE._replace(attempts=2)], [fault]) == rules
