@@ -32,6 +32,7 @@ class BareLauncher:
             await self._environments.provide(
                 await self._folder(target), self._inherited(), self._guard, report
             )
+            await self._environments.evict_unused()
 
     async def start(self, spec: LaunchSpec) -> Process:
         with _machine_errors(spec.target):
@@ -42,9 +43,12 @@ class BareLauncher:
             python = environment / "bin" / "python" if environment else sys.executable
             variables = self._variables(spec, environment)
             try:
-                return ProcessGroup([python, self._bundle], folder, variables, self._guard)
+                runner = ProcessGroup([python, self._bundle], folder, variables, self._guard)
             except ValueError as error:
                 raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
+        if environment:
+            self._guard.own(self._environments.keep_for(runner, environment))
+        return runner
 
     async def _folder(self, target: Target) -> Path:
         folder = self._models_dir / target.model / target.version

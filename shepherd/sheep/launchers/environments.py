@@ -1,25 +1,35 @@
 """The cached Python environments of model folders that have requirements."""
 
 import asyncio
+import errno
+import os
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from uv import find_uv_bin
 
-from shepherd.errors import BrokenVersion
+from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.sheep.launchers.guard import Guard
+from shepherd.sheep.launchers.launcher import Process
 from shepherd.sheep.launchers.process_group import ProcessGroup
 from shepherd.sheep.launchers.requirements import REQUIREMENTS, environment_key
 
 INSTALL_DEADLINE = 3600.0
+MARK_EVERY = 3600.0
+KEPT_UNUSED = 30 * 24 * 3600.0
 
 
 class Environments:
-    """An environment is made under a draft's name and then renamed, so one that exists is whole."""
+    """An environment is made under a draft's name and then renamed, so one that exists is whole.
+
+    Its folder's modification time says when it was last used.
+    """
 
     def __init__(self, folder: Path, deadline: float = INSTALL_DEADLINE) -> None:
         self._folder = folder.absolute()
@@ -35,10 +45,26 @@ class Environments:
             environment = self._folder / key
             async with self._locks.setdefault(key, asyncio.Lock()):
                 if await asyncio.to_thread((environment / "bin" / "python").exists):
+                    await _mark_used(environment)
                     return environment
                 report(f"installing {REQUIREMENTS}")
                 await self._make(environment, model, variables, guard)
         return None
+
+    async def keep_for(self, runner: Process, environment: Path) -> None:
+        """Have the environment count as used for as long as the runner lives."""
+        while True:
+            await _mark_used(environment)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(runner.wait(), MARK_EVERY)
+                return
+
+    async def evict_unused(self) -> None:
+        for folder in await asyncio.to_thread(lambda: list(self._folder.glob("*"))):
+            lock = self._locks.setdefault(folder.stem, asyncio.Lock())
+            if not lock.locked():
+                async with lock:
+                    await asyncio.to_thread(_evict_if_unused, folder)
 
     async def _make(self, environment: Path, model: Path, variables: Mapping[str, str], guard: Guard) -> None:
         draft = environment.with_suffix(f".draft-{secrets.token_hex(4)}")
@@ -73,6 +99,8 @@ class Environments:
                 (await uv.wait()).output,
             )
         if ended.code != 0:
+            if any(f"(os error {code})" in ended.output for code in (errno.ENOSPC, errno.EDQUOT)):
+                raise Unavailable(f"The disk is too full to install {model / REQUIREMENTS}. Free some space.")
             raise BrokenVersion(
                 f"{model / REQUIREMENTS} could not be installed. Mend it as uv's log suggests.", ended.output
             )
@@ -80,3 +108,15 @@ class Environments:
     def _remove(self, pattern: str) -> None:
         for folder in self._folder.glob(pattern):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _mark_used(environment: Path) -> None:
+    with suppress(OSError):  # At worst, it is installed again.
+        await asyncio.to_thread(os.utime, environment)
+
+
+def _evict_if_unused(folder: Path) -> None:
+    with suppress(OSError):
+        if time.time() - folder.stat().st_mtime > KEPT_UNUSED:
+            # Renamed first, so that what a killed node leaves half removed is not taken for whole.
+            shutil.rmtree(folder.rename(folder.with_suffix(".evicted")), ignore_errors=True)

@@ -1,17 +1,20 @@
 """Per-version environments, installed offline from wheels that the tests make."""
 
 import asyncio
+import os
 import shutil
 import socket
+import time
 import zipfile
 
 import psutil
 import pytest
 
-from shepherd.errors import BrokenVersion
+from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import Environments
 from shepherd.sheep.launchers.requirements import environment_key
+from tests.fixtures.support import eventually
 
 
 def make_wheel(folder, name, version, code=""):
@@ -121,3 +124,43 @@ async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
 async def test_install_has_a_deadline(model, silent_host, tmp_path, guard):
     with pytest.raises(BrokenVersion, match=r"more than 0\.2 s"):
         await Environments(tmp_path / "environments", deadline=0.2).provide(model, {}, guard, print)
+
+
+async def test_install_that_finds_the_disk_full_is_an_outage(bare, model, environments, tmp_path):
+    full = tmp_path / "uv"
+    full.write_text("#!/bin/sh\necho 'error: No space left on device (os error 28)'\nexit 2\n")
+    full.chmod(0o755)
+    environments._uv = str(full)
+    (model / "requirements.txt").write_text("wool==1")
+    with pytest.raises(Unavailable, match="Free some space"):
+        await bare.launcher.prepare(bare.target, print)
+
+
+def age(environment, days):
+    then = time.time() - days * 24 * 3600
+    os.utime(environment, (then, then))
+
+
+async def test_environment_is_removed_after_30_days_without_use(bare, model, tmp_path):
+    async def prepare(requirement):
+        (model / "requirements.txt").write_text(requirement)
+        await bare.launcher.prepare(bare.target, print)
+        return tmp_path / "environments" / environment_key(model)
+
+    old, recent, wanted = [await prepare(line) for line in ("wool==1", "wool==2", "wool")]
+    for environment, days in [(old, 31), (recent, 29), (wanted, 31)]:
+        age(environment, days)
+    await prepare("wool")
+    assert set((tmp_path / "environments").iterdir()) == {recent, wanted}
+
+
+async def test_environment_stays_while_a_runner_lives_in_it(bare, model, environments, tmp_path, monkeypatch):
+    monkeypatch.setattr("shepherd.sheep.launchers.environments.MARK_EVERY", 0.01)
+    (model / "requirements.txt").write_text("wool==1")
+    await bare.start("import time; time.sleep(3600)")
+    environment = tmp_path / "environments" / environment_key(model)
+    for _ in range(2):
+        age(environment, 31)
+        await eventually(lambda: time.time() - environment.stat().st_mtime < 3600)
+    await environments.evict_unused()
+    assert environment.exists()
