@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import zmq
@@ -51,13 +51,22 @@ class Link:
 
         pipe = folder / protocol.LOG_NAME
         os.mkfifo(pipe)
-        self._pipe = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-        self._keep_open = os.open(pipe, os.O_WRONLY)  # A pipe with no writer would read as ended, for ever.
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.set(zmq.LINGER, 0)
-        self._socket.set(zmq.SNDHWM, 0)  # The window bounds what is sent.
-        self._socket.set(zmq.MAXMSGSIZE, 256 * 2**20)
-        self._socket.bind(f"ipc://{folder / protocol.SOCKET_NAME}")
+        with ExitStack() as opened:
+            self._pipe = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+            opened.callback(os.close, self._pipe)
+            # A pipe with no writer would read as ended, for ever.
+            opened.callback(os.close, os.open(pipe, os.O_WRONLY))
+            try:
+                self._socket: zmq.Socket[bytes] = opened.enter_context(
+                    zmq.Context.instance().socket(zmq.DEALER)
+                )
+                self._socket.set(zmq.LINGER, 0)
+                self._socket.set(zmq.SNDHWM, 0)  # The window bounds what is sent.
+                self._socket.set(zmq.MAXMSGSIZE, 256 * 2**20)
+                self._socket.bind(f"ipc://{folder / protocol.SOCKET_NAME}")
+            except zmq.ZMQError as error:  # No descriptors left, say. pyzmq's errors are not `OSError`s.
+                raise OSError(error.errno, error.strerror) from error
+            self._opened = opened.pop_all()
         self._loop.add_reader(self._pipe, self._read_output)
         self._loop.add_reader(self._socket.fileno(), self.read)
         self.read()
@@ -94,9 +103,7 @@ class Link:
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_reader(self._pipe)
-        self._socket.close()
-        os.close(self._pipe)
-        os.close(self._keep_open)
+        self._opened.close()
 
     def _readable(self) -> bool:
         return bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 import zmq
 import zmq.asyncio
@@ -107,3 +108,13 @@ async def test_with_no_runner_sending_does_not_block_and_closing_frees_the_pipe(
         with pytest.raises(OSError, match=os.strerror(errno.ENXIO)):
             os.open(Path(folder, "log"), os.O_WRONLY | os.O_NONBLOCK)
     assert events == []
+
+
+async def test_a_link_that_cannot_be_made_is_the_machines_fault_and_leaks_nothing(tmp_path):
+    folder = tmp_path / ("too-long-for-a-socket" * 6)
+    folder.mkdir()
+    zmq.Context.instance().socket(zmq.DEALER).close()  # The first socket starts the context's threads.
+    before = psutil.Process().num_fds()
+    with pytest.raises(OSError, match="too-long"):
+        Link(folder, OutputSplitter(print, print), print)
+    await eventually(lambda: psutil.Process().num_fds() <= before)
