@@ -16,7 +16,7 @@ from shepherd.storage.blocks import Blocks, open_plain_file
 from shepherd.storage.threads import Threads
 
 WRITE_BLOCK = 1 * MiB
-READ_BLOCK = 512 * KiB
+READ_BLOCK = 256 * KiB
 PAGE = 1000
 
 

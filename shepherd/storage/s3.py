@@ -17,6 +17,7 @@ from minio.datatypes import Object, Part
 from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
 from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import ProtocolError
 
 from shepherd.config.settings import KiB, MiB, S3Settings
 from shepherd.errors import NotFound, TooLarge, Unavailable
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 PART = 8 * MiB
 MAX_PARTS = 10_000
-READ_BLOCK = 512 * KiB
+READ_BLOCK = 256 * KiB
 PAGE = 1000
 THREADS, PART_THREADS = 16, 4
 
@@ -141,11 +142,19 @@ class S3Store:
             return response.read()
 
     def _read(self, key: str, start: int, stop: int) -> Generator[bytes, None, None]:
-        # S3 has no empty range, so one byte is asked for, which still tells whether the file is there.
-        with _ignoring("InvalidRange"), self._open(key, start, max(stop - start, 1)) as response:
-            while block := response.read(READ_BLOCK):
-                if start < stop:
-                    yield block
+        """S3 hangs up on a reader who pauses. So a download goes on from there, while it gets further."""
+        while True:
+            resumed_at = start
+            try:
+                # S3 has no empty range. Asking for one byte still tells whether the file is there.
+                with _ignoring("InvalidRange"), self._open(key, start, max(stop - start, 1)) as response:
+                    while start < stop and (block := response.read(READ_BLOCK)):
+                        start += len(block)
+                        yield block
+                return
+            except ProtocolError:
+                if start == resumed_at:
+                    raise
 
     def _copy_to(self, key: str, path: Path) -> Generator[int, None, None]:
         """Pauses after each full block, to share its thread and to let a cancellation in."""

@@ -10,6 +10,7 @@ from aiohttp.test_utils import RawTestServer
 from shepherd.config.settings import S3Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.storage import open_store, s3_connection
+from tests.fixtures.relay import Relay
 from tests.storage.streams import LARGE, Stalled, joined, noise
 
 
@@ -60,6 +61,18 @@ async def test_download_that_is_cut_off_is_never_taken_for_whole(own_minio, tmp_
         own_minio.stop()
         with pytest.raises(Unavailable):
             await joined(chunks)
+
+
+async def test_download_goes_on_where_the_server_hung_up(s3, tmp_path):
+    content = b"".join(number.to_bytes(4) * 1024 for number in range(LARGE // 1024))
+    with Relay(("127.0.0.1", int(s3.url.rpartition(":")[2]))) as relay:
+        async with open_store(replace(s3, url=f"http://{relay.address}"), tmp_path, "ledger") as store:
+            await store.put("job/0", content)
+            chunks = store.read("job/0", 7, len(content) - 7)
+            first = await anext(chunks)
+            relay.cut()
+            relay.restore()
+            assert first + await joined(chunks) == content[7:-7]
 
 
 async def test_transfer_may_outlast_the_deadline_while_it_moves(tmp_path, monkeypatch):
