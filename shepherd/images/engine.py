@@ -24,7 +24,7 @@ def connect(timeout: int = 60) -> docker.DockerClient:
     try:
         return docker.from_env(timeout=timeout, max_pool_size=64)
     except DockerException as error:
-        raise _down(error) from error
+        raise _down(_root_cause(error)) from error
 
 
 @contextmanager
@@ -35,7 +35,14 @@ def reporting_outages() -> Iterator[None]:
     except APIError:
         raise
     except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError, TimeoutError) as error:
-        raise _down(error) from error
+        raise _down(_root_cause(error)) from error
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The SDK wraps what requests wraps of what urllib3 wraps, and only the system's own words help."""
+    while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = inner
+    return error
 
 
 def _down(cause: object) -> Unavailable:
