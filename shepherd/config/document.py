@@ -22,6 +22,10 @@ _HINTS = {
     "'\\t'": "use spaces, not tabs",
     "but got '{'": "inside `{...}` or `[...]`, put quotes around a value with `${VAR}`",
     "node content, but found ':'": 'put quotes around an IPv6 address, as in "[::1]:5000"',
+    "mapping values are not allowed": (
+        "check the indent, and that a plain space (not a non-breaking one) follows each key's colon, "
+        "on this line and the one before"
+    ),
     "an alias": 'put quotes around text that starts with `*`, as in "*"',
     "undefined alias": "define its anchor first, or put quotes around text that starts with `*`",
 }

@@ -111,6 +111,7 @@ def two_pools(first, second):
         (model("mounts: ['/a:/x', '/b:/x/']"), "models.m.mounts", "mounted twice"),
         ("node: a\nlimits:\n\tqueued_jobs: 1", "line 3", "not tabs"),
         ("node: a\nlisten: [::1]:80", "line 2", "put quotes"),
+        ("node:\xa0a\nlease: 5s", "line 2", "non-breaking"),
         ("models:\n  *: {}", "line 2", '"*"'),
         ("storage: {url: ${URL}}", "line 1", "put quotes"),
         ("node: a\n---\nnode: b", "line 2", "another document"),

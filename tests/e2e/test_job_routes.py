@@ -65,6 +65,8 @@ def test_a_job_is_accepted_runs_and_tells_its_story(node):
         "model": "puppet",
         "version": "1",
         "state": "done",
+        "owner": None,
+        "expires_at": None,
         "priority": 5,
         "params": {"do": "echo"},
         "attempts": 1,
@@ -163,6 +165,24 @@ def test_an_unfinished_job_has_a_live_log_and_no_result(node):
     assert node.wait(behind.json()["id"])["state"] == "done"
 
 
+def test_a_queued_job_can_be_cancelled_or_expire_and_then_be_retried(node):
+    running = node.hold(gate="control")
+    cancelled, expired = node.submit(), node.submit(expires=0.1)
+    reply = node.post(f"/v1/jobs/{cancelled}/cancel")
+    assert (reply.status_code, reply.json()["state"]) == (200, "cancelled")
+    assert_problem(node.get(f"/v1/jobs/{cancelled}/result"), 409, "job_cancelled")
+    assert node.wait(expired)["error"]["kind"] == "expired"
+    assert node.post(f"/v1/jobs/{running}/retry").status_code == 409
+
+    reply = node.post(f"/v1/jobs/{cancelled}/retry")
+    assert (reply.status_code, reply.json()["state"]) == (200, "queued")
+    node.tell("control")
+    assert node.wait(cancelled)["state"] == "done"
+    assert node.post(f"/v1/jobs/{cancelled}/cancel").status_code == 409
+    for action in ("cancel", "retry"):
+        assert_problem(node.post(f"/v1/jobs/nobody/{action}"), 404, "unknown_job")
+
+
 def test_each_job_has_its_own_log(node):
     with ThreadPoolExecutor(8) as pool:
         jobs = list(pool.map(lambda _: node.run(do="say")["id"], range(24)))
@@ -251,6 +271,8 @@ def test_parameters_are_plain_data(node):
         ({"params": "x" * 70_000}, 413, "too_large", "65536 bytes"),
         ({"priority": "1001"}, 400, "malformed", "from -1000 to 1000"),
         ({"timeout": "0"}, 400, "malformed", "more than 0"),
+        ({"expires": "0"}, 400, "malformed", "more than 0"),
+        ({"expires": "soon"}, 400, "malformed", "number of seconds"),
         ({"wait": "nan"}, 400, "malformed", "number of seconds"),
         ({"priorty": "1"}, 400, "malformed", "Did you mean `priority`?"),
         ({"priority": ["1", "2"]}, 400, "malformed", "more than once"),
