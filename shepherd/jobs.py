@@ -44,6 +44,7 @@ class FailureKind(StrEnum):
     CRASH = "crash"
     OOM = "oom"
     TIMEOUT = "timeout"
+    EXPIRED = "expired"
     UNSCHEDULABLE = "unschedulable"
 
 
@@ -90,7 +91,8 @@ class Pin(NamedTuple):
     sheep: str = ""
 
     def allows(self, pool: str, sheep: str) -> bool:
-        return self.pool in ("", pool) and self.sheep in ("", sheep)
+        """`sheep` may be written `NODE.ID`. A pin without a node means that id on any node."""
+        return self.pool in ("", pool) and self.sheep in ("", sheep, sheep.rpartition(".")[2])
 
 
 class Reference(NamedTuple):
@@ -137,12 +139,17 @@ class Job(NamedTuple):
     alias: str | None = None
     fingerprint: str | None = None
     """Tells a repeated request from another one with the same caller's id."""
+    owner: str | None = None
+    """The name of the token that submitted it."""
+    expires_at: float | None = None
     state: State = State.QUEUED
     attempts: int = 0
     alone: bool = False
     """It was in a batch that crashed, so it runs by itself from now on."""
     token: str | None = None
     """Names the claim that holds the job. Only a finish under that token counts."""
+    holder: str | None = None
+    """Names the run of the node that claimed it."""
     node: str | None = None
     sheep: str | None = None
     revision: str | None = None
@@ -169,26 +176,33 @@ class Job(NamedTuple):
 
     def requeued(self, now: float, *, reason: str | None = None, charged: bool = False) -> Self:
         """Back in the queue. With no `reason` it never started, and the claim leaves no trace."""
-        past = self.past
-        if reason is not None:
-            ran = Change(State.RUNNING, self.started_at or now, self.sheep)
-            past = (*past, ran, Change(State.QUEUED, now, None, reason))[-100:]
-        attempts = self.attempts if charged else self.attempts - 1
-        return self._replace(
-            state=State.QUEUED,
-            attempts=attempts,
-            past=past,
-            node=None,
-            sheep=None,
-            revision=None,
-            started_at=None,
-        )
+        job = self._replace(attempts=self.attempts if charged else self.attempts - 1)
+        if reason is None:
+            return job._queued()
+        ran = Change(State.RUNNING, self.started_at or now, self.sheep)
+        return job._queued()._after(ran, Change(State.QUEUED, now, None, reason))
+
+    def retried(self, digest: str, now: float) -> Self:
+        """Back in the queue at a user's wish, with all its attempts, for the version's present image."""
+        last_run = self.history[1 + len(self.past) :]
+        job = self._queued()._after(*last_run, Change(State.QUEUED, now, None, "It was retried."))
+        target = self.target._replace(digest=digest)
+        return job._replace(target=target, attempts=0, finished_at=None, failure=None, outputs=(), log=None)
 
     def crashed(self, failure: Failure, allowed: int, now: float) -> Self:
         """Charge the run, and try again unless it was the last of the `allowed` attempts."""
         if self.attempts >= allowed:
             return self.failed(failure, now)
         return self.requeued(now, reason=failure.message, charged=True)
+
+    def _queued(self) -> Self:
+        return self._replace(
+            state=State.QUEUED, holder=None, node=None, sheep=None, revision=None, started_at=None
+        )
+
+    def _after(self, *changes: Change) -> Self:
+        """A job that has once started, or that a user wants again, no longer expires."""
+        return self._replace(past=(*self.past, *changes)[-100:], expires_at=None)
 
 
 _serial = itertools.count()

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from shepherd.catalog import folders
@@ -21,6 +21,8 @@ class Catalog:
     def __init__(self, pools: Iterable[PoolSettings], images: ImageSource, aliases: Aliases) -> None:
         self.on_change: Callable[[], None] = lambda: None
         """Called when a folder turns out to be new, edited or gone."""
+        self.elsewhere: Mapping[str, set[str]] = {}
+        """By model: the versions that are folders on other nodes."""
         self._all_images = images
         self._aliases = aliases
         self._revisions = Recent[tuple[Path, str, str]](
@@ -29,10 +31,12 @@ class Catalog:
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
         self.use(pools)
 
-    def use(self, pools: Iterable[PoolSettings]) -> None:
+    def use(self, pools: Iterable[PoolSettings], *, registry: bool = False) -> None:
+        """With `registry`, images count even if only other nodes could run them."""
         pools = list(pools)
         self._folders = list(dict.fromkeys(pool.models_dir for pool in pools if pool.models_dir))
-        self.images = self._all_images if any(pool.type is PoolType.DOCKER for pool in pools) else None
+        self.has_docker = any(pool.type is PoolType.DOCKER for pool in pools)
+        self.images = self._all_images if registry or self.has_docker else None
 
     async def resolve(self, reference: Reference) -> Target:
         """A caller must commit its job with no wait in between, or a rollback could miss it."""
@@ -72,6 +76,7 @@ class Catalog:
 
     async def locate(self, model: str, version: str, *, renew: bool = False) -> Target:
         in_folder = await self.look_at_folders(Target(model, version), renew=renew)
+        in_folder |= version in self.elsewhere.get(model, ())
         digest = None
         if self.images is not None:
             try:
@@ -115,11 +120,12 @@ class Catalog:
         names = await self._gather(folders.models)
         if self.images is not None:
             names.update(await self.images.models())
-        return sorted(names | {model for model, _ in self._aliases.current})
+        return sorted(names | self.elsewhere.keys() | {model for model, _ in self._aliases.current})
 
     async def versions(self, model: str) -> list[str]:
         """In natural order. An outage hides the images of a model that is also a folder."""
         found = await self._gather(lambda models_dir: folders.versions(models_dir, model))
+        found.update(self.elsewhere.get(model, ()))
         if self.images is not None:
             try:
                 found.update(await self.images.versions(model))
@@ -127,6 +133,17 @@ class Catalog:
                 if not found:
                     raise
         return sorted(found, key=natural_order)
+
+    async def list_folders(self) -> dict[Path, list[str]]:
+        """By `models_dir`: every `NAME:VERSION` in it."""
+
+        def list_one(place: Path) -> list[str]:
+            models = folders.models(place)
+            return sorted(
+                f"{model}:{version}" for model in models for version in folders.versions(place, model)
+            )
+
+        return await asyncio.to_thread(lambda: {place: list_one(place) for place in self._folders})
 
     async def _gather(self, names_in: Callable[[Path], Iterable[str]]) -> set[str]:
         return await asyncio.to_thread(

@@ -2,7 +2,19 @@
 
 from shepherd.ledger.claims import StandingClaim
 from shepherd.ledger.ledger import Ledger, open_ledger
+from shepherd.ledger.lookup import Filters
 from shepherd.ledger.queue import Backlog
+from shepherd.ledger.roster import Peer
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
 
-__all__ = ["Alias", "Backlog", "Deployment", "DeploymentState", "Ledger", "StandingClaim", "open_ledger"]
+__all__ = [
+    "Alias",
+    "Backlog",
+    "Deployment",
+    "DeploymentState",
+    "Filters",
+    "Ledger",
+    "Peer",
+    "StandingClaim",
+    "open_ledger",
+]

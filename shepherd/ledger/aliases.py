@@ -8,40 +8,51 @@ from typing import Any, TypeVar
 
 from shepherd.jobs import Target
 from shepherd.ledger import queue, versions
-from shepherd.ledger.sqlite import Connection
+from shepherd.ledger.database import Connection, Lane
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
+from shepherd.ledger.writer import Writer
 
 T = TypeVar("T")
-Transact = Callable[[Callable[[Connection], Any]], asyncio.Future[Any]]
+Snapshot = tuple[int, dict[tuple[str, str], Alias]]
+
+_MOVE_AT_ONCE = 1000
 
 
 class Aliases:
-    def __init__(self, read: Transact, write: Transact) -> None:
+    def __init__(self, holder: str, reader: Lane, writer: Writer) -> None:
         self.current: dict[tuple[str, str], Alias] = {}
         """By model and name."""
-        self._read = read
-        self._write = write
+        self.epoch = -1
+        """Counts the changes that `current` includes."""
+        self._holder = holder
+        self._read = reader.read
+        self._write = writer.write
 
-    async def load(self) -> None:
-        await self._change(versions.fail_unfinished_deployments)
+    async def reload(self) -> None:
+        self._follow(await self._read(_snapshot))
 
     async def history(self, model: str | None, limit: int) -> list[Deployment]:
-        found: list[Deployment] = await self._read(lambda db: versions.history(db, model, limit))
-        return found
+        return await self._read(lambda db: versions.history(db, model, limit))
 
     async def record_first_use(self, target: Target) -> None:
         """Point the default alias at the version, unless it points somewhere already."""
         await self._change(lambda db: versions.record_first_use(db, target))
 
-    async def save(self, deployment: Deployment, replacing: Target | None = None) -> None:
-        """Record a deployment's state. A live one moves the alias away from `replacing`."""
+    def begin(self, deployment: Deployment) -> asyncio.Future[None]:
+        """Record a deployment as loading. It takes the place of any other that is, for the same alias."""
+        return self._write(lambda db: versions.begin_deployment(db, deployment, self._holder))
 
-        def work(db: Connection) -> None:
-            versions.save_deployment(db, deployment)
-            if replacing is not None:
+    async def conclude(self, deployment: Deployment, replacing: Target | None = None) -> Deployment:
+        """Make it live or failed, unless it has been overtaken. Return it as the ledger has it."""
+
+        def work(db: Connection) -> Deployment:
+            versions.set_state(db, deployment, DeploymentState.LOADING)
+            stored = versions.deployment(db, deployment.id) or deployment
+            if replacing is not None and stored.state is DeploymentState.LIVE:
                 versions.pin_first_use(db, replacing)
+            return stored
 
-        await self._change(work)
+        return await self._change(work)
 
     async def roll_back(self, model: str, alias: str) -> Deployment | None:
         """Undo the last live deployment. None if there is none, or nothing from before it."""
@@ -52,7 +63,7 @@ class Aliases:
                 return None
             return _undo(db, live[:1], DeploymentState.ROLLED_BACK, None)
 
-        return await self._undo(work)
+        return await self._change(work)
 
     async def withdraw(self, canary: Deployment, reason: str) -> Deployment | None:
         """Undo the canary, with the earlier steps that led to it. None if it is no longer the last."""
@@ -64,35 +75,46 @@ class Aliases:
             steps = list(takewhile(lambda deployment: deployment.weight < 100, live))
             return _undo(db, steps, DeploymentState.WITHDRAWN, reason)
 
-        return await self._undo(work)
+        return await self._change(work)
 
-    async def _undo(self, work: Callable[[Connection], Deployment | None]) -> Deployment | None:
-        undone = await self._change(work)
-        if undone is not None:  # Jobs may have come by the old alias while that was being committed.
-            await self._write(lambda db: _move_queued(db, undone))
-        return undone
+    async def move_stragglers(self, undone: Deployment) -> None:
+        """Move the rest of a long queue, and the jobs that came while the alias was moving."""
+        while await self._write(lambda db: _move_queued(db, undone)):
+            pass
 
     async def _change(self, work: Callable[[Connection], T]) -> T:
-        committed = self._write(lambda db: (work(db), versions.aliases(db)))
-        committed.add_done_callback(self._follow)
-        result: T = (await asyncio.shield(committed))[0]  # The copy follows even if the caller hangs up.
-        return result
+        def change(db: Connection) -> tuple[T, Snapshot]:
+            versions.next_epoch(db)
+            return work(db), _snapshot(db)
 
-    def _follow(self, committed: asyncio.Future[Any]) -> None:
-        if committed.exception() is None:
-            self.current = committed.result()[1]
+        def follow(committed: asyncio.Future[Any]) -> None:
+            if committed.exception() is None:
+                self._follow(committed.result()[1])
+
+        committed = self._write(change)
+        committed.add_done_callback(follow)
+        return (await asyncio.shield(committed))[0]  # The copy follows even if the caller hangs up.
+
+    def _follow(self, snapshot: Snapshot) -> None:
+        if snapshot[0] > self.epoch:
+            self.epoch, self.current = snapshot
+
+
+def _snapshot(db: Connection) -> Snapshot:
+    return versions.epoch(db), versions.aliases(db)
 
 
 def _undo(db: Connection, steps: list[Deployment], state: DeploymentState, reason: str | None) -> Deployment:
     undone = [replace(deployment, state=state, reason=reason) for deployment in steps]
     for deployment in undone:
-        versions.save_deployment(db, deployment)
+        versions.set_state(db, deployment, DeploymentState.LIVE)
     for deployment in undone:
         _move_queued(db, deployment)
     return undone[0]
 
 
-def _move_queued(db: Connection, undone: Deployment) -> None:
-    stable = versions.aliases(db)[undone.target.model, undone.alias].stable
-    if stable != undone.target:
-        queue.move(db, undone.alias, undone.target, stable)
+def _move_queued(db: Connection, undone: Deployment) -> int:
+    alias = versions.aliases(db)[undone.target.model, undone.alias]
+    if undone.target == alias.stable or (alias.canary and undone.target == alias.canary.target):
+        return 0
+    return queue.move(db, undone.alias, undone.target, alias.stable, _MOVE_AT_ONCE)

@@ -13,21 +13,28 @@ class StandingClaim:
     """The sheep keeps `room` and `held` up to date; `reserved` is the ledger's."""
 
     target: Target
+    holder: str
     node: str
     pool: str
     sheep: str
     revision: str
     deliver: Callable[[list[Job]], None]
+    limit: int | None = None
+    """How many sheep may run the model at once, where other nodes' sheep must be counted."""
     room: int = 0
     held: int = 0
     reserved: int = 0
     """How much of the room the commit under way may fill."""
+
+    def may_run(self, pin: Pin) -> bool:
+        return pin.allows(self.pool, f"{self.node}.{self.sheep}")
 
     def take(self, job: Job, now: float) -> Job:
         return job._replace(
             state=State.RUNNING,
             attempts=job.attempts + 1,
             token=new_key(now),
+            holder=self.holder,
             node=self.node,
             sheep=self.sheep,
             revision=self.revision,
@@ -45,7 +52,7 @@ class Share(NamedTuple):
 
 def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
     """Of the sheep that have room for one more job, the one with the least to do."""
-    able = [claim for claim in claims if claim.room > claim.reserved and pin.allows(claim.pool, claim.sheep)]
+    able = [claim for claim in claims if claim.room > claim.reserved and claim.may_run(pin)]
     return min(able, key=lambda claim: claim.held + claim.reserved) if able else None
 
 
@@ -58,4 +65,4 @@ def share_out(claims: list[StandingClaim], queued: Counter[Pin]) -> Iterator[Sha
             claim.reserved += 1
     for claim in claims:
         if claim.reserved:
-            yield Share(claim, {pin for pin in queued if pin.allows(claim.pool, claim.sheep)}, claim.reserved)
+            yield Share(claim, {pin for pin in queued if claim.may_run(pin)}, claim.reserved)

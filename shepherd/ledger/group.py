@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shepherd.jobs import Job
-from shepherd.ledger import queue
+from shepherd.ledger import queue, roster
 from shepherd.ledger.claims import Share
-from shepherd.ledger.sqlite import Connection
+from shepherd.ledger.database import Connection, Topic
+from shepherd.ledger.roster import Member
 
 
 class JobWrite(NamedTuple):
     job: Job
-    done: asyncio.Future[bool]
-    ended: asyncio.Future[bool] | None = None
+    done: asyncio.Future[Any]
+    ended: asyncio.Future[bool | None] | None = None
     """For an accept that is the end of the job's run as well."""
 
 
@@ -27,10 +28,8 @@ class OtherWrite(NamedTuple):
 class Outcome(NamedTuple):
     results: list[Any]
     """One for each of the group's `writes`."""
-    claimed: list[list[Job]]
-    """One for each share."""
     backlog: list[queue.Backlog] | None
-    """None if the queue was not touched."""
+    """None if it is as it was."""
 
 
 @dataclass
@@ -41,8 +40,12 @@ class Group:
     shares: list[Share] = field(default_factory=list)
     queueing: list[Job] = field(default_factory=list)
     """Those of the accepts and ends that put a job in the queue."""
+    refresh: bool = False
+    """Whether the backlog is to be read even if this group leaves it alone."""
+    claimed: list[list[Job]] = field(default_factory=list)
+    """What `apply` took for each share. It is kept here, since a commit that fails may yet have happened."""
 
-    def __bool__(self) -> bool:
+    def has_writes(self) -> bool:
         return bool(self.accepts or self.ends or self.others or self.shares)
 
     def writes(self) -> list[JobWrite | OtherWrite]:
@@ -50,26 +53,33 @@ class Group:
 
     def singles(self) -> Iterator["Group"]:
         """The same writes, each by itself."""
-        yield from (Group(accepts=[write], queueing=[write.job]) for write in self.accepts)
-        yield from (Group(ends=[write], queueing=[write.job]) for write in self.ends)
-        yield from (Group(others=[write]) for write in self.others)
+        yield from (Group(accepts=[write], refresh=True) for write in self.accepts)
+        yield from (Group(ends=[write], refresh=True) for write in self.ends)
+        yield from (Group(others=[write], refresh=True) for write in self.others)
 
-    def apply(self, db: Connection) -> Outcome:
+    def apply(self, db: Connection, member: Member | None) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""
         results: list[Any] = []
+        if member is not None and (self.accepts or self.shares):
+            roster.renew(db, member)  # A job that is taken under a lapsed lease would be an orphan at once.
         if self.accepts:
             results += queue.insert(db, [write.job for write in self.accepts])
         if self.ends:
             results += queue.end_runs(db, [write.job for write in self.ends])
         results += [write.work(db) for write in self.others]
-        claimed = [_claim(db, share) for share in self.shares]
-        touched = self.queueing or self.others or self.shares
-        return Outcome(results, claimed, queue.backlog(db) if touched else None)
+        self.claimed = [_claim(db, share) for share in self.shares]
+        touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
+        return Outcome(results, queue.backlog(db) if touched else None)
 
 
 def _claim(db: Connection, share: Share) -> list[Job]:
-    now = time.time()
-    queued = queue.first_in_line(db, share.claim.target, share.pins, share.limit, contents=True)
-    jobs = [share.claim.take(job, now) for job in queued]
-    queue.dequeue(db, jobs)
+    claim, now = share.claim, time.time()
+    if (
+        claim.limit
+        and queue.other_sheep_running(db, claim.target.model, claim.holder, claim.sheep) >= claim.limit
+    ):
+        return []
+    queued = queue.first_in_line(db, claim.target, share.pins, share.limit, now, contents=True)
+    jobs = [claim.take(job, now) for job in queued]
+    queue.overwrite(db, queued, jobs)
     return jobs

@@ -1,31 +1,44 @@
 """What the rest of Shepherd can ask of the ledger."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, Job, Pin, State, Target
-from shepherd.ledger import lookup, queue, versions
+from shepherd.errors import ConfigError, Unavailable
+from shepherd.jobs import Failure, Job, Pin, Target, new_key
+from shepherd.ledger import control, lookup, queue, roster, versions
 from shepherd.ledger.aliases import Aliases
-from shepherd.ledger.sqlite import Database, migrate
+from shepherd.ledger.cluster import Cluster
+from shepherd.ledger.database import Connection, Database, Lane
+from shepherd.ledger.roster import Member
+from shepherd.ledger.schema import migrate
+from shepherd.ledger.sqlite import SQLite
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
 from shepherd.scheduling import Profile
 
-_FAIL_AT_ONCE = 256
+logger = logging.getLogger(__name__)
+
+AT_ONCE = 256
+"""Work on many jobs is done in parts of this size, so that other commits are not held up."""
+_TO_COME_UP = 60.0
 
 
 class Ledger:
-    def __init__(self, ledger_id: str, database: Database, backlog: list[queue.Backlog]) -> None:
+    def __init__(self, ledger_id: str, me: Member, shared: bool, reader: Lane, writer: Lane) -> None:
         self.id = ledger_id
-        self.on_final: Callable[[Job], None] = lambda job: None
-        self._read = database.reader.run
+        self.shared = shared
+        self.on_final: list[Callable[[Job], None]] = []
+        """Told of the jobs that this node makes final."""
+        self.attempts: Callable[[Target], int] = lambda target: 3
         self.watchers = Watchers()
-        self.writer = Writer(database.writer, backlog, self._finished)
-        self.aliases = Aliases(self._read, self.writer.write)
+        self.writer = Writer(writer, me if shared else None, self._finished)
+        self.aliases = Aliases(me.boot, reader, self.writer)
+        self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
+        self._read = reader.read
 
     @property
     def backlog(self) -> list[queue.Backlog]:
@@ -36,35 +49,57 @@ class Ledger:
         """With `contents`, the files that the ledger holds come with their bytes."""
         return await self._read(lambda db: lookup.find(db, job_id, contents=contents))
 
-    async def newest(
-        self,
-        limit: int,
-        state: State | None = None,
-        model: str | None = None,
-        version: str | None = None,
-        before: str | None = None,
-    ) -> list[Job]:
-        return await self._read(lambda db: lookup.newest(db, limit, state, model, version, before))
+    async def newest(self, limit: int, filters: lookup.Filters) -> list[Job]:
+        return await self._read(lambda db: lookup.newest(db, limit, filters))
 
-    async def running(self) -> list[Job]:
-        return await self._read(lookup.running)
+    async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
+        """For each job that exists: the token that holds it, if any does."""
+        return await self._read(lambda db: lookup.holding_tokens(db, keys))
 
-    async def unknown_keys(self, keys: Sequence[str]) -> set[str]:
-        return await self._read(lambda db: lookup.unknown_keys(db, keys))
+    async def outcomes(self, alias: str, target: Target, after: str, limit: int) -> list[bool]:
+        return await self._read(lambda db: lookup.outcomes(db, alias, target, after, limit))
 
-    async def delete_if_final(self, job_id: str) -> Job | None:
-        return await self.writer.write(lambda db: lookup.delete_if_final(db, job_id))
+    def watch(self, job_id: str) -> Watch:
+        """Begin to watch before reading or writing the job, so that its end cannot be missed."""
+        return Watch(self.watchers, job_id, self.find)
+
+    async def cancel(self, key: str) -> Job | None:
+        """None if the job is final already."""
+        return next(iter(await self._change(lambda db: control.cancel(db, key, time.time()))), None)
+
+    async def retry(self, key: str, digest: str) -> Job | None:
+        """None unless the job has failed or been cancelled."""
+        return next(iter(await self._change(lambda db: control.retry(db, key, digest, time.time()))), None)
+
+    async def delete_if_final(self, key: str) -> bool:
+        return await self.writer.write(lambda db: lookup.delete_if_final(db, key))
+
+    async def delete_finished(self, before: float) -> list[Job]:
+        """Delete some of the jobs that finished before that time, and return them."""
+        if not await self._read(lambda db: lookup.finished_before(db, before, 1)):
+            return []
+        return await self.writer.write(lambda db: lookup.delete_finished(db, before, AT_ONCE))
 
     async def fail_queued(self, target: Target, pins: Collection[Pin], failure: Failure) -> None:
-        """Fail what is queued now, a part at a time, so that other commits are not held up."""
-        left = sum(line.queued for line in self.backlog if line.target == target and line.pin in pins)
-        while left > 0:
-            failed = await self.writer.write(
-                lambda db: queue.fail(db, target, pins, failure, time.time(), _FAIL_AT_ONCE)
-            )
-            for job in failed:
-                self._finished(job)
-            left -= _FAIL_AT_ONCE
+        """Fail as many as are queued now."""
+        queued = sum(line.queued for line in self.backlog if line.target == target and line.pin in pins)
+        for _ in range(0, queued, AT_ONCE):
+            await self._change(lambda db: queue.fail(db, target, pins, failure, time.time(), AT_ONCE))
+
+    async def expire(self) -> None:
+        while self.backlog and await self._read(lambda db: control.due_to_expire(db, time.time(), 1)):
+            await self._change(lambda db: control.expire(db, time.time(), AT_ONCE))
+
+    async def reap(self, patience: float = 0) -> None:
+        """Take over from nodes that have started again, or whose lease lapsed `patience` seconds ago."""
+
+        def work(db: Connection) -> list[Job]:
+            roster.forget_absent(db)
+            versions.fail_orphaned_deployments(db, patience)
+            return control.reap(db, patience, self.attempts, time.time())
+
+        if jobs := await self._change(work):
+            logger.warning("Took over %d jobs from a node that was lost.", len(jobs))
 
     async def profiles(self) -> dict[Target, Profile]:
         return await self._read(versions.profiles)
@@ -73,30 +108,83 @@ class Ledger:
         await self.writer.write(lambda db: versions.save_profiles(db, changed))
 
     async def check(self) -> None:
-        """Raise `Unavailable` unless a commit succeeds."""
-        await self.writer.write(lambda db: db.execute("UPDATE ledger SET id = id").rowcount)
+        """Raise `Unavailable` unless a commit that writes something succeeds."""
+        await self.writer.write(lambda db: roster.renew(db, self.cluster.me))
 
-    def watch(self, job_id: str) -> Watch:
-        """Begin to watch before reading or writing the job, so that its end cannot be missed."""
-        return Watch(self.watchers, job_id, self.find)
+    async def _change(self, work: Callable[[Connection], list[Job]]) -> list[Job]:
+        def tell(committed: asyncio.Future[list[Job]]) -> None:
+            for job in [] if committed.exception() else committed.result():
+                if job.state.final:
+                    self._finished(job)
+
+        committed = self.writer.write(work)
+        committed.add_done_callback(tell)
+        return await asyncio.shield(committed)  # Others are told even if the caller hangs up.
 
     def _finished(self, job: Job) -> None:
         self.watchers.tell(job)
-        self.on_final(job)
+        for listener in self.on_final:
+            listener(job)
 
 
 @asynccontextmanager
-async def open_ledger(path: Path) -> AsyncIterator[Ledger]:
-    ledger_id = await asyncio.to_thread(migrate, path)
-    database = Database(path)
-    try:
-        ledger = Ledger(ledger_id, database, await database.reader.run(queue.backlog))
-        async with asyncio.TaskGroup() as tasks:
-            writing = tasks.create_task(ledger.writer.run())
-            await ledger.aliases.load()
-            yield ledger
-            with suppress(Unavailable):
-                await ledger.check()  # Commits what is still waiting.
-            writing.cancel()
-    finally:
-        await database.close()
+async def open_ledger(
+    where: Path | str, node_id: str = "node", name: str = "node", lease: float = 15
+) -> AsyncIterator[Ledger]:
+    """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued."""
+    database, me = _database(where), Member(node_id, name, new_key(), lease)
+    async with AsyncExitStack() as stack:
+        reader, writer = Lane(database.session()), Lane(database.session())
+        stack.push_async_callback(writer.close)
+        stack.push_async_callback(reader.close)
+        ledger = Ledger(await _join(writer, me, database.shared), me, database.shared, reader, writer)
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
+        await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.
+        await ledger.aliases.reload()
+        if database.shared:
+            cluster = ledger.cluster
+            await cluster.look_around()
+            chores = (cluster.keep_lease(ledger.reap), cluster.listen(database), cluster.follow())
+            running += map(tasks.create_task, chores)
+
+        yield ledger
+
+        def leave(db: Connection) -> None:
+            control.release(db, me.boot, time.time())
+            roster.leave(db, me)
+
+        for chore in running[1:]:
+            chore.cancel()
+        with suppress(Unavailable):  # Then the jobs are taken over as those of a lost node.
+            await ledger.writer.write(leave)
+        running[0].cancel()
+
+
+def _database(where: Path | str) -> Database:
+    if isinstance(where, Path):
+        return SQLite(where)
+    from shepherd.ledger.postgres import PostgreSQL  # Importing psycopg would slow every other start.
+
+    return PostgreSQL(where)
+
+
+async def _join(lane: Lane, me: Member, shared: bool) -> str:
+    """A server may still be starting, as when a whole machine boots."""
+
+    def work(db: Connection) -> str:
+        ledger_id = migrate(db)
+        roster.join(db, me, alone=not shared)
+        return ledger_id
+
+    give_up_at = time.monotonic() + _TO_COME_UP
+    while True:
+        try:
+            return await lane.write(work)
+        except Unavailable as error:
+            if error.code == "database_refused":
+                raise ConfigError(str(error)) from error
+            if not shared or time.monotonic() > give_up_at:
+                raise
+            logger.warning("Waiting for the database. %s", error)
+        await asyncio.sleep(1)

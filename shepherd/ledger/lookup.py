@@ -1,10 +1,20 @@
 """The SQL that finds, lists and deletes jobs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from shepherd.jobs import Job, State
-from shepherd.ledger.rows import COLUMNS, chunks, marks, to_jobs
-from shepherd.ledger.sqlite import Connection
+from shepherd.jobs import Job, State, Target, new_key
+from shepherd.ledger.database import Connection
+from shepherd.ledger.rows import COLUMNS, Row, chunks, marks, to_jobs
+
+
+class Filters(NamedTuple):
+    state: State | None = None
+    model: str | None = None
+    version: str | None = None
+    owner: str | None = None
+    before: str | None = None
+    """A key."""
 
 
 def find(db: Connection, job_id: str, *, contents: bool = False) -> Job | None:
@@ -12,16 +22,23 @@ def find(db: Connection, job_id: str, *, contents: bool = False) -> Job | None:
     return to_jobs(db, found, contents=contents)[0] if found else None
 
 
-def newest(
-    db: Connection,
-    limit: int,
-    state: State | None,
-    model: str | None,
-    version: str | None,
-    before: str | None,
-) -> list[Job]:
-    filters = {"state = ?": state, "model = ?": model, "version = ?": version, "key < ?": before}
-    given = {condition: str(value) for condition, value in filters.items() if value is not None}
+def by_keys(db: Connection, keys: Sequence[str]) -> list[Job]:
+    return to_jobs(db, _among(db, f"SELECT {COLUMNS} FROM jobs WHERE key", keys))
+
+
+def finished(db: Connection, ids: Sequence[str]) -> list[Job]:
+    found = _among(db, f"SELECT {COLUMNS} FROM jobs WHERE finished_at IS NOT NULL AND id", ids)
+    return to_jobs(db, found, contents=True)
+
+
+def holding_tokens(db: Connection, keys: Sequence[str]) -> dict[str, str | None]:
+    found = _among(db, "SELECT key, CASE WHEN state = 'running' THEN token END FROM jobs WHERE key", keys)
+    return {row[0]: row[1] for row in found}
+
+
+def newest(db: Connection, limit: int, filters: Filters) -> list[Job]:
+    conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?")
+    given = {sql: str(value) for sql, value in zip(conditions, filters, strict=True) if value is not None}
     where = " AND ".join(given) or "TRUE"
     found = db.execute(
         f"SELECT {COLUMNS} FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
@@ -29,26 +46,43 @@ def newest(
     return to_jobs(db, found.fetchall())
 
 
-def running(db: Connection) -> list[Job]:
-    """In the order in which their sheep got them."""
-    found = db.execute(
-        f"SELECT {COLUMNS} FROM jobs WHERE state = 'running' ORDER BY token, priority DESC, key"
-    )
-    return to_jobs(db, found.fetchall())
+def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int) -> list[bool]:
+    """Whether each of the latest jobs that came to the target by the alias has failed, bad input aside."""
+    found = [
+        (key, state == "failed")
+        for state in ("done", "failed")
+        for (key,) in db.execute(
+            "SELECT key FROM jobs WHERE state = ? AND key > ? AND alias = ? AND model = ? AND version = ? "
+            "AND digest = ? AND coalesce(error_kind, '') <> 'input' ORDER BY key DESC LIMIT ?",
+            [state, after, alias, *target, limit],
+        )
+    ]
+    return [failed for _, failed in sorted(found)[-limit:]]
 
 
-def unknown_keys(db: Connection, keys: Sequence[str]) -> set[str]:
-    known = {
+def delete_if_final(db: Connection, key: str) -> bool:
+    return db.execute("DELETE FROM jobs WHERE key = ? AND finished_at IS NOT NULL", [key]).rowcount == 1
+
+
+def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
+    """A job began before it finished, so the keys bound the search and no further index is needed."""
+    return [
         key
-        for chunk in chunks(keys)
-        for (key,) in db.execute(f"SELECT key FROM jobs WHERE key IN {marks(len(chunk))}", chunk)
-    }
-    return set(keys) - known
+        for state in State
+        if state.final
+        for (key,) in db.execute(
+            "SELECT key FROM jobs WHERE state = ? AND key < ? AND finished_at < ? ORDER BY key LIMIT ?",
+            [state.value, new_key(max(moment, 0)), moment, limit],
+        )
+    ]
 
 
-def delete_if_final(db: Connection, job_id: str) -> Job | None:
-    """Return the job as it was, whether it went or not."""
-    job = find(db, job_id)
-    if job is not None and job.state.final:
-        db.execute("DELETE FROM jobs WHERE key = ?", [job.key])
-    return job
+def delete_finished(db: Connection, before: float, limit: int) -> list[Job]:
+    jobs = by_keys(db, finished_before(db, before, limit))
+    for keys in chunks([job.key for job in jobs]):
+        db.execute(f"DELETE FROM jobs WHERE key IN {marks(len(keys))}", keys)
+    return jobs
+
+
+def _among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:
+    return [row for chunk in chunks(values) for row in db.execute(f"{select} IN {marks(len(chunk))}", chunk)]

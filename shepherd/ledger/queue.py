@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from shepherd.jobs import Failure, Job, Pin, State, Target
 from shepherd.ledger import rows
-from shepherd.ledger.rows import COLUMNS, PROGRESS_COLUMNS, execute_values
-from shepherd.ledger.sqlite import Connection
+from shepherd.ledger.database import Connection, Topic
+from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_values, marks
 
 _LINE = "model, version, digest, pin_pool, pin_sheep"
-_IN_LINE = f"state = 'queued' AND ({_LINE}) = (?, ?, ?, ?, ?)"
-_SET_PROGRESS = ", ".join(
-    f"{name} = new.column{number}" for number, name in enumerate(PROGRESS_COLUMNS.split(", "), 3)
+_UPDATE_PROGRESS = "UPDATE jobs SET {} FROM (VALUES {{values}}) AS given WHERE key = given.column1".format(
+    ", ".join(
+        f"{name} = CAST(given.column{number} AS {kind})"
+        for number, (name, kind) in enumerate(PROGRESS_TYPES.items(), 3)
+    )
 )
 
 
@@ -38,77 +40,90 @@ def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
         f"INSERT INTO jobs ({COLUMNS}) VALUES {{values}} ON CONFLICT (id) DO NOTHING",
         [rows.request_row(job) + rows.progress_row(job) for job in jobs],
     )
-    fresh = [added == len(jobs) or _exists(db, job.key) for job in jobs]
-    _follow_up(db, list(compress(jobs, fresh)), inputs=True)
+    fresh = [added == len(jobs) or _exists(db, "key = ?", job.key) for job in jobs]
+    jobs = list(compress(jobs, fresh))
+    _add_files(db, jobs, [row for job in jobs for row in rows.file_rows(job, "input", job.inputs)])
+    _account(db, [], jobs)
     return fresh
 
 
 def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
-    """Finish or requeue the jobs that are still held under their tokens, and say which ones were."""
+    """Finish or requeue the jobs that are still held under their tokens, and say whose ends count."""
     held: list[bool] = []
     # A job may come twice, under a stale token and under the present one. Its key cannot tell them apart.
     for chunk in rows.chunks(jobs, 64 if len({job.key for job in jobs}) == len(jobs) else 1):
         ended = rows.select_values(
             db,
-            f"UPDATE jobs SET {_SET_PROGRESS} FROM (VALUES {{values}}) AS new "
-            "WHERE key = new.column1 AND token = new.column2 AND finished_at IS NULL RETURNING key",
+            f"{_UPDATE_PROGRESS} AND token = given.column2 AND finished_at IS NULL RETURNING key",
             [(job.key, job.token, *rows.progress_row(job)) for job in chunk],
         )
         keys = {key for (key,) in ended}
         held += [job.key in keys for job in chunk]
-    _follow_up(db, list(compress(jobs, held)), inputs=False)
-    return held
+    _add_files(db, list(compress(jobs, held)), [])
+    _account(db, [], list(compress(jobs, held)))
+    return [was_held or _counts_anyway(db, job) for job, was_held in zip(jobs, held, strict=True)]
 
 
 def first_in_line(
-    db: Connection, target: Target, pins: Iterable[Pin], limit: int, *, contents: bool = False
+    db: Connection, target: Target, pins: Iterable[Pin], limit: int, now: float, *, contents: bool = False
 ) -> list[Job]:
     """The highest priority first, then the oldest."""
     found = [
         row
         for pin in pins
         for row in db.execute(
-            f"SELECT -priority, {COLUMNS} FROM jobs WHERE {_IN_LINE} ORDER BY priority DESC, key LIMIT ?",
-            [*target, *pin, limit],
+            f"SELECT -priority, {COLUMNS} FROM jobs WHERE state = 'queued' AND ({_LINE}) = (?, ?, ?, ?, ?) "
+            "AND (expires_at IS NULL OR expires_at > ?) ORDER BY priority DESC, key LIMIT ?",
+            [*target, *pin, now, limit],
         )
     ]
     return rows.to_jobs(db, [row[1:] for row in sorted(found)[:limit]], contents=contents)
 
 
-def dequeue(db: Connection, jobs: Sequence[Job]) -> None:
-    """Write the new state of jobs that this transaction has read from the queue."""
-    execute_values(
-        db,
-        f"UPDATE jobs SET {_SET_PROGRESS} FROM (VALUES {{values}}) AS new WHERE key = new.column1",
-        [(job.key, None, *rows.progress_row(job)) for job in jobs],
+def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> int:
+    found = db.execute(
+        "SELECT DISTINCT holder, sheep FROM jobs WHERE state = 'running' AND model || '' = ?", [model]
     )
-    _count(db, jobs, -1)
+    return len({tuple(row) for row in found} - {(holder, sheep)})
+
+
+def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
+    """Write the new state of jobs that this transaction has read."""
+    execute_values(db, _UPDATE_PROGRESS, [(job.key, None, *rows.progress_row(job)) for job in after])
+    _account(db, before, after)
 
 
 def fail(
     db: Connection, target: Target, pins: Collection[Pin], failure: Failure, now: float, limit: int
 ) -> list[Job]:
-    jobs = [job.failed(failure, now) for job in first_in_line(db, target, pins, limit)]
-    dequeue(db, jobs)
-    return jobs
+    jobs = first_in_line(db, target, pins, limit, now)
+    failed = [job.failed(failure, now) for job in jobs]
+    overwrite(db, jobs, failed)
+    return failed
 
 
-def move(db: Connection, alias: str, source: Target, destination: Target) -> None:
-    """Give another version the queued jobs that came to `source` by the alias."""
-    chosen = "state = 'queued' AND model = ? AND version = ? AND digest = ? AND alias = ?"
-    for pool, sheep, priority, count in db.execute(
-        f"SELECT pin_pool, pin_sheep, priority, count(*) FROM jobs WHERE {chosen} GROUP BY 1, 2, 3",
-        [*source, alias],
-    ).fetchall():
-        _add(db, [(*source, pool, sheep, priority, -count), (*destination, pool, sheep, priority, count)])
-    db.execute(f"UPDATE jobs SET version = ?, digest = ? WHERE {chosen}", [*destination[1:], *source, alias])
+def move(db: Connection, alias: str, source: Target, destination: Target, limit: int) -> int:
+    """Give another version the queued jobs that came to `source` by the alias, and count them."""
+    found = db.execute(
+        f"SELECT {COLUMNS} FROM jobs WHERE state = 'queued' AND model = ? AND version = ? AND digest = ? "
+        "AND alias = ? LIMIT ?",
+        [*source, alias, limit],
+    )
+    jobs = rows.to_jobs(db, found.fetchall())
+    for keys in rows.chunks([job.key for job in jobs]):
+        db.execute(
+            f"UPDATE jobs SET version = ?, digest = ? WHERE key IN {marks(len(keys))}",
+            [*destination[1:], *keys],
+        )
+    _account(db, jobs, [job._replace(target=destination) for job in jobs])
+    return len(jobs)
 
 
 def backlog(db: Connection) -> list[Backlog]:
     """Its cost follows the number of lines, not the number of jobs in them."""
     lines = db.execute(
         f"""
-        SELECT {_LINE}, sum(queued), max(priority), min((
+        SELECT {_LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
             SELECT created_at FROM jobs
             WHERE state = 'queued' AND ({_LINE}, priority)
                 = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, q.priority)
@@ -120,33 +135,48 @@ def backlog(db: Connection) -> list[Backlog]:
     return [Backlog(Target(*line[:3]), Pin(*line[3:5]), *line[5:]) for line in lines]
 
 
-def _follow_up(db: Connection, jobs: Sequence[Job], *, inputs: bool) -> None:
-    files: list[rows.Row] = []
+def _counts_anyway(db: Connection, job: Job) -> bool:
+    """A cancelled run still leaves its log. And a commit whose answer was lost may have gone through."""
+    if job.state is State.CANCELLED:
+        ours = _exists(db, "key = ? AND token = ? AND state = 'cancelled'", job.key, job.token)
+        if (
+            ours
+            and not db.execute("SELECT 1 FROM files WHERE job = ? AND role = 'log'", [job.key]).fetchone()
+        ):
+            _add_files(db, [job], [])
+        return ours
+    return _exists(db, "key = ? AND token = ? AND finished_at = ?", job.key, job.token, job.finished_at)
+
+
+def _exists(db: Connection, condition: str, *values: object) -> bool:
+    return db.execute(f"SELECT 1 FROM jobs WHERE {condition}", values).fetchone() is not None
+
+
+def _add_files(db: Connection, jobs: Sequence[Job], files: list[rows.Row]) -> None:
     for job in jobs:
-        if inputs:
-            files += rows.file_rows(job, "input", job.inputs)
         files += rows.file_rows(job, "output", job.outputs)
         if job.log:
             files += rows.file_rows(job, "log", [job.log])
     execute_values(db, "INSERT INTO files VALUES {values}", files)
-    _count(db, (job for job in jobs if job.state is State.QUEUED), +1)
 
 
-def _exists(db: Connection, key: str) -> bool:
-    return db.execute("SELECT 1 FROM jobs WHERE key = ?", [key]).fetchone() is not None
-
-
-def _count(db: Connection, jobs: Iterable[Job], sign: int) -> None:
-    lines = Counter((*job.target, *job.pin, job.priority) for job in jobs)
-    _add(db, [(*line, sign * count) for line, count in lines.items()])
-
-
-def _add(db: Connection, changes: Sequence[rows.Row]) -> None:
-    execute_values(
-        db,
-        f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE}, priority) "
-        "DO UPDATE SET queued = queues.queued + excluded.queued",
-        changes,
-    )
-    if any(change[-1] < 0 for change in changes):
+def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
+    """Every change of state passes here, so the counts of the queues and the news are never behind."""
+    if final := [job.id for job in after if job.finished_at is not None]:
+        db.announce(Topic.FINAL, final)
+    lines = _lines(after)
+    lines.subtract(left := _lines(before))
+    if lines:
+        db.announce(Topic.QUEUE)
+        execute_values(
+            db,
+            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE}, priority) "
+            "DO UPDATE SET queued = queues.queued + excluded.queued",
+            [(*line, count) for line, count in lines.items()],
+        )
+    if left:
         db.execute("DELETE FROM queues WHERE queued = 0")
+
+
+def _lines(jobs: Sequence[Job]) -> Counter[tuple[object, ...]]:
+    return Counter((*job.target, *job.pin, job.priority) for job in jobs if job.state is State.QUEUED)

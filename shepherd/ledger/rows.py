@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from shepherd.jobs import Change, Failure, FailureKind, File, Job, Pin, State, Target
-from shepherd.ledger.sqlite import Connection
+from shepherd.ledger.database import Connection
 from shepherd.runner.protocol import clean
 
 T = TypeVar("T")
@@ -16,19 +16,22 @@ Row = Sequence[Any]
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
-    "created_at"
+    "owner, created_at"
 )
-PROGRESS_COLUMNS = (
-    "token, state, attempts, alone, node, sheep, revision, started_at, finished_at, "
-    "error_kind, error_message, error_traceback, past"
-)
-COLUMNS = f"{REQUEST_COLUMNS}, {PROGRESS_COLUMNS}"
+_TIME = "DOUBLE PRECISION"
+PROGRESS_TYPES = {
+    "token": "TEXT", "state": "TEXT", "attempts": "INTEGER", "alone": "INTEGER", "expires_at": _TIME,
+    "holder": "TEXT", "node": "TEXT", "sheep": "TEXT", "revision": "TEXT", "started_at": _TIME,
+    "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT", "error_traceback": "TEXT",
+    "past": "TEXT",
+}  # fmt: skip
+COLUMNS = ", ".join([REQUEST_COLUMNS, *PROGRESS_TYPES])
 
 
 def request_row(job: Job) -> tuple[Any, ...]:
     return (
         job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
-        job.fingerprint, job.created_at,
+        job.fingerprint, job.owner, job.created_at,
     )  # fmt: skip
 
 
@@ -37,8 +40,8 @@ def progress_row(job: Job) -> tuple[Any, ...]:
     error = (failure.kind.value, clean(failure.message), failure.traceback) if failure else (None, None, None)
     return (
         None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, int(job.alone),
-        job.node, job.sheep, job.revision, job.started_at, job.finished_at, *error,
-        json.dumps([astuple(change) for change in job.past]) if job.past else None,
+        job.expires_at, job.holder, job.node, job.sheep, job.revision, job.started_at, job.finished_at,
+        *error, json.dumps([astuple(change) for change in job.past]) if job.past else None,
     )  # fmt: skip
 
 
@@ -95,8 +98,8 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, created_at, token, state, attempts, alone, node, sheep, revision, started_at,
-        finished_at, error_kind, error_message, error_traceback, past,
+        fingerprint, owner, created_at, token, state, attempts, alone, expires_at, holder, node, sheep,
+        revision, started_at, finished_at, error_kind, error_message, error_traceback, past,
     ) = row  # fmt: skip
     return Job(
         key=key,
@@ -114,6 +117,9 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         attempts=attempts,
         alone=bool(alone),
         token=token,
+        owner=owner,
+        expires_at=expires_at,
+        holder=holder,
         node=node,
         sheep=sheep,
         revision=revision,

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, fields, replace
 from enum import StrEnum
 
 from shepherd.jobs import DEFAULT_ALIAS, Target
+from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import Row, execute_values
-from shepherd.ledger.sqlite import Connection
+from shepherd.runner.protocol import clean
 from shepherd.scheduling import Profile
 
 _COLUMNS = "id, model, version, digest, alias, weight, smoke, created_at, state, reason, log"
@@ -50,7 +51,7 @@ class Alias:
 def aliases(db: Connection) -> dict[tuple[str, str], Alias]:
     """By model and name."""
     found = {(row[0], DEFAULT_ALIAS): Alias(Target(*row)) for row in db.execute("SELECT * FROM first_uses")}
-    for row in db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE state = 'live' ORDER BY id"):
+    for row in db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE state = 'live' ORDER BY number"):
         deployment = _to_deployment(row)
         name = (deployment.target.model, deployment.alias)
         found[name] = found.get(name, Alias(deployment.target)).after(deployment)
@@ -81,21 +82,61 @@ def pin_first_use(db: Connection, target: Target) -> None:
     )
 
 
-def save_deployment(db: Connection, deployment: Deployment) -> None:
-    d = deployment
+def epoch(db: Connection) -> int:
+    return int(db.execute("SELECT epoch FROM ledger").fetchone()[0])
+
+
+def next_epoch(db: Connection) -> None:
+    db.execute("UPDATE ledger SET epoch = epoch + 1")
+    db.announce(Topic.NODES)
+
+
+def begin_deployment(db: Connection, new: Deployment, holder: str) -> None:
+    db.execute(
+        "UPDATE deployments SET state = 'failed', reason = ? "
+        "WHERE state = 'loading' AND model = ? AND alias = ?",
+        ["A later deployment took its place before it had proved itself.", new.target.model, new.alias],
+    )
+    (number,) = db.execute("SELECT coalesce(max(number), 0) + 1 FROM deployments").fetchone()
     execute_values(
         db,
-        f"INSERT INTO deployments ({_COLUMNS}) VALUES {{values}} ON CONFLICT (id) "
-        "DO UPDATE SET state = excluded.state, reason = excluded.reason, log = excluded.log",
-        [(d.id, *d.target, d.alias, d.weight, d.smoke, d.created_at, d.state.value, d.reason, d.log)],
+        f"INSERT INTO deployments (number, holder, {_COLUMNS}) VALUES {{values}}",
+        [
+            (
+                number,
+                holder,
+                new.id,
+                *new.target,
+                new.alias,
+                new.weight,
+                new.smoke,
+                new.created_at,
+                "loading",
+                None,
+                None,
+            )
+        ],
     )
+
+
+def set_state(db: Connection, changed: Deployment, was: DeploymentState) -> None:
+    texts = [text and clean(text) for text in (changed.reason, changed.log)]
+    db.execute(
+        "UPDATE deployments SET state = ?, reason = ?, log = ? WHERE id = ? AND state = ?",
+        [changed.state.value, *texts, changed.id, was.value],
+    )
+
+
+def deployment(db: Connection, deployment_id: str) -> Deployment | None:
+    row = db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE id = ?", [deployment_id]).fetchone()
+    return _to_deployment(row) if row else None
 
 
 def live_deployments(db: Connection, model: str, alias: str) -> list[Deployment]:
     """Newest first."""
     found = db.execute(
         f"SELECT {_COLUMNS} FROM deployments WHERE model = ? AND alias = ? AND state = 'live' "
-        "ORDER BY id DESC",
+        "ORDER BY number DESC",
         [model, alias],
     )
     return [_to_deployment(row) for row in found]
@@ -104,7 +145,7 @@ def live_deployments(db: Connection, model: str, alias: str) -> list[Deployment]
 def history(db: Connection, model: str | None, limit: int) -> list[Deployment]:
     """Newest first."""
     found = db.execute(
-        f"SELECT {_COLUMNS} FROM deployments WHERE model = coalesce(?, model) ORDER BY id DESC LIMIT ?",
+        f"SELECT {_COLUMNS} FROM deployments WHERE model = coalesce(?, model) ORDER BY number DESC LIMIT ?",
         [model, limit],
     )
     deployments = [_to_deployment(row) for row in found]
@@ -119,10 +160,11 @@ def history(db: Connection, model: str | None, limit: int) -> list[Deployment]:
     return deployments
 
 
-def fail_unfinished_deployments(db: Connection) -> None:
+def fail_orphaned_deployments(db: Connection, patience: float) -> None:
     db.execute(
-        "UPDATE deployments SET state = 'failed', reason = ? WHERE state = 'loading'",
-        ["The node stopped before the version had proved itself. Deploy it again."],
+        "UPDATE deployments SET state = 'failed', reason = ? WHERE state = 'loading' "
+        "AND holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ledger_clock() - ?)",
+        ["Its node was lost before the version had proved itself. Deploy it again.", patience],
     )
 
 

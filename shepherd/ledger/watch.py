@@ -4,18 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Self
 
+from shepherd.errors import Unavailable
 from shepherd.jobs import Job
 
 
 class Watchers:
     def __init__(self) -> None:
         self.by_id: dict[str, set[Watch]] = {}
+        self.waiting = 0
         self.dismissed = False
 
     def tell(self, job: Job) -> None:
         for watch in self.by_id.get(job.id, ()):
-            watch.final = job
-            watch.wake()
+            watch.tell(job)
 
     def dismiss(self) -> None:
         """End all waits, now and later: no more jobs will finish here."""
@@ -27,7 +28,8 @@ class Watchers:
 
 class Watch:
     def __init__(self, watchers: Watchers, job_id: str, find: Callable[..., Awaitable[Job | None]]) -> None:
-        self.final: Job | None = None
+        self._final: Job | None = None
+        self._waited: Job | None = None
         self._watchers = watchers
         self._id = job_id
         self._find = find
@@ -43,22 +45,40 @@ class Watch:
         if not watches:
             del self._watchers.by_id[self._id]
 
+    def tell(self, job: Job) -> None:
+        self._final = job
+        if self._waited is not None and self._ends(self._waited):
+            self.wake()
+
     async def wait(self, job: Job, seconds: float) -> Job:
         """Return the job when it is final, or as it stands after that long."""
         if job.state.final or not seconds:
             return job
-        if (self.final is None or self.final.key != job.key) and not self._watchers.dismissed:
+        self._waited = job
+        if not self._ends(job) and not self._watchers.dismissed:
             loop = asyncio.get_running_loop()
             self._woken = loop.create_future()
             timer = loop.call_later(seconds, self.wake)
+            self._watchers.waiting += 1
             try:
                 await self._woken
             finally:
+                self._watchers.waiting -= 1
                 timer.cancel()
-        if self.final is not None and self.final.key == job.key:
-            return self.final
-        return await self._find(job.id, contents=True) or job
+        if self._final is not None and self._ends(job):
+            return self._final
+        try:
+            return await self._find(job.id, contents=True) or job
+        except Unavailable:
+            return job  # It is committed, and its caller must not take it for refused.
 
     def wake(self) -> None:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
+
+    def _ends(self, job: Job) -> bool:
+        """Late news may be of another job that had this id, or of this one before it was retried."""
+        final = self._final
+        if final is None or final.key != job.key:
+            return False
+        return not job.past or job.past[-1] in final.past

@@ -9,9 +9,10 @@ from typing import NoReturn, TypeVar
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, Pin, State, Target
 from shepherd.ledger.claims import StandingClaim, choose, share_out
+from shepherd.ledger.database import Connection, Lane
 from shepherd.ledger.group import Group, JobWrite, OtherWrite, Outcome
 from shepherd.ledger.queue import Backlog
-from shepherd.ledger.sqlite import Connection, Lane
+from shepherd.ledger.roster import Member
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -21,22 +22,24 @@ _UNWRITTEN_FOR = 0.1
 
 
 class Writer:
-    def __init__(self, lane: Lane, backlog: list[Backlog], finished: Callable[[Job], None]) -> None:
-        self.backlog = backlog
+    def __init__(self, lane: Lane, member: Member | None, finished: Callable[[Job], None]) -> None:
+        """With a `member`, there may be other nodes, and jobs are held under its lease."""
+        self.backlog: list[Backlog] = []
         self.on_backlog: Callable[[], None] = lambda: None
         self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
         """When each kind of job in the backlog was last claimed."""
         self.outage: Unavailable | None = None
         self._lane = lane
+        self._member = member
         self._finished = finished
         self._loop = asyncio.get_running_loop()
-        self._next = Group()
+        self._next = Group(refresh=True)
         self._due = asyncio.Event()
         self._unwritten: dict[str, JobWrite] = {}
         self._slow: set[str] = set()
         self._reminder: asyncio.TimerHandle | None = None
         self._claims: dict[Target, list[StandingClaim]] = {}
-        self._lined_up = {line.target for line in backlog}
+        self._lined_up: set[Target] = set()
         """The targets that have queued jobs, committed or about to be."""
 
     def accept(self, job: Job, *, unhurried: bool = False) -> tuple[Job, asyncio.Future[bool]]:
@@ -51,6 +54,8 @@ class Writer:
         claim = None
         if job.fingerprint is None and job.target not in self._lined_up and self.outage is None:
             claim = choose(self._claims.get(job.target, ()), job.pin)
+        if claim is not None and claim.limit is not None:
+            claim = None  # Only a transaction can count the other nodes' sheep.
         if claim is not None:
             job = claim.take(job, job.created_at)
             claim.deliver([job])
@@ -63,8 +68,8 @@ class Writer:
             self._add(self._next.accepts, write)
         return job, write.done
 
-    def end(self, job: Job) -> asyncio.Future[bool]:
-        """Commit the end of a run, outlasting any outage. The result says whether its token still held."""
+    def end(self, job: Job) -> asyncio.Future[bool | None]:
+        """Commit the end of a run, through any outage. The result says whether it counts, if known."""
         ended = self._loop.create_future()
         if accept := self._unwritten.pop(job.key, None):
             self._add(self._next.accepts, JobWrite(job, accept.done, ended))
@@ -77,6 +82,11 @@ class Writer:
         done = self._loop.create_future()
         self._next.others.append(OtherWrite(work, done))
         return done
+
+    def refresh(self) -> None:
+        """Read the backlog again: another node has changed it."""
+        self._next.refresh = True
+        self._due.set()
 
     def stand(self, claim: StandingClaim) -> None:
         """Leave a claim, or say that it has more room."""
@@ -98,7 +108,7 @@ class Writer:
             self._due.clear()
             group, self._next = self._next, Group()
             self._add_shares(group)
-            if group:
+            if group.has_writes() or group.refresh:
                 await self._commit(group)
             if self.outage is not None:
                 await asyncio.sleep(_RETRY_AFTER)
@@ -120,7 +130,8 @@ class Writer:
     async def _commit(self, group: Group) -> None:
         try:
             try:
-                outcome = await self._lane.run(group.apply)
+                transact = self._lane.write if group.has_writes() else self._lane.read
+                outcome = await transact(lambda db: group.apply(db, self._member))
             finally:
                 for share in group.shares:
                     share.claim.reserved = 0
@@ -131,13 +142,15 @@ class Writer:
                 for single in group.singles():
                     await self._commit(single)
                 self._due.set()
-            elif group.shares:
+            elif not group.writes():
                 raise
             else:
                 log.exception("The ledger refused a write.")
                 _fail(group, error)
         else:
-            self.outage = None
+            if self.outage is not None and group.has_writes():
+                log.warning("The ledger works again.")
+                self.outage = None
             self._publish(group, outcome)
 
     def _add_shares(self, group: Group) -> None:
@@ -165,18 +178,18 @@ class Writer:
         self.backlog = outcome.backlog
         claimed_at = self.claimed_at | {
             (job.target, job.pin, job.priority < 0): job.started_at or 0
-            for jobs in outcome.claimed
+            for jobs in group.claimed
             for job in jobs
         }
         self.claimed_at = {line.kind: claimed_at.get(line.kind, line.oldest) for line in self.backlog}
         self._lined_up = {line.target for line in self.backlog} | {job.target for job in self._next.queueing}
-        for share, jobs in zip(group.shares, outcome.claimed, strict=True):
-            if share.claim in self._claims.get(share.claim.target, ()):
+        for share, jobs in zip(group.shares, group.claimed, strict=True):
+            if share.claim not in self._claims.get(share.claim.target, ()):
+                self._give_back(jobs)
+            elif jobs:
                 share.claim.deliver(jobs)
-            else:
-                for job in jobs:
-                    self.end(job.requeued(job.created_at))
-        if not self._lined_up.isdisjoint(self._claims):
+        in_vain = group.shares and not any(group.claimed)  # Trying again at once would be, too.
+        if not in_vain and not self._lined_up.isdisjoint(self._claims):
             self._due.set()
         self.on_backlog()
 
@@ -185,10 +198,23 @@ class Writer:
         if self.outage is None:
             log.error("%s", error)
         self.outage = error
-        _fail(Group(accepts=group.accepts, others=group.others), error)
-        self._next.ends[:0] = group.ends
-        self._next.queueing += [write.job for write in group.ends if not write.job.state.final]
-        self._due.set()
+        behind, self._next = self._next, Group(refresh=True)
+        _fail(Group(accepts=group.accepts + behind.accepts, others=group.others + behind.others), error)
+        for write in group.ends + behind.ends:
+            self._add(self._next.ends, write)
+        for jobs in group.claimed:
+            self._give_back(jobs)
+        self.write(_probe).cancel()  # Nobody waits for it: it finds out when the outage is over.
+
+    def _give_back(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self.end(job.requeued(job.created_at))
+
+
+def _probe(db: Connection) -> None:
+    """A write that changes nothing in the end, but needs the disk."""
+    db.execute("INSERT INTO messages VALUES ('probe', '', 0, '', NULL)")
+    db.execute("DELETE FROM messages WHERE key = 'probe'")
 
 
 def _resolve(future: asyncio.Future[T] | None, result: T) -> None:
@@ -201,4 +227,4 @@ def _fail(group: Group, error: Exception) -> None:
         if not write.done.cancelled():
             write.done.set_exception(error)
     for accept in group.accepts:
-        _resolve(accept.ended, False)
+        _resolve(accept.ended, None)

@@ -18,9 +18,12 @@ from shepherd.images import Engine, open_images
 from shepherd.ledger import open_ledger
 from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
+from shepherd.service.admission import Admission
 from shepherd.service.deployments import Deployments
+from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
 from shepherd.service.operations import Operations
+from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
 from shepherd.sheep.flock import Flock
@@ -28,7 +31,7 @@ from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments,
 from shepherd.sheep.runner import Grounds
 from shepherd.sheep.slots import Slot, discover_gpus, lay_out
 from shepherd.sheep.staging import Staging
-from shepherd.storage import open_store
+from shepherd.storage import Store, open_store
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,9 @@ _NEED_RESTART = {
     "port": "listen",
     "node": "node",
     "data_root": "data_root",
+    "database": "database",
+    "lease": "lease",
+    "retention": "retention",
     "s3": "storage",
     "inline_below": "storage",
     "registry": "registry",
@@ -59,7 +65,9 @@ class Node:
         listener = stack.enter_context(await asyncio.to_thread(_listen, settings.host, settings.port))
         node_id = await asyncio.to_thread(stack.enter_context, root.claim())
 
-        self._ledger = ledger = await stack.enter_async_context(open_ledger(root.ledger))
+        where = settings.database or root.ledger
+        ledger = await stack.enter_async_context(open_ledger(where, node_id, settings.node, settings.lease))
+        self._ledger = ledger
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
         engine = Engine()
         stack.push_async_callback(engine.close)
@@ -78,21 +86,11 @@ class Node:
         staging = Staging(store, root.scratch, settings.inline_below)
         grounds = Grounds(guard, root.scratch, root.caches)
         self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
-        submissions = Submissions(
-            ledger, store, catalog, flock, settings.inline_below, settings.limits, tasks
-        )
-        jobs = Jobs(ledger, store, flock)
-        self._service = Service(
-            submissions,
-            jobs,
-            Deployments(ledger, catalog, flock, submissions, jobs, tasks),
-            Operations(settings.node, ledger, store, catalog, flock, submissions, engine.check, self.reload),
-        )
-        if catalog.images is not None:
+        self._service = self._make_service(store, catalog, engine, tasks)
+        if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
                 await docker.remove_leftovers()
         await flock.start(slots)
-        tasks.create_task(keep_sweeping(ledger, store, submissions.uploading))
 
         server = make_server(self._service)
         await server.setup()
@@ -101,17 +99,42 @@ class Node:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         self.url = f"http://{host}:{listener.getsockname()[1]}"
 
+    def _make_service(
+        self, store: Store, catalog: Catalog, engine: Engine, tasks: asyncio.TaskGroup
+    ) -> Service:
+        settings, ledger, flock = self._settings, self._ledger, self._flock
+        self._admission = admission = Admission(ledger, flock.placer, settings.limits)
+        errands = Errands(settings.node, ledger, flock)
+        ledger.cluster.relay.answer = errands.answer
+        submissions = Submissions(ledger, store, catalog, admission, settings, tasks)
+        flock.peers.uploading = submissions.uploading
+        jobs = Jobs(ledger, store, catalog, errands, admission)
+
+        tasks.create_task(keep_expiring(ledger))
+        tasks.create_task(
+            keep_sweeping(ledger, store, lambda: [*submissions.uploading, *flock.peers.uploading_since()])
+        )
+        if settings.retention is not None:
+            tasks.create_task(keep_removing(ledger, store, settings.retention))
+        return Service(
+            submissions,
+            jobs,
+            Deployments(ledger, catalog, flock, admission, submissions, jobs, tasks),
+            Operations(
+                ledger, store, catalog, errands, admission, lambda: self._settings, engine.check, self.reload
+            ),
+        )
+
     async def reload(self) -> list[str]:
         """Apply the config again, whole or not at all. Name the changed sections that need a restart."""
         async with self._reloading:
             new = await asyncio.to_thread(self._reread)
             slots = await asyncio.to_thread(_slots, new)
-            if refusal := self._service.submissions.refusal:
-                raise Unavailable(refusal, code="stopping")
+            self._admission.check_open()
             kept = {name: getattr(self._settings, name) for name in _NEED_RESTART}
             pending = sorted({_NEED_RESTART[name] for name in kept if getattr(new, name) != kept[name]})
             self._settings = replace(new, **kept)
-            self._service.submissions.limits = new.limits
+            self._admission.limits = new.limits
             self._flock.configure(self._settings, slots)
         logger.info("Reloaded the config.")
         if pending:
@@ -120,7 +143,7 @@ class Node:
 
     async def stop(self) -> None:
         """HTTP stays up meanwhile, so that those who wait for running jobs get their results."""
-        self._service.submissions.refusal = "The node is stopping. Send the request again when it is back."
+        self._admission.stopping = True
         self._service.deployments.abandon()
         await self._flock.stop(self._settings.shutdown_grace)
         self._ledger.watchers.dismiss()

@@ -1,39 +1,70 @@
-"""Decides when a canary has shown itself to be worse than the stable version."""
+"""Withdraws a canary that has shown itself to be worse than the stable version."""
 
-from collections import deque
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
-from shepherd.jobs import FailureKind, Job, State
-from shepherd.ledger import Alias
+from shepherd.errors import Unavailable
+from shepherd.jobs import Job
+from shepherd.ledger import Deployment, Ledger
+
+logger = logging.getLogger(__name__)
 
 FEWEST_JOBS = 20
 MARGIN = 20
 """Percentage points."""
 RECENT_JOBS = 200
+"""Only the latest count on each side, so that a canary that goes bad late is not saved by its past."""
+_PAUSE = 0.25
 
 
-class Tally:
-    """The latest outcomes on each side, so that a canary that goes bad late is not saved by its past."""
+def verdict(canary: Sequence[bool], stable: Sequence[bool]) -> str | None:
+    """From whether each job failed: the reason to withdraw the canary, if there is one."""
+    ran, stable_ran = len(canary), len(stable) or 1
+    if ran < FEWEST_JOBS or 100 * (sum(canary) * stable_ran - sum(stable) * ran) < MARGIN * ran * stable_ran:
+        return None
+    return f"{sum(canary)} of its last {ran} jobs failed, against {sum(stable)} of {len(stable)} stable ones."
 
-    def __init__(self, alias: Alias) -> None:
-        self.alias = alias
-        self._stable: deque[bool] = deque(maxlen=RECENT_JOBS)
-        self._canary: deque[bool] = deque(maxlen=RECENT_JOBS)
 
-    def add(self, job: Job) -> str | None:
-        """Count a finished job that came by the alias. Return the reason to withdraw, if there is one now."""
-        kind = job.failure and job.failure.kind
-        if self.alias.canary is None or job.state is State.CANCELLED or kind is FailureKind.INPUT:
-            return None
-        if job.target == self.alias.canary.target:
-            self._canary.append(kind is not None)
-        elif job.target.version == self.alias.stable.version:
-            self._stable.append(kind is not None)
+class Canaries:
+    """The evidence is the ledger's, so it covers all nodes and outlasts a restart."""
 
-        failed, ran = sum(self._canary), len(self._canary)
-        stable_failed, stable_ran = sum(self._stable), len(self._stable) or 1
-        if ran < FEWEST_JOBS or 100 * (failed * stable_ran - stable_failed * ran) < MARGIN * ran * stable_ran:
-            return None
-        return (
-            f"{failed} of its last {ran} jobs failed, against {stable_failed} of {len(self._stable)} "
-            f"on {self.alias.stable}."
-        )
+    def __init__(
+        self, ledger: Ledger, settle: Callable[[Deployment], Awaitable[None]], tasks: asyncio.TaskGroup
+    ) -> None:
+        self._ledger = ledger
+        self._settle = settle
+        self._tasks = tasks
+        self._has_news: dict[tuple[str, str], bool] = {}
+        """By the aliases that are being judged."""
+
+    def notice(self, job: Job) -> None:
+        name = (job.target.model, job.alias or "")
+        alias = self._ledger.aliases.current.get(name)
+        if alias and alias.canary and alias.canary.target == job.target:
+            if name not in self._has_news:
+                self._tasks.create_task(self._keep_judging(name))
+            self._has_news[name] = True
+
+    async def _keep_judging(self, name: tuple[str, str]) -> None:
+        while self._has_news[name]:
+            self._has_news[name] = False
+            with suppress(Unavailable):
+                await self._judge(name)
+            await asyncio.sleep(_PAUSE)
+        del self._has_news[name]
+
+    async def _judge(self, name: tuple[str, str]) -> None:
+        alias = self._ledger.aliases.current[name]
+        if (canary := alias.canary) is None:
+            return
+        own, stable = [
+            await self._ledger.outcomes(canary.alias, target, canary.id, RECENT_JOBS)
+            for target in (canary.target, alias.stable)
+        ]
+        if (reason := verdict(own, stable)) and (
+            undone := await self._ledger.aliases.withdraw(canary, reason)
+        ):
+            logger.warning("The canary %s was withdrawn: %s", canary.target, reason)
+            await self._settle(undone)

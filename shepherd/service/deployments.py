@@ -5,12 +5,14 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 
 from shepherd.catalog import Catalog
-from shepherd.errors import Conflict, ShepherdError, Unavailable, Unschedulable
+from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Reference, Target, new_key
 from shepherd.ledger import Deployment, DeploymentState, Ledger
-from shepherd.service.canary import Tally
+from shepherd.service.admission import Admission
+from shepherd.service.canary import Canaries
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Request, Submissions
 from shepherd.service.uploads import Part
@@ -28,29 +30,29 @@ class Deployments:
         ledger: Ledger,
         catalog: Catalog,
         flock: Flock,
+        admission: Admission,
         submissions: Submissions,
         jobs: Jobs,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._aliases = ledger.aliases
+        self._cluster = ledger.cluster
         self._catalog = catalog
         self._flock = flock
+        self._admission = admission
         self._submissions = submissions
         self._jobs = jobs
         self._tasks = tasks
         self._proofs: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
-        self._tallies: dict[tuple[str, str], Tally] = {}
-        ledger.on_final = self._judge_canary
+        ledger.on_final.append(Canaries(ledger, self._settle, tasks).notice)
 
     async def deploy(
         self, model: str, version: str, alias: str, weight: int, smoke: str | None, wait: float | None
     ) -> Deployment:
         """Return it when it is live or has failed, or as it stands after `wait` seconds."""
-        if self._submissions.refusal:
-            raise Unavailable(self._submissions.refusal, code="stopping")
+        self._admission.check_open()
         target = await self._catalog.locate(model, version, renew=True)
-        if refusal := self._flock.placer.refusal(target, Pin()):
-            raise Unschedulable(refusal)
+        self._admission.check_placement(target, Pin())
         if weight < 100 and (model, alias) not in self._aliases.current:
             raise Conflict(
                 f"A canary needs a stable version beside it, and `{model}@{alias}` points nowhere yet. "
@@ -65,7 +67,7 @@ class Deployments:
         proof = self._proofs[model, alias] = self._tasks.create_task(self._prove(deployment, sample))
         outcome = self._tasks.create_task(self._conclude(deployment, proof))
         try:
-            await self._aliases.save(deployment)
+            await self._aliases.begin(deployment)
         except Unavailable:
             proof.cancel()
             raise
@@ -85,6 +87,7 @@ class Deployments:
                 f"`{model}@{alias}` has nothing earlier to go back to.", code="nothing_to_roll_back"
             )
         logger.info("Rolled %s@%s back from %s.", model, alias, undone.target)
+        await asyncio.shield(self._tasks.create_task(self._settle(undone)))
         return undone
 
     def abandon(self) -> None:
@@ -131,12 +134,12 @@ class Deployments:
         if self._proofs.get(name) is proof and not proof.cancelled():
             deployment = proof.result()
         else:
-            reason = "The node stopped, or a later deployment took its place, before it had proved itself."
+            reason = "The node stopped, or lost its ledger, before the version had proved itself."
             deployment = replace(deployment, state=DeploymentState.FAILED, reason=reason)
         if self._proofs.get(name) is proof:
             del self._proofs[name]
-        live = deployment.state is DeploymentState.LIVE
-        await patiently(lambda: self._aliases.save(deployment, replaced if live else None))
+        deployment = await patiently(partial(self._aliases.conclude, deployment, replaced))
+        await self._cluster.aliases_spread()
         logger.info(
             "The deployment of %s to @%s is %s.", deployment.target, deployment.alias, deployment.state
         )
@@ -151,17 +154,6 @@ class Deployments:
         except ShepherdError:
             return None
 
-    def _judge_canary(self, job: Job) -> None:
-        name = (job.target.model, job.alias or "")
-        alias = self._aliases.current.get(name)
-        if alias is None or alias.canary is None:
-            return
-        if name not in self._tallies or self._tallies[name].alias != alias:
-            self._tallies[name] = Tally(alias)
-        if reason := self._tallies[name].add(job):
-            del self._tallies[name]
-            self._tasks.create_task(self._withdraw(alias.canary, reason))
-
-    async def _withdraw(self, canary: Deployment, reason: str) -> None:
-        if await patiently(lambda: self._aliases.withdraw(canary, reason)):
-            logger.warning("The canary %s was withdrawn: %s", canary.target, reason)
+    async def _settle(self, undone: Deployment) -> None:
+        await self._cluster.aliases_spread()
+        await patiently(partial(self._aliases.move_stragglers, undone))

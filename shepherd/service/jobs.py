@@ -1,39 +1,82 @@
 """What can be asked about accepted jobs: their state, their files and their logs."""
 
+import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Literal
 
+from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, NotFound, Unavailable
 from shepherd.jobs import File, Job, State, Waiting, quoted
-from shepherd.ledger import Ledger
-from shepherd.sheep.flock import Flock
+from shepherd.ledger import Filters, Ledger
+from shepherd.service.admission import Admission
+from shepherd.service.errands import Errands
 from shepherd.storage import Store
 
 
 class Jobs:
-    def __init__(self, ledger: Ledger, store: Store, flock: Flock) -> None:
+    """Wherever there is an `owner`, the jobs of others do not exist."""
+
+    def __init__(
+        self, ledger: Ledger, store: Store, catalog: Catalog, errands: Errands, admission: Admission
+    ) -> None:
         self._ledger = ledger
         self._store = store
-        self._flock = flock
+        self._catalog = catalog
+        self._errands = errands
+        self._admission = admission
 
-    async def get(self, job_id: str, wait: float = 0, *, contents: bool = False) -> Job:
+    async def get(
+        self, job_id: str, wait: float = 0, *, contents: bool = False, owner: str | None = None
+    ) -> Job:
         """With `contents`, its files can be read."""
         with self._ledger.watch(job_id) as watch:
-            return await watch.wait(_found(await self._ledger.find(job_id, contents=contents), job_id), wait)
+            job = await self._ledger.find(job_id, contents=contents)
+            if job is None or owner not in (None, job.owner):
+                raise NotFound(f"There is no job `{job_id}`. `GET /v1/jobs` lists them.", code="unknown_job")
+            if wait and not job.state.final:
+                self._admission.check_waiter()
+            return await watch.wait(job, wait)
 
     async def newest(
-        self, limit: int, state: State | None, model: str | None, version: str | None, cursor: str | None
+        self,
+        limit: int,
+        state: State | None,
+        model: str | None,
+        version: str | None,
+        cursor: str | None,
+        owner: str | None = None,
     ) -> tuple[list[Job], str | None]:
         """A page of jobs, and the cursor of the next page if there is one."""
-        jobs = await self._ledger.newest(limit + 1, state, model, version, cursor)
+        jobs = await self._ledger.newest(limit + 1, Filters(state, model, version, owner, cursor))
         return jobs[:limit], jobs[limit - 1].key if len(jobs) > limit else None
 
-    def waiting(self, job: Job) -> Waiting | None:
-        return self._flock.dispatcher.waiting(job) if job.state is State.QUEUED else None
+    async def cancel(self, job_id: str, owner: str | None = None) -> Job:
+        if cancelled := await self._ledger.cancel((await self.get(job_id, owner=owner)).key):
+            return cancelled
+        raise Conflict(
+            f"Job `{job_id}` has finished already, so it cannot be cancelled.", code="already_final"
+        )
 
-    async def file(self, job_id: str, role: Literal["input", "output"], name: str) -> File:
-        job = await self.get(job_id, contents=True)
+    async def retry(self, job_id: str, owner: str | None = None) -> Job:
+        job = await self.get(job_id, owner=owner)
+        if job.state in (State.FAILED, State.CANCELLED):
+            self._admission.check_room()
+            target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
+            self._admission.check_placement(target, job.pin)
+            if retried := await self._ledger.retry(job.key, target.digest):
+                return retried
+        raise Conflict(
+            f"Job `{job_id}` can be retried only while it is failed or cancelled.", code="not_retryable"
+        )
+
+    def waiting(self, job: Job) -> Waiting | None:
+        return self._errands.flock.dispatcher.waiting(job) if job.state is State.QUEUED else None
+
+    async def file(
+        self, job_id: str, role: Literal["input", "output"], name: str, owner: str | None = None
+    ) -> File:
+        job = await self.get(job_id, contents=True, owner=owner)
         files = job.inputs if role == "input" else job.outputs
         for file in files:
             if file.name == name:
@@ -53,28 +96,27 @@ class Jobs:
             finally:
                 await chunks.aclose()
 
-    async def log(self, job_id: str) -> bytes:
+    async def log(self, job_id: str, owner: str | None = None) -> bytes:
         """What the job has printed so far."""
-        job = await self.get(job_id, contents=True)
-        if job.state is State.RUNNING:
-            if (live := self._flock.live_log(job)) is not None:
+        job = await self.get(job_id, contents=True, owner=owner)
+        if job.state is State.RUNNING or (
+            job.state is State.CANCELLED and job.log is None and _just_ended(job)
+        ):
+            if live := await self._errands.ask(job.node, job.sheep or "", "job_log", job.key):
                 return live
-            job = await self.get(job_id, contents=True)  # It may have finished in between.
+            job = await self.get(job_id, contents=True, owner=owner)  # It may have finished in between.
         return b"".join([chunk async for chunk in self.read(job.log)]) if job.log else b""
 
-    async def delete(self, job_id: str) -> None:
-        job = _found(await self._ledger.delete_if_final(job_id), job_id)
-        if not job.state.final:
+    async def delete(self, job_id: str, owner: str | None = None) -> None:
+        job = await self.get(job_id, owner=owner)
+        if not await self._ledger.delete_if_final(job.key):
             raise Conflict(
-                f"Job `{job_id}` is {job.state}; only a finished job can be deleted.", code="not_final"
+                f"Job `{job_id}` has not finished. Cancel it, or wait, and then delete it.", code="not_final"
             )
         with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
             await self._store.delete(job.key)
 
 
-def _found(job: Job | None, job_id: str) -> Job:
-    if job is None:
-        raise NotFound(
-            f"There is no job `{job_id}`. `GET /v1/jobs` lists those there are.", code="unknown_job"
-        )
-    return job
+def _just_ended(job: Job) -> bool:
+    """The log of a cancelled job follows its state into the ledger."""
+    return time.time() - (job.finished_at or 0) < 5

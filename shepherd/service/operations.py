@@ -3,15 +3,16 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shepherd.catalog import Catalog
+from shepherd.config.settings import Settings
 from shepherd.errors import Unavailable
 from shepherd.ledger import Alias, Ledger
-from shepherd.scheduling import SheepView
-from shepherd.service.submission import Submissions
-from shepherd.sheep.flock import Flock
-from shepherd.sheep.sheep import Sheep
+from shepherd.scheduling import SheepState, SheepView
+from shepherd.service.admission import Admission
+from shepherd.service.errands import Errands
+from shepherd.sheep.reports import Report
 from shepherd.storage import Store
 
 _TO_CHECK = 9.0
@@ -29,6 +30,7 @@ class ModelStatus:
 @dataclass(frozen=True)
 class SheepStatus:
     view: SheepView
+    """Its id is the sheep's own, without the node."""
     node: str
     pool: str
     gpus: tuple[str, ...]
@@ -37,12 +39,12 @@ class SheepStatus:
 
 @dataclass(frozen=True)
 class Operations:
-    node: str
     ledger: Ledger
     store: Store
     catalog: Catalog
-    flock: Flock
-    submissions: Submissions
+    errands: Errands
+    admission: Admission
+    settings: Callable[[], Settings]
     check_engine: Callable[[], Awaitable[None]]
     reload: Callable[[], Awaitable[list[str]]]
     """Applies the config file again, and names the changed settings that need a restart."""
@@ -67,32 +69,37 @@ class Operations:
         return {name: alias for (owner, name), alias in self.ledger.aliases.current.items() if owner == model}
 
     def sheep(self) -> list[SheepStatus]:
-        return [self._status(sheep) for sheep in self.flock.sheep.values()]
+        return [self._status(sheep) for sheep in self.errands.sheep()]
 
-    def drain(self, name: str, draining: bool) -> SheepStatus:
-        sheep = self.flock.find(name)
-        self.flock.drain(sheep, draining)
-        return self._status(sheep)
+    async def drain(self, name: str, draining: bool) -> SheepStatus:
+        sheep = self.errands.find(name)
+        state = await self.errands.ask(sheep.slot.node, sheep.slot.id, "drain", draining)
+        view = replace(sheep.view, state=SheepState(state.decode() or SheepState.DRAINING))
+        return self._status(replace(sheep, view=view))
 
-    def sheep_log(self, name: str) -> bytes:
-        return self.flock.find(name).log.content()
+    async def sheep_log(self, name: str) -> bytes:
+        sheep = self.errands.find(name)
+        return await self.errands.ask(sheep.slot.node, sheep.slot.id, "log")
 
     async def check(self) -> None:
         """Raise `Unavailable`, naming every part that is down."""
-        if self.submissions.refusal:
-            raise Unavailable(self.submissions.refusal, code="stopping")
+        self.admission.check_open()
         checks: dict[str, Callable[[], Awaitable[None]]] = {
             "The ledger": self.ledger.check,
             "Storage": self.store.check,
         }
         if self.catalog.images is not None:
-            checks |= {"The source of images": self.catalog.images.check, "Docker": self.check_engine}
+            checks["The source of images"] = self.catalog.images.check
+        if self.catalog.has_docker:
+            checks["Docker"] = self.check_engine
         problems = await asyncio.gather(*(_problem(*item) for item in checks.items()))
         if any(problems):
             raise Unavailable(" ".join(dict.fromkeys(filter(None, problems))))
 
-    def _status(self, sheep: Sheep) -> SheepStatus:
-        return SheepStatus(sheep.view(), self.node, sheep.slot.pool.name, sheep.slot.gpus, sheep.loads)
+    def _status(self, sheep: Report) -> SheepStatus:
+        slot = sheep.slot
+        node = slot.node or self.errands.node
+        return SheepStatus(replace(sheep.view, id=slot.id), node, slot.pool.name, slot.gpus, sheep.loads)
 
 
 async def _problem(part: str, check: Callable[[], Awaitable[None]]) -> str | None:

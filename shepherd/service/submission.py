@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shepherd.catalog import Catalog
-from shepherd.config.settings import Limits
+from shepherd.config.settings import Settings
 from shepherd.errors import Conflict, NotFound, QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import File, Job, Pin, Reference, Target, new_key
 from shepherd.ledger import Ledger
+from shepherd.service.admission import Admission
 from shepherd.service.uploads import Body, Upload, too_large
-from shepherd.sheep.flock import Flock
 from shepherd.storage import Store
 
 
@@ -28,6 +28,8 @@ class Request(NamedTuple):
     pin: Pin = Pin()
     size: int | None = None
     """Of the inputs, where it is known beforehand."""
+    expires: float | None = None
+    owner: str | None = None
 
 
 class Submitted(NamedTuple):
@@ -41,21 +43,18 @@ class Submissions:
         ledger: Ledger,
         store: Store,
         catalog: Catalog,
-        flock: Flock,
-        inline_below: int,
-        limits: Limits,
+        admission: Admission,
+        settings: Settings,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.limits = limits
-        self.refusal: str | None = None
-        """Why no job is accepted any more."""
         self.uploading: set[str] = set()
         """The keys whose files no row names yet."""
         self._ledger = ledger
         self._store = store
         self._catalog = catalog
-        self._flock = flock
-        self._inline_below = inline_below
+        self._admission = admission
+        self._inline_below = settings.inline_below
+        self._own_prefix = "" if ledger.shared else f"{settings.node}."
         self._tasks = tasks
 
     async def submit(
@@ -65,6 +64,12 @@ class Submissions:
 
         With a `target`, the request's model is not resolved.
         """
+        if wait:
+            self._admission.check_waiter()
+        if request.pin.sheep:
+            request = request._replace(
+                pin=request.pin._replace(sheep=request.pin.sheep.removeprefix(self._own_prefix))
+            )
         key = new_key()
         with self._ledger.watch(request.id or key) as watch:
             job, new = await self._accept(key, request, body, target, unhurried=wait >= 1)
@@ -73,7 +78,8 @@ class Submissions:
     async def _accept(
         self, key: str, request: Request, body: Body, target: Target | None, *, unhurried: bool
     ) -> Submitted:
-        upload = Upload(self._store, key, self._inline_below, self.limits.input_size, hashed=bool(request.id))
+        limit = self._admission.limits.input_size
+        upload = Upload(self._store, key, self._inline_below, limit, hashed=bool(request.id))
         self.uploading.add(key)
         try:
             known = await self._check_or_find(request, target)
@@ -97,18 +103,13 @@ class Submissions:
 
     async def _check_or_find(self, request: Request, target: Target | None) -> Job | None:
         """Refuse before the upload what can be refused. A repeat is answered whatever has changed since."""
-        if self.refusal:
-            raise Unavailable(self.refusal, code="stopping")
-        if request.size is not None and request.size > self.limits.input_size:
-            raise too_large(self.limits.input_size)
+        admission = self._admission
+        admission.check_open()
+        if request.size is not None and request.size > admission.limits.input_size:
+            raise too_large(admission.limits.input_size)
         try:
-            if sum(line.queued for line in self._ledger.backlog) >= self.limits.queued_jobs:
-                raise QueueFull(
-                    f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later."
-                )
-            target = target or await self._catalog.resolve(request.model)
-            if refusal := self._flock.placer.refusal(target, request.pin):
-                raise Unschedulable(refusal)
+            admission.check_room()
+            admission.check_placement(target or await self._catalog.resolve(request.model), request.pin)
         except (NotFound, QueueFull, Unavailable, Unschedulable):
             if request.id and (known := await self._ledger.find(request.id)):
                 return known
@@ -123,11 +124,14 @@ class Submissions:
         fingerprint: str | None,
         target: Target | None,
     ) -> Job:
+        now = time.time()
         return Job(
             key=key,
             id=request.id or key,
             target=target or await self._catalog.resolve(request.model),  # An alias may have moved meanwhile.
-            created_at=time.time(),
+            created_at=now,
+            expires_at=None if request.expires is None else now + request.expires,
+            owner=request.owner,
             inputs=inputs,
             params=request.params,
             priority=request.priority,
@@ -154,12 +158,10 @@ class Submissions:
 
 
 def _fingerprint(request: Request, inputs: str) -> str:
-    what = [
-        request.written,
-        json.loads(request.params),
-        request.priority,
-        request.timeout,
-        request.pin,
-        inputs,
-    ]
-    return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()
+    """Options that are not given are left out, so that a later option changes no stored fingerprint."""
+    options = {
+        name: getattr(request, name) for name in ("written", "priority", "timeout", "expires", "owner")
+    }
+    what = {**options, **request.pin._asdict(), "params": json.loads(request.params), "inputs": inputs}
+    given = {name: value for name, value in what.items() if value is not None}
+    return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from typing import NoReturn
 
@@ -18,21 +18,21 @@ GRACE = 3600.0
 _FIRST_AFTER, _EVERY = 60.0, 6 * 3600.0
 
 
-async def sweep(ledger: Ledger, store: Store, uploading: Container[str], before: float) -> None:
-    """A key tells when its submission began, so only those from `before` that time are touched."""
-    cutoff = new_key(before)
+async def sweep(ledger: Ledger, store: Store, uploading: Iterable[str], before: float) -> None:
+    """A key tells when its submission began. Only those older than `before` and every upload are touched."""
+    cutoff = min([new_key(before), *uploading])
     async with aclosing(store.folders()) as pages:
         async for page in pages:
-            old = [key for key in page if KEY.fullmatch(key) and key < cutoff and key not in uploading]
-            for key in await ledger.unknown_keys(old):
+            old = [key for key in page if KEY.fullmatch(key) and key < cutoff]
+            for key in old - (await ledger.holding_tokens(old)).keys():
                 await store.delete(key)
 
 
-async def keep_sweeping(ledger: Ledger, store: Store, uploading: Container[str]) -> NoReturn:
+async def keep_sweeping(ledger: Ledger, store: Store, uploading: Callable[[], Iterable[str]]) -> NoReturn:
     await asyncio.sleep(_FIRST_AFTER)
     while True:
         try:
-            await sweep(ledger, store, uploading, time.time() - GRACE)
+            await sweep(ledger, store, uploading(), time.time() - GRACE)
         except Unavailable as error:
             logger.warning("Stray files were not swept: %s", error)
         await asyncio.sleep(_EVERY)

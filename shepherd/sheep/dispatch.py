@@ -3,27 +3,22 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 
 from shepherd import scheduling
 from shepherd.config.settings import Settings
 from shepherd.errors import Unavailable
-from shepherd.jobs import MAX_PRIORITY, Failure, FailureKind, Job, Pin, Target, Waiting
+from shepherd.jobs import Failure, FailureKind, Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
-from shepherd.scheduling import Demand, Policy, Warm
+from shepherd.scheduling import Demand, Policy, SheepView, Warm
 from shepherd.sheep.placement import Placement, Placer
+from shepherd.sheep.probes import Probes
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.sheep import Sheep
 
 _GRACE_FOR_FOLDERS = 5.0
-
-
-@dataclass(eq=False)
-class Probe:
-    """A wish to see a version loaded once. To the scheduler it is one urgent job."""
-
-    line: Backlog
-    outcome: asyncio.Future[Failure | None] = field(default_factory=asyncio.Future)
+_COURTESY = 0.5
+"""For this long, a node leaves new work to another node's sheep if that is the better choice. After that
+it counts only on sheep that have the version, since two nodes might each be leaving it to the other."""
 
 
 class Dispatcher:
@@ -33,6 +28,7 @@ class Dispatcher:
         sheep: Mapping[str, Sheep],
         ledger: Ledger,
         placer: Placer,
+        probes: Probes,
         profiles: Profiles,
         tasks: asyncio.TaskGroup,
     ) -> None:
@@ -43,7 +39,8 @@ class Dispatcher:
         self._placer = placer
         self._profiles = profiles
         self._tasks = tasks
-        self._probes: set[Probe] = set()
+        self._probes = probes
+        self._seen_at: dict[tuple[Target, Pin], float] = {}
         self._placements: dict[tuple[Target, Pin], Placement] = {}
         self._homeless_since: dict[tuple[Target, Pin], float] = {}
         self._failing: set[tuple[Target, Pin]] = set()
@@ -55,7 +52,7 @@ class Dispatcher:
         self._closed = True
 
     def lines(self) -> list[Backlog]:
-        return [*self._ledger.backlog, *(probe.line for probe in self._probes)]
+        return [*self._ledger.backlog, *self._probes.open.values()]
 
     def reconsider(self) -> None:
         """Dispatch after a change to where versions can run."""
@@ -64,32 +61,28 @@ class Dispatcher:
 
     def offer_idle_sheep(self) -> None:
         """This happens after almost every job, so `min_warm` by itself waits for the next tick."""
-        if self._ledger.backlog or self._probes:
+        if self._ledger.backlog or self._probes.open:
             self.dispatch()
 
     def dispatch(self) -> None:
         """Cheap while no job is queued, since a sheep with room is handed its jobs by the ledger."""
-        if self._closed or (self._idle and not (self._ledger.backlog or self._probes or self.warm)):
+        if self._closed or (self._idle and not (self._ledger.backlog or self._probes.open or self.warm)):
             return
         now = time.time()
+        self._seen_at = {line[:2]: self._seen_at.get(line[:2], now) for line in self.lines()}
         self._close_hopeless_lines(now)
         demand = self._demand()
-        views = [sheep.view() for sheep in self._sheep.values()]
-        plan = scheduling.plan(now, demand, views, self._profiles.known, self._policy(demand))
+        plan = scheduling.plan(now, demand, self._views(), self._profiles.known, self._policy(demand))
         assignments = {assignment.sheep: assignment for assignment in plan}
-        self._idle = not assignments
-        for name, sheep in self._sheep.items():
-            sheep.assign(assignments.get(name))
+        self._idle = not assignments and not self._seen_at
+        for sheep in self._sheep.values():  # Other nodes plan for their own.
+            sheep.assign(assignments.get(sheep.slot.name))
 
     async def load(self, target: Target) -> Failure | None:
         """Wait until some sheep has the version loaded, or it has failed to load."""
-        probe = Probe(Backlog(target, Pin(), 1, MAX_PRIORITY, time.time()))
-        self._probes.add(probe)
-        try:
+        with self._probes.new(target) as outcome:
             self.reconsider()
-            return await probe.outcome
-        finally:
-            self._probes.discard(probe)
+            return await outcome
 
     def least_needed(self, targets: list[Target]) -> Target:
         demand = self._demand()
@@ -103,9 +96,9 @@ class Dispatcher:
         for line in self._ledger.backlog:
             if line.kind == (job.target, job.pin, job.priority < 0):
                 placement = self._place(line.target, line.pin)
-                if not placement.sheep and placement.obstacle:
+                if not placement.sheep and not placement.others and placement.obstacle:
                     return placement.obstacle
-                demand, views = self._demand(), [sheep.view() for sheep in self._sheep.values()]
+                demand, views = self._demand(), self._views()
                 wanted = self._as_demand(line, placement)
                 return scheduling.explain(
                     time.time(), wanted, demand, views, self._profiles.known, self._policy(demand)
@@ -119,11 +112,24 @@ class Dispatcher:
 
     def _demand(self) -> list[Demand]:
         placed = [(line, self._place(line.target, line.pin)) for line in self.lines()]
-        return [self._as_demand(line, placement) for line, placement in placed if placement.sheep]
+        return [
+            self._as_demand(line, placement)
+            for line, placement in placed
+            if placement.sheep or placement.others
+        ]
 
     def _as_demand(self, line: Backlog, placement: Placement) -> Demand:
         claimed = self._ledger.writer.claimed_at.get(line.kind, line.oldest)
-        return Demand(line.target, placement.sheep, line.queued, line.priority, line.oldest, claimed)
+        sheep = placement.sheep
+        if placement.others and (not sheep or time.time() < self._seen_at.get(line[:2], 0) + _COURTESY):
+            sheep |= placement.others
+        return Demand(line.target, sheep, line.queued, line.priority, line.oldest, claimed)
+
+    def _views(self) -> list[SheepView]:
+        views = [sheep.view() for sheep in self._sheep.values()]
+        if others := [far.view for far in self._placer.peers.live()]:
+            return sorted(views + others, key=lambda view: view.id)  # So that all nodes break ties alike.
+        return views
 
     def _policy(self, demand: Collection[Demand]) -> Policy:
         warm = []
@@ -147,13 +153,11 @@ class Dispatcher:
             if (line.target, line.pin) not in self._failing and (failure := self._verdict(line, now)):
                 self._failing.add((line.target, line.pin))
                 self._tasks.create_task(self._fail(line, failure))
-        for probe in list(self._probes):
-            loaded = any(sheep.has_loaded(probe.line.target) for sheep in self._sheep.values())
-            failure = None if loaded else self._verdict(probe.line, now)
-            if loaded or failure:
-                self._probes.discard(probe)
-                if not probe.outcome.done():
-                    probe.outcome.set_result(failure)
+        for key, line in list(self._probes.open.items()):
+            if any(sheep.has_loaded(line.target) for sheep in self._sheep.values()):
+                self._probes.settle(key, None)
+            elif failure := self._verdict(line, now):
+                self._probes.settle(key, failure)
 
     def _verdict(self, line: Backlog, now: float) -> Failure | None:
         placement = self._place(line.target, line.pin)

@@ -28,8 +28,10 @@ class Held:
     staging: asyncio.Task[None] | None = None
     on_disk: bool = False
     started_at: float | None = None
+    disowned: bool = False
+    """It was cancelled while it waited here."""
     settled: bool = False
-    """It timed out. The runner is still at it, but what comes of that no longer counts."""
+    """It timed out or was cancelled. The runner is still at it, but that no longer counts."""
 
 
 class Feed:

@@ -3,21 +3,24 @@
 import asyncio
 import functools
 import logging
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, Settings
-from shepherd.errors import NotFound
-from shepherd.jobs import Failure, FailureKind, Job, Target, quoted
+from shepherd.jobs import Target
 from shepherd.ledger import Ledger
+from shepherd.ledger.roster import FORGOTTEN_AFTER
+from shepherd.sheep.custody import Custody
 from shepherd.sheep.depot import Depot
 from shepherd.sheep.dispatch import Dispatcher
 from shepherd.sheep.launchers import Launcher
+from shepherd.sheep.peers import Peers
 from shepherd.sheep.placement import Placer
+from shepherd.sheep.probes import Probes
 from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.reports import Report
 from shepherd.sheep.runner import Grounds
 from shepherd.sheep.sheep import Duty, Farm, Sheep
 from shepherd.sheep.slots import Slot
@@ -52,34 +55,55 @@ class Flock:
 
         self._profiles = profiles = Profiles({})
         self._depot = depot = Depot(catalog, launcher, self.model_settings, profiles, tasks, self._reconsider)
-        self.placer = Placer(self.sheep, catalog, depot, self.model_settings)
-        self.dispatcher = Dispatcher(settings, self.sheep, ledger, self.placer, profiles, tasks)
-        supplies = Supplies(settings.node, ledger.writer, staging, profiles, self.model_settings)
-        dispatcher = self.dispatcher
-        self._farm = Farm(
-            supplies,
-            grounds,
-            depot,
-            tasks,
-            dispatcher.least_needed,
-            self._reconsider,
-            dispatcher.offer_idle_sheep,
+        probes = Probes()
+        self.peers = Peers(ledger, catalog, probes, self.own_sheep, self._reconsider)
+        self.placer = Placer(self.sheep, self.peers, catalog, depot, self.model_settings)
+        self.dispatcher = dispatcher = Dispatcher(
+            settings, self.sheep, ledger, self.placer, probes, profiles, tasks
         )
-        ledger.writer.on_backlog = self.dispatcher.dispatch
+        supplies = Supplies(
+            node=settings.node,
+            holder=ledger.cluster.me.boot,
+            shared=ledger.shared,
+            writer=ledger.writer,
+            staging=staging,
+            profiles=profiles,
+            settings=self.model_settings,
+            output_limit=lambda: self._settings.limits.output_size,
+        )
+        self._farm = Farm(
+            supplies=supplies,
+            grounds=grounds,
+            depot=depot,
+            tasks=tasks,
+            least_needed=dispatcher.least_needed,
+            changed=self._sheep_changed,
+            fell_idle=dispatcher.offer_idle_sheep,
+            reserve=self.peers.reserve,
+        )
+        self._custody = Custody(self.sheep, ledger)
+        ledger.attempts = lambda target: self.model_settings(target).attempts
+        ledger.writer.on_backlog = dispatcher.dispatch
         catalog.on_change = self._review_runners
 
     async def start(self, slots: Sequence[Slot]) -> None:
         self._profiles.known.update(await self._ledger.profiles())
-        await self._recover()
+        await self._ledger.reap(patience=FORGOTTEN_AFTER)  # This node's own jobs, from before it died.
         self.configure(self._settings, slots)
         self._tasks.create_task(self._tick())
         self._tasks.create_task(self._upkeep())
+        self._tasks.create_task(self._custody.keep())
+        if self._ledger.shared:
+            await self.peers.list_folders()
+            await self.peers.publish()
+            self._tasks.create_task(self.peers.keep_publishing())
 
     def configure(self, settings: Settings, slots: Sequence[Slot]) -> None:
         """Runners that the change makes out of date are replaced, each after its job in hand."""
         self._settings = self.dispatcher.settings = settings
+        slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
-        self._catalog.use(settings.pools)
+        self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
         self._depot.forget(unused_for=0)
         for name in self.sheep.keys() - {slot.id for slot in slots}:
             self.sheep[name].order(Duty.LEAVE)
@@ -95,58 +119,29 @@ class Flock:
                 sheep.order(Duty.SERVE)
         self._review_runners()
 
-    def find(self, name: str) -> Sheep:
-        sheep = self.sheep.get(name.removeprefix(f"{self._settings.node}."))
-        if sheep is None:
-            known = ", ".join(self.sheep) or "none"
-            raise NotFound(f"There is no sheep {quoted(name)}; there are {known}.", code="unknown_sheep")
-        return sheep
-
     def drain(self, sheep: Sheep, draining: bool) -> None:
         if sheep.duty in (Duty.SERVE, Duty.DRAIN):
             sheep.order(Duty.DRAIN if draining else Duty.SERVE)
-            self._reconsider()
+            self._sheep_changed()
 
-    def live_log(self, job: Job) -> bytes | None:
-        sheep = self.sheep.get(job.sheep or "")
-        log = sheep.results.logs.get(job.key) if sheep else None
-        return log.content() if log else None
+    def own_sheep(self) -> list[Report]:
+        return [Report(sheep.slot, sheep.view(), sheep.loads) for sheep in self.sheep.values()]
 
     async def stop(self, grace: float) -> None:
         """Give running jobs `grace` seconds. Those that need more go back to the queue, free of charge."""
         self.dispatcher.close()
+        self.peers.freeze()
         for duty, patience in ((Duty.LEAVE, grace), (Duty.HALT, 15)):
             for sheep in self.sheep.values():
                 sheep.order(duty)
             if self._lives:
                 await asyncio.wait(self._lives, timeout=patience)
-        with suppress(TimeoutError):  # The next start sees to what a ledger that is down cannot.
-            async with asyncio.timeout(5):
-                await self._profiles.save(self._ledger)
-                now = time.time()
-                stranded = [
-                    job.requeued(now, reason="The node stopped.") for job in await self._ledger.running()
-                ]
-                await asyncio.gather(*map(self._ledger.writer.end, stranded))
+        await self._profiles.save(self._ledger)
 
     async def _live(self, sheep: Sheep) -> None:
         await sheep.run()
         del self.sheep[sheep.slot.id]
         self._reconsider()
-
-    async def _recover(self) -> None:
-        """Requeue what the node held when it died. Only the first job of each sheep can have been running."""
-        now, charged, jobs = time.time(), set(), []
-        for job in await self._ledger.running():
-            if job.sheep in charged:
-                jobs.append(job.requeued(now))
-            else:
-                charged.add(job.sheep)
-                failure = Failure(FailureKind.CRASH, "The node died while the job was running.")
-                jobs.append(job.crashed(failure, self.model_settings(job.target).attempts, now))
-        if jobs:
-            logger.info("Recovered %d jobs that were on sheep when the node died.", len(jobs))
-            await asyncio.gather(*map(self._ledger.writer.end, jobs))
 
     async def _tick(self) -> None:
         """Waiting is a reason of its own to plan again; and a folder with queued jobs may be edited."""
@@ -168,6 +163,10 @@ class Flock:
     def _review_runners(self) -> None:
         for sheep in self.sheep.values():
             sheep.nudge()
+        self._reconsider()
+
+    def _sheep_changed(self) -> None:
+        self.peers.hurry()
         self._reconsider()
 
     def _reconsider(self) -> None:

@@ -2,20 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from shepherd.catalog import Catalog
-from shepherd.config.settings import ModelSettings
+from shepherd.config.settings import ModelSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Pin, Target, Waiting
 from shepherd.sheep.depot import Depot
+from shepherd.sheep.peers import Peers
 from shepherd.sheep.runner import Recipe
 from shepherd.sheep.sheep import Duty, Sheep
+from shepherd.sheep.slots import Slot
 
 
 @dataclass(frozen=True)
 class Placement:
     sheep: frozenset[str] = frozenset()
+    """This node's sheep that could start it now, and any node's that hold it."""
+    others: frozenset[str] = frozenset()
+    """The other nodes' sheep that could load it."""
     obstacle: Waiting | None = None
     homeless: Failure | None = None
     """No sheep could ever run it, as things stand."""
@@ -27,21 +32,22 @@ class Placement:
 @dataclass(frozen=True)
 class Placer:
     sheep: Mapping[str, Sheep]
+    peers: Peers
     catalog: Catalog
     depot: Depot
     settings: Callable[[Target], ModelSettings]
 
     def refusal(self, target: Target, pin: Pin) -> str | None:
-        """Why no configured sheep could ever run such a job, if none could."""
-        reasons = defaultdict(list)
-        for sheep in self._staying():
-            reason = sheep.slot.refusal(self.settings(target), pin)
-            if reason is None and self.catalog.revision(sheep.slot.pool, target) is not None:
+        """Why no configured sheep of any node could ever run such a job, if none could."""
+        model, reasons = self.settings(target), defaultdict(list)
+        for slot, has_it in self._candidates(target):
+            reason = slot.refusal(model, pin)
+            if reason is None and has_it:
                 return None
             lacking = (
-                "the pool has no such folder" if sheep.slot.pool.models_dir else "there is no such image"
+                "the pool has no such folder" if slot.pool.type is PoolType.BARE else "there is no such image"
             )
-            reasons[reason or lacking].append(sheep.slot.id)
+            reasons[reason or lacking].append(slot.name)
         because = "; ".join(f"{_some(names)}: {reason}" for reason, names in reasons.items())
         return f"No sheep can run {target} ({because or 'there are no sheep'})."
 
@@ -49,26 +55,39 @@ class Placer:
         """This also sets off the pulls and installs that the version needs."""
         if not self.catalog.has_looked_at(target):
             return Placement(obstacle=Waiting("loading", f"the node is looking for {target}"))
-        allowed = [sheep for sheep in self._staying() if not sheep.slot.refusal(self.settings(target), pin)]
-        recipes = {sheep: recipe for sheep in allowed if (recipe := self.depot.recipe(sheep.slot, target))}
-        if not recipes:
-            message = self.refusal(target, pin) or ""
+        model = self.settings(target)
+        allowed = [sheep for sheep in self._staying() if not sheep.slot.refusal(model, pin)]
+        if message := self.refusal(target, pin):
             kind = FailureKind.LOAD if allowed and not target.digest else FailureKind.UNSCHEDULABLE
             return Placement(obstacle=Waiting("unschedulable", message), homeless=Failure(kind, message))
 
+        remote = [far for far in self.peers.live() if far.has(target) and not far.slot.refusal(model, pin)]
+        others = frozenset(far.slot.name for far in remote)
+        holders = frozenset(far.slot.name for far in remote if far.view.target == target)
+        recipes = {sheep: recipe for sheep in allowed if (recipe := self.depot.recipe(sheep.slot, target))}
+        if not recipes:
+            return Placement(
+                holders, others, Waiting("unavailable", f"the nodes that can run {target} are down")
+            )
+
         stocks = {sheep: self.depot.want(recipe) for sheep, recipe in recipes.items()}
-        holders = {sheep for sheep in recipes if target in sheep.runners}
-        free = {
-            sheep for sheep, stock in stocks.items() if not stock.obstacle and self._has_gpus(recipes[sheep])
-        }
+        holders |= {sheep.slot.name for sheep in recipes if target in sheep.runners}
+        free = [sheep for sheep in recipes if not stocks[sheep].obstacle and self._has_gpus(recipes[sheep])]
         obstacle = next((stock.obstacle for stock in stocks.values() if stock.obstacle), None)
         earliest = min(stocks.values(), key=lambda stock: stock.failed_at)
         return Placement(
-            sheep=frozenset(sheep.slot.id for sheep in holders | free),
+            sheep=holders | {sheep.slot.name for sheep in free},
+            others=others,
             obstacle=obstacle or Waiting("loading", "a sheep from before the reload still has the GPU"),
             failure=None if holders else earliest.failure,
             failed_at=earliest.failed_at,
         )
+
+    def _candidates(self, target: Target) -> Iterator[tuple[Slot, bool]]:
+        for sheep in self._staying():
+            yield sheep.slot, self.catalog.revision(sheep.slot.pool, target) is not None
+        for far in self.peers.sheep:
+            yield far.slot, far.has(target)
 
     def _staying(self) -> list[Sheep]:
         return [sheep for sheep in self.sheep.values() if sheep.duty in (Duty.SERVE, Duty.DRAIN)]

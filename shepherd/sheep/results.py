@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from shepherd.config.units import format_size
 from shepherd.errors import Malformed, Unavailable
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger.writer import Writer
@@ -25,13 +26,19 @@ class Results:
     """One sheep's results. They are settled while its next jobs run, and while it swaps."""
 
     def __init__(
-        self, writer: Writer, staging: Staging, tasks: asyncio.TaskGroup, settled: Callable[[], None]
+        self,
+        writer: Writer,
+        staging: Staging,
+        output_limit: Callable[[], int],
+        tasks: asyncio.TaskGroup,
+        settled: Callable[[], None],
     ) -> None:
         self.pending = 0
         self.logs: dict[str, Log] = {}
         """By key: the logs of jobs that are running or not yet committed."""
         self._writer = writer
         self._staging = staging
+        self._output_limit = output_limit
         self._tasks = tasks
         self._settled = settled
         self._collecting: set[asyncio.Future[None]] = set()
@@ -47,7 +54,7 @@ class Results:
             self._collecting.add(collected)
             returned_type = answer and answer.content_type
             self._tasks.create_task(self._settle_folder(job, folder, returned_type, collected))
-        elif job.key in self.logs or (job.outputs and job.outputs[0].size >= self._staging.inline_below):
+        elif job.key in self.logs or (job.outputs and not self._stays_inline(job.outputs[0].size)):
             self._tasks.create_task(self._store_and_commit(job, {}))
         else:
             self._writer.end(job).add_done_callback(self._count_off)
@@ -93,7 +100,11 @@ class Results:
     async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
         place = f"{job.key}/{job.token}"
         log = self.logs.get(job.key)
-        inline = sum(file.size for file in job.outputs) < self._staging.inline_below
+        size, limit = sum(file.size for file in job.outputs), self._output_limit()
+        if size > limit:
+            cause = f"They take {format_size(size)}, and `limits.output_size` is {format_size(limit)}."
+            job = _without_outputs(job, Malformed(cause))
+        inline = self._stays_inline(size)
         outputs = [
             await self._keep(file, paths.get(file.name), None if inline else f"{place}/outputs/{position}")
             for position, file in enumerate(job.outputs)
@@ -110,7 +121,7 @@ class Results:
         if self.logs.get(job.key) is log:
             self.logs.pop(job.key, None)
         self._count_off()
-        if not counted:
+        if counted is False:
             with suppress(Unavailable):
                 await self._staging.store.delete(place)
 
@@ -123,6 +134,9 @@ class Results:
             partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b"")
         )
         return file._replace(key=key)
+
+    def _stays_inline(self, size: int) -> bool:
+        return size < self._staging.inline_below and size <= self._output_limit()
 
     def _count_off(self, _: object = None) -> None:
         self.pending -= 1

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from shepherd.config.settings import KiB
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.jobs import Failure, FailureKind, Pin, Target
+from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.runner.protocol import Sleep, Wake
 from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.depot import Depot
@@ -48,6 +48,8 @@ class Farm:
     changed: Callable[[], None]
     """Called when a sheep's runners come and go."""
     fell_idle: Callable[[], None]
+    reserve: Callable[[Target], Awaitable[bool]]
+    """Asks whether the switch that the sheep has just begun is still needed, now that other nodes know."""
 
 
 class Sheep:
@@ -56,7 +58,9 @@ class Sheep:
         self.duty = Duty.SERVE
         self.loads = 0
         self.log = Log(0, 256 * KiB)
-        self.results = Results(farm.supplies.writer, farm.supplies.staging, farm.tasks, self._settled)
+        self.results = Results(
+            farm.supplies.writer, farm.supplies.staging, farm.supplies.output_limit, farm.tasks, self._settled
+        )
         self.runners: dict[Target, Runner] = {}
         """That of `_target`, and the parked ones."""
         self._farm = farm
@@ -70,7 +74,7 @@ class Sheep:
     def view(self) -> SheepView:
         turn = self._turn
         return SheepView(
-            id=self.slot.id,
+            id=self.slot.name,
             state=self._state if self.duty is Duty.SERVE else SheepState.DRAINING,
             target=self._target,
             since=self._since,
@@ -99,6 +103,14 @@ class Sheep:
             self._turn.take_jobs(not self._must_leave(self._turn) and not self._unfit_parked())
             self._state = SheepState.BUSY if self._turn.held else SheepState.IDLE
         self._nudged.set()
+
+    def held(self) -> list[Job]:
+        return self._turn.jobs() if self._turn else []
+
+    def disown(self, job: Job) -> None:
+        """The job, as this sheep holds it, has been cancelled or given to another."""
+        if self._turn is not None:
+            self._turn.disown(job)
 
     def has_loaded(self, target: Target) -> bool:
         runner = self.runners.get(target)
@@ -146,9 +158,12 @@ class Sheep:
             runner.give_up(FailureKind.MODEL, "The runner fails job after job, so it is replaced.")
 
     async def _switch(self, target: Target | None) -> None:
-        leaving = self._awake()
+        leaving, before = self._awake(), (self._target, self._since)
         self._since = time.time()
         self._enter(SheepState.STOPPING if leaving else SheepState.LOADING, target)
+        if target is not None and not await self._farm.reserve(target):
+            self._target, self._since = before
+            return
         await self._clear_way(target, leaving)
         if target is None:
             return

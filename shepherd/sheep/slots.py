@@ -35,6 +35,13 @@ class Slot:
     gpu_memory: int | None
     """This sheep's share. None if it is unknown, and 0 without a GPU."""
 
+    node: str = ""
+    """Set where there may be several nodes."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.node}.{self.id}" if self.node else self.id
+
     @property
     def size(self) -> tuple[float, ...]:
         """Orders sheep from the smallest. An unknown capacity takes any model, so it counts as largest."""
@@ -45,7 +52,7 @@ class Slot:
         """Why this sheep may not or cannot run the model, as a clause; None if it can."""
         if model.pools is not None and self.pool.name not in model.pools:
             return f"the model may run only in pool {' or '.join(model.pools)}"
-        if not pin.allows(self.pool.name, self.id):
+        if not pin.allows(self.pool.name, self.name):
             to = f"pool {pin.pool}" if pin.pool not in ("", self.pool.name) else f"sheep {pin.sheep}"
             return f"the job is pinned to {to}"
         if model.gpu_memory and self.gpu_memory is not None and model.gpu_memory > self.gpu_memory:

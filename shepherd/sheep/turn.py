@@ -32,10 +32,13 @@ class Supplies:
     """What all turns on a node share."""
 
     node: str
+    holder: str
+    shared: bool
     writer: Writer
     staging: Staging
     profiles: Profiles
     settings: Callable[[Target], ModelSettings]
+    output_limit: Callable[[], int]
 
 
 class Turn:
@@ -62,13 +65,19 @@ class Turn:
         self._window = Window(runner.ready.max_batch, supplies.profiles.of(target).run)
         self._feed = Feed(runner, runner.ready.max_batch, supplies.staging, tasks, self._input_lost)
         self._claim = StandingClaim(
-            target, supplies.node, slot.pool.name, slot.id, runner.recipe.revision, self._deliver
+            target,
+            supplies.holder,
+            supplies.node,
+            slot.pool.name,
+            slot.id,
+            runner.recipe.revision,
+            self._deliver,
         )
         self._open = False
         self._running: list[Held] = []
         self._running_since = 0.0
         self._overdue = False
-        self._cancelled_at: float | None = None
+        self._cancelled_at = 0.0
         self._has_started = False
         self._failures_since_success: int | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -93,6 +102,8 @@ class Turn:
 
     def take_jobs(self, wanted: bool) -> None:
         """Leave a claim with the ledger; or withdraw it, and give back all that has not started."""
+        if self._supplies.shared:
+            self._claim.limit = self._supplies.settings(self._target).max_concurrency
         if wanted and not self._open:
             self._open = True
             self.offer_room()
@@ -108,6 +119,19 @@ class Turn:
             backed_up = self._results.pending > _UNSETTLED + 2 * self._window.room(0)
             self._claim.room = 0 if self._overdue or backed_up else self._window.room(held)
             self._supplies.writer.stand(self._claim)
+
+    def jobs(self) -> list[Job]:
+        return [held.job for held in self._feed.held.values() if not held.settled]
+
+    def disown(self, job: Job) -> None:
+        """Stop the job if it has started, and have it come back if it has not."""
+        for held in [held for held in self._feed.held.values() if held.job.token == job.token]:
+            if held in self._running:
+                self._cancel(held, _cancelled(held))
+            else:
+                held.disowned = True
+                self._recall()
+                self._update()
 
     def end(self) -> None:
         """Jobs are still held only if the runner has failed, or is about to be killed."""
@@ -132,6 +156,8 @@ class Turn:
             if held.started_at is not None:  # Its batch raised. The log is that of the run that counts.
                 self._results.logs.pop(held.job.key, None)
             held.started_at = now
+            if held.disowned:  # The recall came too late.
+                self._cancel(held, _cancelled(held))
 
     def printed(self, data: bytes) -> None:
         keys = [held.job.key for held in self._running if not held.settled]
@@ -146,7 +172,7 @@ class Turn:
         for answer in message.answers:
             if held := self._feed.held.get(answer.ticket):
                 self._settle(held, self._outcome(held, answer, now), answer)
-                kinds.add(answer.fault and answer.fault.kind)
+                kinds.add("input" if held.settled else answer.fault and answer.fault.kind)
         if not kinds:
             return
         self._window.measure(message.seconds, len(message.answers))
@@ -154,7 +180,7 @@ class Turn:
             self._failures_since_success = 0
         elif kinds != {"input"} and self._failures_since_success is not None:
             self._failures_since_success += 1
-        self._overdue, self._cancelled_at = False, None
+        self._overdue = False
         self._update()
 
     def recalled(self, tickets: list[int]) -> None:
@@ -206,31 +232,44 @@ class Turn:
         if not self._running:
             return
         now = time.monotonic()
-        if self._cancelled_at is not None:
+        if now - self._running_since > LONG:
+            self._give_up_window()
+        if all(held.settled for held in self._running):  # A batch runs on while any of its jobs is wanted.
             if now - self._cancelled_at > _TO_HEED_CANCEL:
-                self._runner.give_up(FailureKind.TIMEOUT, "The model did not stop after a timeout.")
+                self._runner.give_up(
+                    FailureKind.TIMEOUT, "The model did not stop when its job was called off."
+                )
             return
         allowed = self._supplies.settings(self._target).timeout
-        allowed = min(allowed, *(held.job.timeout or allowed for held in self._running))
-        if now - self._running_since > min(LONG, allowed) and not self._overdue:
+        allowed = min(allowed, *(held.job.timeout or allowed for held in self._running if not held.settled))
+        if now - self._running_since > allowed:
+            self._give_up_window()
+            self._time_out(allowed)
+
+    def _give_up_window(self) -> None:
+        if not self._overdue:
             self._overdue = True
             self._recall()
             self.offer_room()
-        if now - self._running_since > allowed:
-            self._cancelled_at = now
-            self._time_out(allowed)
 
     def _time_out(self, allowed: float) -> None:
         failure = Failure(FailureKind.TIMEOUT, f"The job did not finish within its timeout of {allowed:g} s.")
         for held in self._running:
-            self._runner.link.send(Cancel(held.ticket))
             job = _as_started(held)
             if len(self._running) > 1:
-                job = job._replace(alone=True).requeued(time.time(), reason="Its batch timed out.")
+                self._cancel(
+                    held, job._replace(alone=True).requeued(time.time(), reason="Its batch timed out.")
+                )
             else:
-                job = job.failed(failure, time.time())
-            self._results.settle(job)
+                self._cancel(held, job.failed(failure, time.time()))
+
+    def _cancel(self, held: Held, job: Job) -> None:
+        """Settle the job now. It stays in the window until the runner lets go of it."""
+        if not held.settled:
             held.settled = True
+            self._cancelled_at = time.monotonic()
+            self._runner.link.send(Cancel(held.ticket))
+            self._results.settle(job)
 
     def _recall(self) -> None:
         self._give_back(self._feed.take_unsent())
@@ -261,6 +300,11 @@ class Turn:
 
     def _find(self, tickets: list[int]) -> list[Held]:
         return [self._feed.held[ticket] for ticket in dict.fromkeys(tickets) if ticket in self._feed.held]
+
+
+def _cancelled(held: Held) -> Job:
+    """The ledger has the job's state already; this brings it the log."""
+    return _as_started(held)._replace(state=State.CANCELLED, finished_at=time.time())
 
 
 def _as_started(held: Held) -> Job:

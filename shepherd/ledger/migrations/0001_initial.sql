@@ -1,6 +1,25 @@
 -- One row. The id is the ledger's prefix in storage.
 CREATE TABLE ledger (
-    id TEXT NOT NULL PRIMARY KEY
+    id TEXT NOT NULL PRIMARY KEY,
+    epoch BIGINT NOT NULL           -- counts the changes of aliases
+);
+
+CREATE TABLE nodes (
+    id TEXT NOT NULL PRIMARY KEY,   -- kept in the node's data root
+    name TEXT NOT NULL UNIQUE,
+    boot TEXT NOT NULL,             -- new at every start
+    lease_until DOUBLE PRECISION NOT NULL,  -- on the database's clock
+    epoch BIGINT NOT NULL,
+    report TEXT NOT NULL            -- JSON: its sheep and its versions
+);
+
+-- Questions from one node to another. They last a few seconds.
+CREATE TABLE messages (
+    key TEXT NOT NULL PRIMARY KEY,
+    recipient TEXT NOT NULL,
+    sent_at DOUBLE PRECISION NOT NULL,
+    question TEXT NOT NULL,
+    answer BYTEA
 );
 
 CREATE TABLE jobs (
@@ -16,12 +35,15 @@ CREATE TABLE jobs (
     timeout DOUBLE PRECISION CHECK (timeout > 0),
     alias TEXT,
     fingerprint TEXT,
+    owner TEXT,                     -- the name of the token that submitted it
     created_at DOUBLE PRECISION NOT NULL,
 
     token TEXT,
     state TEXT NOT NULL,
     attempts INTEGER NOT NULL CHECK (attempts >= 0),
     alone INTEGER NOT NULL,
+    expires_at DOUBLE PRECISION,
+    holder TEXT,                    -- the boot of the node that claimed it
     node TEXT,
     sheep TEXT,
     revision TEXT,
@@ -35,7 +57,7 @@ CREATE TABLE jobs (
     CONSTRAINT state_has_its_fields CHECK (
         CASE state
             WHEN 'queued' THEN token IS NULL AND finished_at IS NULL
-            WHEN 'running' THEN token IS NOT NULL AND sheep IS NOT NULL AND finished_at IS NULL
+            WHEN 'running' THEN token IS NOT NULL AND holder IS NOT NULL AND finished_at IS NULL
             WHEN 'done' THEN token IS NOT NULL AND finished_at IS NOT NULL
             WHEN 'failed' THEN error_message IS NOT NULL AND finished_at IS NOT NULL
             WHEN 'cancelled' THEN finished_at IS NOT NULL
@@ -48,6 +70,9 @@ CREATE INDEX jobs_in_line ON jobs (model, version, digest, pin_pool, pin_sheep, 
     WHERE state = 'queued';
 CREATE INDEX jobs_by_state ON jobs (state, key);
 CREATE INDEX jobs_by_model ON jobs (model, key);
+CREATE INDEX jobs_by_owner ON jobs (owner, key) WHERE owner IS NOT NULL;
+CREATE INDEX jobs_expiring ON jobs (expires_at)
+    WHERE token IS NULL AND finished_at IS NULL AND expires_at IS NOT NULL;
 
 CREATE TABLE files (
     job TEXT NOT NULL REFERENCES jobs (key) ON DELETE CASCADE,
@@ -82,7 +107,9 @@ CREATE TABLE first_uses (
 );
 
 CREATE TABLE deployments (
-    id TEXT NOT NULL PRIMARY KEY,   -- sorts by time
+    id TEXT NOT NULL PRIMARY KEY,
+    number BIGINT NOT NULL UNIQUE,  -- their order, whatever the clocks of the nodes say
+    holder TEXT NOT NULL,           -- the boot of the node that proves it
     model TEXT NOT NULL,
     version TEXT NOT NULL,
     digest TEXT NOT NULL,
@@ -94,7 +121,8 @@ CREATE TABLE deployments (
     reason TEXT,
     log TEXT
 );
-CREATE INDEX deployments_by_model ON deployments (model, id);
+CREATE INDEX deployments_by_model ON deployments (model, number);
+CREATE INDEX deployments_loading ON deployments (number) WHERE state = 'loading';
 
 -- What the scheduler has measured of each version.
 CREATE TABLE profiles (

@@ -1,0 +1,130 @@
+"""This node's place among others: it keeps its lease, follows their news, and takes over from the lost."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from shepherd.errors import ConfigError, Unavailable
+from shepherd.ledger import lookup, roster, versions
+from shepherd.ledger.aliases import Aliases
+from shepherd.ledger.database import Connection, Database, Lane, Topic
+from shepherd.ledger.relay import Relay
+from shepherd.ledger.roster import Member, Peer
+from shepherd.ledger.watch import Watchers
+from shepherd.ledger.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+_POLL = 1.0
+_TO_SPREAD = 3.0
+
+
+class Cluster:
+    """On SQLite there are no peers, and none of its tasks is started."""
+
+    def __init__(
+        self, me: Member, reader: Lane, writer: Writer, watchers: Watchers, aliases: Aliases
+    ) -> None:
+        self.me = me
+        self.peers: list[Peer] = []
+        self.on_peers: Callable[[], None] = lambda: None
+        self.on_final: Callable[[set[str]], None] = lambda ids: None
+        """Called with the ids of jobs that other nodes have ended."""
+        self.relay = Relay(me.name, reader, writer)
+        self._reader = reader
+        self._writer = writer
+        self._watchers = watchers
+        self._aliases = aliases
+        self._news: dict[Topic, set[str]] = {}
+        self._arrived = asyncio.Event()
+        self._seen = asyncio.Event()
+
+    async def publish(self, report: str, provided: Callable[[list[Peer]], bool] = lambda peers: True) -> bool:
+        """Tell the others about this node, if `provided` holds at that very moment. It runs in a thread."""
+        epoch = self._aliases.epoch
+        published, peers = await self._writer.write(
+            lambda db: roster.publish(db, self.me, epoch, report, provided)
+        )
+        self._see(peers)
+        return published
+
+    async def aliases_spread(self) -> None:
+        """Wait until all live nodes resolve aliases as this one does; but not long for one that is frozen."""
+        epoch = self._aliases.epoch
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TO_SPREAD):
+                while any(peer.live and peer.epoch < epoch for peer in self.peers):
+                    self._seen.clear()
+                    await self._seen.wait()
+
+    async def keep_lease(self, reap: Callable[[], Awaitable[None]]) -> NoReturn:
+        """After an outage all leases have lapsed, so the others get one whole lease to renew theirs."""
+        lease = self.me.lease
+        in_touch_since = last = time.monotonic()
+        while True:
+            await asyncio.sleep(lease / 5)
+            try:
+                if not await self._writer.write(lambda db: roster.renew(db, self.me)):
+                    raise ConfigError(f"Another process has taken the place of the node `{self.me.name}`.")
+                if time.monotonic() - last > lease:
+                    in_touch_since = time.monotonic()
+                last = time.monotonic()
+                if last - in_touch_since > lease:
+                    await reap()
+            except Unavailable:
+                last = -lease
+
+    async def listen(self, database: Database) -> None:
+        async for topic, words in database.news():
+            if topic is Topic.QUEUE:
+                self._writer.refresh()
+                continue
+            if topic is Topic.FINAL:
+                self.on_final(set(words))
+                words = [job_id for job_id in words if job_id in self._watchers.by_id]
+            if words or topic is not Topic.FINAL:
+                self._news.setdefault(topic, set()).update(words)
+                self._arrived.set()
+
+    async def follow(self) -> NoReturn:
+        """News is quick but can be missed, so everything is also read again every second."""
+        poll_at = 0.0
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._arrived.wait(), max(poll_at - time.monotonic(), 0))
+            self._arrived.clear()
+            news, self._news = self._news, {}
+            if time.monotonic() >= poll_at:
+                poll_at = time.monotonic() + _POLL
+                news = {Topic.NODES: set(), Topic.MESSAGES: set(), Topic.FINAL: set(self._watchers.by_id)}
+                self._writer.refresh()
+            with suppress(Unavailable):
+                await self._catch_up(news)
+
+    async def _catch_up(self, news: dict[Topic, set[str]]) -> None:
+        if ids := list(news.get(Topic.FINAL, ())):
+            for job in await self._reader.read(lambda db: lookup.finished(db, ids)):
+                self._watchers.tell(job)
+        if Topic.NODES in news:
+            await self.look_around()
+        if Topic.MESSAGES in news:
+            await self.relay.catch_up()
+
+    async def look_around(self) -> None:
+        def work(db: Connection) -> tuple[list[Peer], int]:
+            return roster.peers(db, self.me), versions.epoch(db)
+
+        peers, epoch = await self._reader.read(work)
+        if epoch > self._aliases.epoch:
+            await self._aliases.reload()
+            self.on_peers()
+        self._see(peers)
+
+    def _see(self, peers: list[Peer]) -> None:
+        if peers != self.peers:
+            self.peers = peers
+            self._seen.set()
+            self.on_peers()

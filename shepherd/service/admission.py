@@ -1,0 +1,38 @@
+"""Whether the node takes on more: another job, or another waiter."""
+
+from dataclasses import dataclass
+
+from shepherd.config.settings import Limits
+from shepherd.errors import QueueFull, Unavailable, Unschedulable
+from shepherd.jobs import Pin, Target
+from shepherd.ledger import Ledger
+from shepherd.sheep.placement import Placer
+
+
+@dataclass
+class Admission:
+    ledger: Ledger
+    placer: Placer
+    limits: Limits
+    stopping: bool = False
+
+    def check_open(self) -> None:
+        if self.stopping:
+            raise Unavailable(
+                "The node is stopping. Send the request again when it is back.", code="stopping"
+            )
+
+    def check_room(self) -> None:
+        if sum(line.queued for line in self.ledger.backlog) >= self.limits.queued_jobs:
+            raise QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
+
+    def check_placement(self, target: Target, pin: Pin) -> None:
+        if refusal := self.placer.refusal(target, pin):
+            raise Unschedulable(refusal)
+
+    def check_waiter(self) -> None:
+        if self.ledger.watchers.waiting >= self.limits.waiters:
+            raise QueueFull(
+                f"{self.limits.waiters} requests are waiting (`limits.waiters`). Try later.",
+                code="too_many_waiters",
+            )

@@ -1,0 +1,54 @@
+"""Stops work on jobs that are no longer this node's: cancelled, or taken over while it was cut off."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NoReturn
+
+from shepherd.errors import Unavailable
+from shepherd.jobs import Job, State
+from shepherd.ledger import Ledger
+from shepherd.sheep.sheep import Sheep
+
+_EVERY = 1.0
+_SURELY_WRITTEN_AFTER = 15.0
+
+
+class Custody:
+    """Fencing already makes such work harmless. This only saves the GPU's time."""
+
+    def __init__(self, sheep: Mapping[str, Sheep], ledger: Ledger) -> None:
+        self._sheep = sheep
+        self._ledger = ledger
+        self._doubt = asyncio.Event()
+        ledger.on_final.append(self._ended_here)
+        ledger.cluster.on_final = self._ended_elsewhere
+
+    async def keep(self) -> NoReturn:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._doubt.wait(), _EVERY)
+            self._doubt.clear()
+            if held := self._held():
+                with suppress(Unavailable):
+                    await self._verify(held)
+
+    async def _verify(self, held: list[tuple[Sheep, Job]]) -> None:
+        """A job may start before its row is written, so a missing row means nothing at first."""
+        recent = time.time() - _SURELY_WRITTEN_AFTER
+        tokens = await self._ledger.holding_tokens([job.key for _, job in held])
+        for sheep, job in held:
+            if tokens.get(job.key, job.token if job.created_at > recent else None) != job.token:
+                sheep.disown(job)
+
+    def _ended_here(self, job: Job) -> None:
+        if job.state is State.CANCELLED and (sheep := self._sheep.get(job.sheep or "")):
+            sheep.disown(job)
+
+    def _ended_elsewhere(self, ids: set[str]) -> None:
+        if any(job.id in ids for _, job in self._held()):
+            self._doubt.set()
+
+    def _held(self) -> list[tuple[Sheep, Job]]:
+        return [(sheep, job) for sheep in self._sheep.values() for job in sheep.held()]

@@ -1,0 +1,135 @@
+"""The other nodes' sheep, so that every scheduler sees the whole flock; and this node's, for them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from shepherd.catalog import Catalog
+from shepherd.errors import Unavailable
+from shepherd.jobs import Target
+from shepherd.ledger import Ledger, Peer
+from shepherd.scheduling import SheepState, SheepView
+from shepherd.sheep import reports
+from shepherd.sheep.probes import Probes
+from shepherd.sheep.reports import NodeReport, Report
+
+_EVERY = 0.25
+_LIST_FOLDERS_EVERY = 2.0
+
+
+class Peers:
+    def __init__(
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        probes: Probes,
+        own_sheep: Callable[[], list[Report]],
+        changed: Callable[[], None],
+    ) -> None:
+        self.sheep: list[Report] = []
+        """Those of absent nodes too."""
+        self.uploading: Collection[str] = ()
+        self._ledger = ledger
+        self._cluster = ledger.cluster
+        self._catalog = catalog
+        self._probes = probes
+        self._own_sheep = own_sheep
+        self._changed = changed
+        self._folders: dict[Path | None, frozenset[str]] = {}
+        self._published: tuple[int, str] | None = None
+        self._hurried = asyncio.Event()
+        self._cluster.on_peers = self._hear
+        self._read()
+
+    def live(self) -> list[Report]:
+        return [sheep for report in _live(self._cluster.peers) for sheep in report.sheep]
+
+    def uploading_since(self) -> list[str]:
+        return [report.uploading_since for report in _live(self._cluster.peers) if report.uploading_since]
+
+    async def reserve(self, target: Target) -> bool:
+        """Publish a switch that has just begun, unless another node has begun one that the plan missed."""
+        if not self._ledger.shared:
+            return True
+        known, self._published = _holders(self._cluster.peers, target.model), None
+        try:
+            return await self._cluster.publish(
+                self._report(), lambda now: _holders(now, target.model) <= known
+            )
+        except Unavailable:
+            return False
+        finally:
+            self.hurry()
+
+    def freeze(self) -> None:
+        """The node is stopping. Its sheep stay on record, as draining, so that jobs for them wait."""
+        last = [replace(own, view=SheepView(own.view.id, SheepState.DRAINING)) for own in self._own_sheep()]
+        self._own_sheep = lambda: last
+        self.hurry()
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    async def list_folders(self) -> None:
+        self._folders = {
+            place: frozenset(names) for place, names in (await self._catalog.list_folders()).items()
+        }
+
+    async def publish(self) -> None:
+        latest = (self._ledger.aliases.epoch, self._report())
+        if latest != self._published:
+            with suppress(Unavailable):
+                await self._cluster.publish(latest[1])
+                self._published = latest
+
+    async def keep_publishing(self) -> NoReturn:
+        listed_at = time.monotonic()
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._hurried.wait(), _EVERY)
+            self._hurried.clear()
+            if time.monotonic() - listed_at > _LIST_FOLDERS_EVERY:
+                await self.list_folders()
+                listed_at = time.monotonic()
+            await self.publish()
+
+    def _report(self) -> str:
+        sheep = [
+            replace(own, folders=self._folders.get(own.slot.pool.models_dir, frozenset()))
+            for own in self._own_sheep()
+        ]
+        since = min(self.uploading, default=None)
+        return reports.encode(NodeReport(sheep, self._probes.asked(), self._probes.answers, since))
+
+    def _hear(self) -> None:
+        self._read()
+        self._changed()
+        if self._published is None or self._published[0] != self._ledger.aliases.epoch:
+            self.hurry()
+
+    def _read(self) -> None:
+        peers = self._cluster.peers
+        self.sheep = [sheep for peer in peers for sheep in reports.decode(peer.name, peer.report).sheep]
+        elsewhere = defaultdict(set)
+        for name in frozenset().union(*{sheep.folders for sheep in self.sheep}):
+            model, _, version = name.partition(":")
+            elsewhere[model].add(version)
+        self._catalog.elsewhere = dict(elsewhere)
+        self._probes.hear(
+            {key: target for report in _live(peers) for key, target in report.probes.items()},
+            {key: failure for report in _live(peers) for key, failure in report.answers.items()},
+        )
+
+
+def _live(peers: list[Peer]) -> list[NodeReport]:
+    return [reports.decode(peer.name, peer.report) for peer in peers if peer.live]
+
+
+def _holders(peers: list[Peer], model: str) -> set[tuple[str, Target]]:
+    views = [sheep.view for report in _live(peers) for sheep in report.sheep]
+    return {(view.id, view.target) for view in views if view.target and view.target.model == model}

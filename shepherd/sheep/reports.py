@@ -1,0 +1,93 @@
+"""What a node tells the others about itself, and its JSON. Unknown fields are passed over."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.jobs import Failure, FailureKind, Target
+from shepherd.scheduling import SheepState, SheepView
+from shepherd.sheep.slots import Slot
+
+
+@dataclass(frozen=True)
+class Report:
+    """One sheep."""
+
+    slot: Slot
+    view: SheepView
+    loads: int
+    folders: frozenset[str] = frozenset()
+    """Every `NAME:VERSION` that its pool has as a folder."""
+
+    def has(self, target: Target) -> bool:
+        return bool(target.digest) if self.slot.pool.type is PoolType.DOCKER else str(target) in self.folders
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    sheep: Sequence[Report]
+    probes: Mapping[str, Target]
+    answers: Mapping[str, Failure | None]
+    uploading_since: str | None
+    """The oldest key whose files no row names yet."""
+
+
+def encode(report: NodeReport) -> str:
+    return json.dumps(
+        {
+            "sheep": [_sheep_fields(sheep) for sheep in report.sheep],
+            "folders": {sheep.slot.pool.name: sorted(sheep.folders) for sheep in report.sheep},
+            "probes": report.probes,
+            "answers": {key: f and [f.kind, f.message, f.traceback] for key, f in report.answers.items()},
+            "uploading_since": report.uploading_since,
+        }
+    )
+
+
+@functools.lru_cache(maxsize=128)
+def decode(node: str, text: str) -> NodeReport:
+    fields = json.loads(text)
+    folders = {pool: frozenset(names) for pool, names in fields.get("folders", {}).items()}
+    return NodeReport(
+        [_sheep(node, sheep, folders[sheep["pool"]]) for sheep in fields.get("sheep", [])],
+        {key: Target(*target) for key, target in fields.get("probes", {}).items()},
+        {key: f and Failure(FailureKind(f[0]), *f[1:3]) for key, f in fields.get("answers", {}).items()},
+        fields.get("uploading_since"),
+    )
+
+
+def _sheep_fields(sheep: Report) -> dict[str, Any]:
+    slot, view = sheep.slot, sheep.view
+    return {
+        "id": slot.id,
+        "pool": slot.pool.name,
+        "type": slot.pool.type,
+        "memory": slot.pool.memory,
+        "gpus": slot.gpus,
+        "gpu_memory": slot.gpu_memory,
+        "loads": sheep.loads,
+        "state": view.state,
+        "target": view.target,
+        "parked": view.parked,
+        **{name: getattr(view, name) for name in _PLAIN},
+    }
+
+
+def _sheep(node: str, fields: dict[str, Any], folders: frozenset[str]) -> Report:
+    pool = PoolSettings(fields["pool"], PoolType(fields["type"]), memory=fields["memory"])
+    slot = Slot(fields["id"], pool, tuple(fields["gpus"]), fields["gpu_memory"], node)
+    view = SheepView(
+        id=slot.name,
+        state=SheepState(fields["state"]),
+        target=fields["target"] and Target(*fields["target"]),
+        parked=tuple(Target(*target) for target in fields["parked"]),
+        size=slot.size,
+        **{name: fields[name] for name in _PLAIN},
+    )
+    return Report(slot, view, fields["loads"], folders)
+
+
+_PLAIN = ("since", "took", "idle_since", "held", "priority", "parking")
