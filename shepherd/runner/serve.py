@@ -86,12 +86,13 @@ class _Server:
         try:
             returned = self._model.predict_batch(list(jobs.values()))
         except BaseException as error:
-            if len(batch) > 1 and not any(job.cancelled for job in jobs.values()):
-                for job in jobs.values():
-                    discard_files(job)
-                self._inbox.run_singly(batch)
+            again = [order for order in batch if len(batch) > 1 and not jobs[order.ticket].cancelled]
+            for order in again:
+                discard_files(jobs[order.ticket])
+            self._inbox.run_singly(again)
+            ended = sorted(jobs.keys() - {order.ticket for order in again})
+            if not (answers := [_failure(ticket, jobs[ticket], error) for ticket in ended]):
                 return
-            answers = [_failure(ticket, job, error) for ticket, job in jobs.items()]
         else:
             answers = _answers(jobs, returned)
         self._inbox.send(Answers(time.perf_counter() - began, answers))

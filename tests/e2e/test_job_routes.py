@@ -172,13 +172,13 @@ def test_a_queued_job_can_be_cancelled_or_expire_and_then_be_retried(node):
     assert (reply.status_code, reply.json()["state"]) == (200, "cancelled")
     assert_problem(node.get(f"/v1/jobs/{cancelled}/result"), 409, "job_cancelled")
     assert node.wait(expired)["error"]["kind"] == "expired"
-    assert node.post(f"/v1/jobs/{running}/retry").status_code == 409
+    assert_problem(node.post(f"/v1/jobs/{running}/retry"), 409, "not_retryable")
 
     reply = node.post(f"/v1/jobs/{cancelled}/retry")
     assert (reply.status_code, reply.json()["state"]) == (200, "queued")
     node.tell("control")
     assert node.wait(cancelled)["state"] == "done"
-    assert node.post(f"/v1/jobs/{cancelled}/cancel").status_code == 409
+    assert_problem(node.post(f"/v1/jobs/{cancelled}/cancel"), 409, "already_final")
     for action in ("cancel", "retry"):
         assert_problem(node.post(f"/v1/jobs/nobody/{action}"), 404, "unknown_job")
 

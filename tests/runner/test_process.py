@@ -201,17 +201,20 @@ def test_a_cancel_reaches_only_the_job_that_it_names(loaded):
     assert outcomes(runner.receive().answers) == {2: b"finished"}
 
 
-def test_a_cancelled_batch_that_raises_is_not_run_again(loaded):
+def test_when_a_batch_raises_on_a_cancel_only_the_other_jobs_run_again(loaded):
     runner = loaded("""
         max_batch = 2
         def predict_batch(self, jobs):
+            if len(jobs) == 1:
+                return ["alone"]
             while not jobs[0].cancelled:
                 time.sleep(0.005)
             raise InterruptedError
     """)
     runner.start(order(1), order(2))
     runner.send(Cancel(1))
-    assert outcomes(runner.receive().answers) == dict.fromkeys([1, 2], ("model", "InterruptedError"))
+    assert outcomes(runner.receive().answers) == {1: ("model", "InterruptedError")}
+    assert outcomes(runner.receive().answers) == {2: b"alone"}
 
 
 def test_sleep_and_wake_each_end_in_ready(launch):
