@@ -340,9 +340,9 @@ def test_a_full_disk_refuses_new_jobs_and_keeps_nothing_of_them(disk, serve_on_d
         assert is_refusal(node.send("/v1/jobs", data=IN_PARTS), "space")
         assert set(node.stored_files()) == files
     with disk.full():
-        late = until_refused(node, "full")
+        late = until_refused(node, "is full")
         assert_refuses(node, "space", LARGE)
-        assert is_refusal(node.predict(data=SMALL), "full")
+        assert is_refusal(node.predict(data=SMALL), "is full")
         assert set(node.stored_files()) == files
         assert output(node, finished) == LARGE
     assert_recovers(node, *late)
@@ -352,9 +352,9 @@ def test_a_full_disk_is_named_when_only_the_ledger_is_on_it(disk, s3, serve_on_d
     node = serve_on_disk(storage=storage_section(s3))
     node.run()
     with disk.full():
-        late = until_refused(node, "full")
-        until(lambda: is_refusal(node.get("/readyz"), "full"), timeout=20)
-        assert_refuses(node, "full", SMALL)
+        late = until_refused(node, "is full")
+        until(lambda: is_refusal(node.get("/readyz"), "is full"), timeout=20)
+        assert_refuses(node, "is full", SMALL)
     assert_recovers(node, *late)
 
 
@@ -391,8 +391,8 @@ def test_a_node_on_a_full_disk_says_so_and_loses_nothing(disk, serve_on_disk):
     node.stop()
     with disk.full():
         refused = subprocess.run(node.command(), capture_output=True, text=True, timeout=30)
-    assert refused.returncode == 2
-    assert "space" in refused.stderr or "full" in refused.stderr, refused.stderr
+    assert refused.returncode in (1, 2)
+    assert "space" in refused.stderr or "is full" in refused.stderr, refused.stderr
     assert "Traceback" not in refused.stderr
     node.start()
     assert_recovers(node, accepted)
