@@ -51,8 +51,10 @@ class DeploymentBody(RollbackBody):
 async def read_json(request: web.Request, schema: type[Model]) -> dict[str, Any]:
     ask_for_body(request)
     try:
+        async with asyncio.timeout(SILENCE):
+            text = await request.read()
         # Numbers stay as they were written, so that the version 1.10 is not 1.1.
-        sent = json.loads(await asyncio.wait_for(request.read(), SILENCE), parse_float=str, parse_int=str)
+        sent = json.loads(text, parse_float=str, parse_int=str)
     except TimeoutError:
         raise Malformed(f"The body took more than {SILENCE:g} s.", code="upload_stalled") from None
     except (ValueError, RecursionError, HttpProcessingError, web.RequestPayloadError, OSError) as error:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from shepherd.catalog import folders
@@ -18,7 +18,14 @@ _MOST_LISTED = 30
 
 
 class Catalog:
-    def __init__(self, pools: Iterable[PoolSettings], images: ImageSource, aliases: Aliases) -> None:
+    def __init__(
+        self,
+        pools: Iterable[PoolSettings],
+        images: ImageSource,
+        aliases: Aliases,
+        check_engine: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """With `check_engine`, a version that is only an image is unavailable while that fails."""
         self.on_change: Callable[[], None] = lambda: None
         """Called when a folder turns out to be new, edited or gone."""
         self.elsewhere: Mapping[str, set[str]] = {}
@@ -29,6 +36,7 @@ class Catalog:
             lambda key: asyncio.to_thread(folders.revision, Path(*key)), lambda: self.on_change()
         )
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
+        self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
         self.use(pools)
 
     def use(self, pools: Iterable[PoolSettings], *, registry: bool = False) -> None:
@@ -59,7 +67,8 @@ class Catalog:
         """What an alias's target stands for now: its recorded image, or else the folder or tag of today."""
         if not target.digest:
             return await self.locate(target.model, target.version)
-        await self.look_at_folders(target)
+        if not await self.look_at_folders(target) and self._engine and self.has_docker:
+            await self._engine.get(None)
         return target
 
     async def first_choice(self, model: str, alias: str = DEFAULT_ALIAS) -> Target:
@@ -85,6 +94,8 @@ class Catalog:
                 if not in_folder:
                     self._forget(model, version)
                     raise
+        if digest and not in_folder and self._engine:
+            await self._engine.get(None)
         if in_folder or digest:
             return Target(model, version, digest or "")
 

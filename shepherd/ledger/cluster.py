@@ -94,7 +94,8 @@ class Cluster:
         poll_at = 0.0
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._arrived.wait(), max(poll_at - time.monotonic(), 0))
+                async with asyncio.timeout(max(poll_at - time.monotonic(), 0)):
+                    await self._arrived.wait()
             self._arrived.clear()
             news, self._news = self._news, {}
             if time.monotonic() >= poll_at:

@@ -87,7 +87,9 @@ class Ledger:
             await self._change(lambda db: queue.fail(db, target, pins, failure, time.time(), AT_ONCE))
 
     async def expire(self) -> None:
-        while self.backlog and await self._read(lambda db: control.due_to_expire(db, time.time(), 1)):
+        while self.backlog:
+            if not await self._read(lambda db: control.due_to_expire(db, time.time(), 1)):
+                break
             await self._change(lambda db: control.expire(db, time.time(), AT_ONCE))
 
     async def reap(self, patience: float = 0) -> None:

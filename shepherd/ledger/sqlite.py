@@ -1,8 +1,10 @@
 """The ledger of a single node, in a file."""
 
+import shutil
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,7 +50,7 @@ class _Session:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 return work(Connection(db.execute))
         except sqlite3.OperationalError as error:
-            raise Unavailable(f"The ledger cannot be used: {error}.") from error
+            raise Unavailable(f"The ledger cannot be used: {error}.{self._advice()}") from error
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:
                 raise
@@ -57,6 +59,13 @@ class _Session:
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
+
+    def _advice(self) -> str:
+        """SQLite reports some failures on a full disk as plain I/O errors."""
+        with suppress(OSError):
+            if shutil.disk_usage(self._path.parent).free < 2**20:
+                return " The disk is full; free some space."
+        return ""
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, timeout=4, isolation_level=None, cached_statements=512)

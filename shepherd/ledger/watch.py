@@ -68,9 +68,10 @@ class Watch:
         if self._final is not None and self._ends(job):
             return self._final
         try:
-            return await self._find(job.id, contents=True) or job
+            now = await self._find(job.id, contents=True)
         except Unavailable:
             return job  # It is committed, and its caller must not take it for refused.
+        return now if now is not None and now.key == job.key else job
 
     def wake(self) -> None:
         if self._woken is not None and not self._woken.done():

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from shepherd.api import make_server
 from shepherd.catalog import Catalog
+from shepherd.config.names import is_loopback
 from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.images import Engine, open_images
@@ -80,9 +81,9 @@ class Node:
         def launcher(models_dir: Path | None) -> Launcher:
             if models_dir is None:
                 return docker
-            return BareLauncher(models_dir, environments, root.runner, guard, settings.secret_variables)
+            return BareLauncher(models_dir, environments, root.runner, guard, self._settings.secret_variables)
 
-        catalog = Catalog(settings.pools, images, ledger.aliases)
+        catalog = Catalog(settings.pools, images, ledger.aliases, None if ledger.shared else engine.check)
         staging = Staging(store, root.scratch, settings.inline_below)
         grounds = Grounds(guard, root.scratch, root.caches)
         self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
@@ -133,7 +134,12 @@ class Node:
             self._admission.check_open()
             kept = {name: getattr(self._settings, name) for name in _NEED_RESTART}
             pending = sorted({_NEED_RESTART[name] for name in kept if getattr(new, name) != kept[name]})
-            self._settings = replace(new, **kept)
+            if not (is_loopback(self._settings.host) or new.tokens or new.open_to_all):
+                raise ConfigError(
+                    f"The node is listening on {self._settings.host}, so it must keep its `auth`."
+                )
+            hidden = new.secret_variables | self._settings.secret_variables
+            self._settings = replace(new, **kept, secret_variables=hidden)
             self._admission.limits = new.limits
             self._flock.configure(self._settings, slots)
         logger.info("Reloaded the config.")

@@ -210,7 +210,7 @@ def _order(fields: dict[str, Any], frames: Sequence[bytes]) -> Order:
 def _answer(fields: dict[str, Any], frames: Sequence[bytes]) -> Answer:
     fault, content_type, frame = fields.get("fault"), fields.get("content_type"), fields.get("output")
     if fault is not None:
-        kind = fault["kind"] if fault["kind"] in ("input", "oom") else "model"
+        kind = fault["kind"] if fault["kind"] in ("input", "oom", "disk") else "model"
         fault = Fault(kind, clean(fault["message"]), clean(fault.get("traceback", "")))
     if content_type is not None and not _CONTENT_TYPE.fullmatch(content_type):
         raise ValueError("not a content type")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import traceback
 from pathlib import Path
@@ -57,6 +58,8 @@ def describe(error: BaseException) -> Fault:
         kind = "input"
     elif isinstance(error, MemoryError) or name == "OutOfMemoryError" or "CUDA error: out of memory" in text:
         kind = "oom"
+    elif isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        kind = "disk"
     else:
         kind = "model"
     return Fault(kind, clean(text), clean(_traceback(error)))

@@ -104,7 +104,8 @@ class Operations:
 
 async def _problem(part: str, check: Callable[[], Awaitable[None]]) -> str | None:
     try:
-        await asyncio.wait_for(check(), _TO_CHECK)
+        async with asyncio.timeout(_TO_CHECK):
+            await check()
     except TimeoutError:
         return f"{part} does not answer."
     except Unavailable as error:

@@ -28,7 +28,8 @@ class Custody:
     async def keep(self) -> NoReturn:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._doubt.wait(), _EVERY)
+                async with asyncio.timeout(_EVERY):
+                    await self._doubt.wait()
             self._doubt.clear()
             if held := self._held():
                 with suppress(Unavailable):

@@ -137,6 +137,8 @@ class Flock:
             if self._lives:
                 await asyncio.wait(self._lives, timeout=patience)
         await self._profiles.save(self._ledger)
+        if self._ledger.shared:
+            await self.peers.publish()
 
     async def _live(self, sheep: Sheep) -> None:
         await sheep.run()

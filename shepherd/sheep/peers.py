@@ -91,7 +91,8 @@ class Peers:
         listed_at = time.monotonic()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurried.wait(), _EVERY)
+                async with asyncio.timeout(_EVERY):
+                    await self._hurried.wait()
             self._hurried.clear()
             if time.monotonic() - listed_at > _LIST_FOLDERS_EVERY:
                 await self.list_folders()

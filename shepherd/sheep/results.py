@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import shutil
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -20,6 +21,8 @@ from shepherd.sheep.staging import Staging, content_type, remove, take_outputs
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
+
+_NEARLY_FULL = 16 * 2**20
 
 
 class Results:
@@ -52,8 +55,7 @@ class Results:
         if folder is not None:
             collected = asyncio.get_running_loop().create_future()
             self._collecting.add(collected)
-            returned_type = answer and answer.content_type
-            self._tasks.create_task(self._settle_folder(job, folder, returned_type, collected))
+            self._tasks.create_task(self._settle_folder(job, folder, answer or Answer(0), collected))
         elif job.key in self.logs or (job.outputs and not self._stays_inline(job.outputs[0].size)):
             self._tasks.create_task(self._store_and_commit(job, {}))
         else:
@@ -76,7 +78,7 @@ class Results:
                 await remove(private)
 
     async def _settle_folder(
-        self, job: Job, folder: Path, returned_type: str | None, collected: asyncio.Future[None]
+        self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
     ) -> None:
         paths: dict[str, Path] = {}
         private = await patiently(self._staging.private_folder)
@@ -88,14 +90,32 @@ class Results:
             finally:
                 self._collecting.discard(collected)
                 collected.set_result(None)
+            if ran_out_of_disk(answer):
+                job = await self._unless_disk_is_full(job, private)
             sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in paths.values()])
             files = [
-                File(name, size, (name == "output" and returned_type) or content_type(name))
+                File(name, size, (name == "output" and answer.content_type) or content_type(name))
                 for name, size in zip(paths, sizes, strict=True)
             ]
             await self._store_and_commit(job._replace(outputs=tuple(files) or job.outputs), paths)
         finally:
             await remove(private)
+
+    async def _unless_disk_is_full(self, failed: Job, own_files: Path) -> Job:
+        """A job that filled the disk by itself has failed. If it is full without it, the job runs again."""
+        await remove(own_files)
+        try:
+            await self._check_disk()
+        except Unavailable:
+            await patiently(self._check_disk)
+            return failed._replace(failure=None, finished_at=None).requeued(
+                time.time(), reason="The disk was full."
+            )
+        return failed
+
+    async def _check_disk(self) -> None:
+        if (await asyncio.to_thread(shutil.disk_usage, self._staging.scratch)).free < _NEARLY_FULL:
+            raise Unavailable("The disk is full.")
 
     async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
         place = f"{job.key}/{job.token}"
@@ -141,6 +161,10 @@ class Results:
     def _count_off(self, _: object = None) -> None:
         self.pending -= 1
         self._settled()
+
+
+def ran_out_of_disk(answer: Answer) -> bool:
+    return answer.fault is not None and answer.fault.kind == "disk"
 
 
 async def patiently(operation: Callable[[], Awaitable[T]]) -> T:

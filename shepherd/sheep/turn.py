@@ -15,7 +15,7 @@ from shepherd.runner.protocol import Answer, Answers, Cancel, Recall
 from shepherd.sheep.feed import Feed, Held
 from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.results import Results
+from shepherd.sheep.results import Results, ran_out_of_disk
 from shepherd.sheep.runner import Runner
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
@@ -178,7 +178,7 @@ class Turn:
         self._window.measure(message.seconds, len(message.answers))
         if None in kinds:
             self._failures_since_success = 0
-        elif kinds != {"input"} and self._failures_since_success is not None:
+        elif kinds - {"input", "disk"} and self._failures_since_success is not None:
             self._failures_since_success += 1
         self._overdue = False
         self._update()
@@ -206,7 +206,7 @@ class Turn:
         job = _as_started(held)
         if kind == "oom" and self._make_room():
             return job.requeued(now, reason=f"{message} Parked runners make room.")
-        return job.failed(Failure(FailureKind(kind), message, traceback), now)
+        return job.failed(Failure(FailureKind("model" if kind == "disk" else kind), message, traceback), now)
 
     def _blame(self, failure: Failure) -> None:
         """Only a job that ran by itself is charged. A runner that starts no job at all charges the first."""
@@ -291,7 +291,7 @@ class Turn:
         if held in self._running:
             self._running.remove(held)
         folder: Path | None = None
-        if held.on_disk or (answer is not None and answer.folder):
+        if held.on_disk or (answer is not None and (answer.folder or ran_out_of_disk(answer))):
             folder = self._runner.work / str(held.ticket)
         if not held.settled:
             self._results.settle(job, answer, folder)

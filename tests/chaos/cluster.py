@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -61,7 +62,9 @@ class Cluster:
                 shared = {"database": cluster.postgres.database(), "lease": LEASE}
             for node in cluster.nodes:
                 stack.callback(node.kill)
-                cluster._configure(node, shared).start()
+                cluster._configure(node, shared)
+            with ThreadPoolExecutor(size) as threads:
+                list(threads.map(StormNode.start, cluster.nodes))
             yield cluster
 
     def runs(self):

@@ -70,6 +70,7 @@ class Record:
         self.glimpses: list[tuple[int, Sighting]] = []
         """By order: what others than its caller saw, at no known point of its story."""
         self.counts = Counter()
+        self.longest_wait = 0.0
         self.violations = defaultdict(list)
 
     def violate(self, rule, detail):

@@ -38,7 +38,7 @@ class Report:
         return dict(self.record.violations)
 
     def __str__(self):
-        lines = [f"{self.title}: {self.seconds:.0f} s"]
+        lines = [f"{self.title}: {self.seconds:.0f} s; the longest wait was {self.record.longest_wait:.1f} s"]
         tables = {"Jobs": self.states, "Faults": self.faults, "Events": self.record.counts}
         for heading, counts in tables.items():
             lines += [heading, *(f"{count:>9,}  {name}" for name, count in sorted(counts.items()))]

@@ -71,11 +71,13 @@ class Traffic:
 
     async def _call(self, caller):
         timer = asyncio.get_running_loop().call_later(_STRAGGLER_AFTER, self._make_room, caller)
+        began = time.monotonic()
         await caller.run()
         timer.cancel()
         self._callers.remove(caller)
         self._make_room(caller)
         self._progress_at = time.monotonic()
+        self._record.longest_wait = max(self._record.longest_wait, self._progress_at - began)
 
     def _make_room(self, caller):
         self._fresh.discard(caller)

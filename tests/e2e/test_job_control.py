@@ -85,7 +85,7 @@ def test_cancelling_one_job_of_a_batch_leaves_the_others_their_run(serve):
 
 def test_a_cancel_that_races_the_finish_tells_the_truth(serve):
     node = serve(storage={"inline_below": 0})
-    node.predict()
+    node.predict(do="nothing")
 
     def race(number):
         job = node.submit(do="echo", data=b"x", params={"seconds": number % 10 / 1000})

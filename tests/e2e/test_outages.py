@@ -246,6 +246,13 @@ def test_a_job_waits_for_docker_to_start_its_runner(engine, serve, docker_client
     assert len(node.containers(docker_client)) == 1
 
 
+def test_a_registry_that_works_does_not_hide_that_docker_is_down(engine, serve_from_registry, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", engine.environment["DOCKER_HOST"])
+    node = serve_from_registry()
+    with gone(engine):
+        assert_refuses(node, "Docker", SMALL)
+
+
 @on_docker
 def test_a_running_job_finishes_without_docker_and_the_next_version_waits(engine, serve, docker_client):
     node = serve(environment=engine.environment, pool={"parked": 0}, model={"attempts": 1})

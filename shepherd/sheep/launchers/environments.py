@@ -56,7 +56,8 @@ class Environments:
         while True:
             await _mark_used(environment)
             with suppress(TimeoutError):
-                await asyncio.wait_for(runner.wait(), MARK_EVERY)
+                async with asyncio.timeout(MARK_EVERY):
+                    await runner.wait()
                 return
 
     async def evict_unused(self) -> None:
