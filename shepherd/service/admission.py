@@ -27,6 +27,7 @@ class Admission:
             raise QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
 
     def check_placement(self, target: Target, pin: Pin) -> None:
+        self.check_open()  # The sheep of a node that is stopping are leaving, which is not for ever.
         if refusal := self.placer.refusal(target, pin):
             raise Unschedulable(refusal)
 

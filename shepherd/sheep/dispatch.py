@@ -44,6 +44,8 @@ class Dispatcher:
         self._placements: dict[tuple[Target, Pin], Placement] = {}
         self._homeless_since: dict[tuple[Target, Pin], float] = {}
         self._failing: set[tuple[Target, Pin]] = set()
+        self._reasons: dict[tuple[Target, Pin, bool], Waiting] = {}
+        """Why each kind of job waits, as of the last plan."""
         self._idle = True
         self._closed = False
 
@@ -69,6 +71,7 @@ class Dispatcher:
         if self._closed or (self._idle and not (self._ledger.backlog or self._probes.open or self.warm)):
             return
         now = time.time()
+        self._reasons.clear()
         self._seen_at = {line[:2]: self._seen_at.get(line[:2], now) for line in self.lines()}
         self._close_hopeless_lines(now)
         demand = self._demand()
@@ -93,17 +96,21 @@ class Dispatcher:
     def waiting(self, job: Job) -> Waiting:
         if self._closed:
             return Waiting("draining", "the node is stopping; the job will run when it is back")
-        for line in self._ledger.backlog:
-            if line.kind == (job.target, job.pin, job.priority < 0):
-                placement = self._place(line.target, line.pin)
-                if not placement.sheep and not placement.others and placement.obstacle:
-                    return placement.obstacle
-                demand, views = self._demand(), self._views()
-                wanted = self._as_demand(line, placement)
-                return scheduling.explain(
-                    time.time(), wanted, demand, views, self._profiles.known, self._policy(demand)
-                )
-        return Waiting("starting", "a sheep is taking the job")
+        kind = (job.target, job.pin, job.priority < 0)
+        if kind not in self._reasons:
+            line = next((line for line in self._ledger.backlog if line.kind == kind), None)
+            if line is None:
+                return Waiting("starting", "a sheep is taking the job")
+            self._reasons[kind] = self._explain(line)
+        return self._reasons[kind]
+
+    def _explain(self, line: Backlog) -> Waiting:
+        placement = self._place(line.target, line.pin)
+        if not placement.sheep and not placement.others and placement.obstacle:
+            return placement.obstacle
+        wanted, demand = self._as_demand(line, placement), self._demand()
+        policy = self._policy(demand)
+        return scheduling.explain(time.time(), wanted, demand, self._views(), self._profiles.known, policy)
 
     def _place(self, target: Target, pin: Pin) -> Placement:
         if (target, pin) not in self._placements:
