@@ -9,7 +9,7 @@ from functools import partial
 
 from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, ShepherdError, Unavailable
-from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Reference, Target, new_key
+from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Reference, State, Target, new_key
 from shepherd.ledger import Deployment, DeploymentState, Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
@@ -120,6 +120,8 @@ class Deployments:
         job, _ = await self._submissions.submit(request, inputs(), _FOR_EVER, target)
         if not job.state.final:
             raise Unavailable("the node is stopping.")
+        if job.state is State.CANCELLED:
+            raise Conflict(f"its job, `{job.id}`, was cancelled.")
         if job.failure is None:
             return None, ""
         log = (await self._jobs.log(job.id))[-8000:].decode(errors="replace").replace("\0", "")

@@ -173,7 +173,8 @@ class Dispatcher:
             gone = placement.homeless.kind is FailureKind.LOAD
             grace = _GRACE_FOR_FOLDERS if gone else self.settings.max_wait
             return placement.homeless if now - self._homeless_since[line.target, line.pin] >= grace else None
-        return placement.failure if line.oldest <= placement.failed_at else None
+        waiting_since = max(line.oldest, self._seen_at[line[:2]])  # A retried job is old, but has just come.
+        return placement.failure if waiting_since <= placement.failed_at else None
 
     async def _fail(self, line: Backlog, failure: Failure) -> None:
         try:

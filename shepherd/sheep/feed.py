@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from shepherd.errors import NotFound
-from shepherd.jobs import Job
+from shepherd.errors import BrokenVersion, NotFound
+from shepherd.jobs import FailureKind, Job
 from shepherd.runner.protocol import Order, Run
 from shepherd.sheep.results import patiently
 from shepherd.sheep.runner import Runner
@@ -53,6 +53,10 @@ class Feed:
         self._disk = asyncio.Semaphore(max(2 * max_batch, 8))
         self._sending: asyncio.Handle | None = None
 
+    @property
+    def sent(self) -> int:
+        return len(self.held) - len(self._unsent)
+
     def add(self, job: Job) -> None:
         held = Held(job, next(_tickets))
         self.held[held.ticket] = held
@@ -86,6 +90,8 @@ class Feed:
                 held.on_disk = await self._disk.acquire()
                 folder = self._runner.work / str(held.ticket)
                 held.inputs = await patiently(partial(self._staging.place, job, folder))
+        except BrokenVersion as error:
+            self._runner.give_up(FailureKind.CRASH, str(error))
         except NotFound as error:
             self._unsent.remove(held)
             self._lost(held, error)

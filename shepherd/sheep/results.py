@@ -1,8 +1,8 @@
 """Settles the jobs that have left a runner: stores their outputs and logs, then commits them."""
 
 import asyncio
-import errno
 import logging
+import os
 import shutil
 import time
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer
 from shepherd.sheep.logs import Log
-from shepherd.sheep.staging import Staging, content_type, remove, take_outputs
+from shepherd.sheep.staging import Staging, content_type, is_shortage, remove, take_outputs
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -55,63 +55,56 @@ class Results:
         if folder is not None:
             collected = asyncio.get_running_loop().create_future()
             self._collecting.add(collected)
-            self._tasks.create_task(self._settle_folder(job, folder, answer or Answer(0), collected))
+            collected.add_done_callback(self._collecting.discard)
+            settle = self._settle_outputs if job.state is State.DONE else self._settle_without_outputs
+            self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
         elif job.key in self.logs or (job.outputs and not self._stays_inline(job.outputs[0].size)):
             self._tasks.create_task(self._store_and_commit(job, {}))
         else:
             self._writer.end(job).add_done_callback(self._count_off)
 
     def discard(self, folder: Path) -> None:
-        self._tasks.create_task(self._discard(folder))
+        self._tasks.create_task(self._staging.discard(folder))
 
     async def collected(self) -> None:
         """Wait until no result is left in a runner's folder."""
         if self._collecting:
             await asyncio.wait(self._collecting)
 
-    async def _discard(self, folder: Path) -> None:
-        with suppress(OSError):  # Then it goes with the runner's folder.
-            private = await self._staging.private_folder()
-            try:
-                await asyncio.to_thread(folder.rename, private / "job")
-            finally:
-                await remove(private)
-
-    async def _settle_folder(
+    async def _settle_outputs(
         self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
     ) -> None:
         paths: dict[str, Path] = {}
         private = await patiently(self._staging.private_folder)
         try:
             try:
-                paths = await asyncio.to_thread(_take, job, folder, private)
+                paths, sizes = await asyncio.to_thread(_take, folder, private)
             except (OSError, Malformed) as error:
                 job = _without_outputs(job, error)
-            finally:
-                self._collecting.discard(collected)
-                collected.set_result(None)
-            if ran_out_of_disk(answer):
-                job = await self._unless_disk_is_full(job, private)
-            sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in paths.values()])
+            collected.set_result(None)
             files = [
-                File(name, size, (name == "output" and answer.content_type) or content_type(name))
-                for name, size in zip(paths, sizes, strict=True)
+                File(name, sizes[name], (name == "output" and answer.content_type) or content_type(name))
+                for name in paths
             ]
             await self._store_and_commit(job._replace(outputs=tuple(files) or job.outputs), paths)
         finally:
             await remove(private)
 
-    async def _unless_disk_is_full(self, failed: Job, own_files: Path) -> Job:
+    async def _settle_without_outputs(
+        self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
+    ) -> None:
         """A job that filled the disk by itself has failed. If it is full without it, the job runs again."""
-        await remove(own_files)
-        try:
-            await self._check_disk()
-        except Unavailable:
-            await patiently(self._check_disk)
-            return failed._replace(failure=None, finished_at=None).requeued(
-                time.time(), reason="The disk was full."
-            )
-        return failed
+        await self._staging.discard(folder)
+        collected.set_result(None)
+        if ran_out_of_disk(answer):
+            try:
+                await self._check_disk()
+            except Unavailable:
+                await patiently(self._check_disk)
+                job = job._replace(failure=None, finished_at=None).requeued(
+                    time.time(), reason="The disk was full."
+                )
+        await self._store_and_commit(job, {})
 
     async def _check_disk(self) -> None:
         if (await asyncio.to_thread(shutil.disk_usage, self._staging.scratch)).free < _NEARLY_FULL:
@@ -149,7 +142,9 @@ class Results:
         """Put the file in the store under `key`; with no key, ready it for the ledger."""
         store = self._staging.store
         if key is None:
-            return file if path is None else file._replace(data=await asyncio.to_thread(path.read_bytes))
+            if path is None:
+                return file
+            return file._replace(data=await patiently(partial(asyncio.to_thread, path.read_bytes)))
         await patiently(
             partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b"")
         )
@@ -179,18 +174,13 @@ async def patiently(operation: Callable[[], Awaitable[T]]) -> T:
         pause = min(pause * 2, 5)
 
 
-def _take(job: Job, folder: Path, private: Path) -> dict[str, Path]:
-    with suppress(FileNotFoundError):  # The model has removed its own folder.
-        if job.state is State.DONE:
-            return take_outputs(folder, private)
-        folder.rename(private / "job")
-    return {}
+def _take(folder: Path, private: Path) -> tuple[dict[str, Path], dict[str, int]]:
+    paths = take_outputs(folder, private) if os.path.lexists(folder) else {}  # The model may have removed it.
+    return paths, {name: path.stat().st_size for name, path in paths.items()}
 
 
 def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
-    if job.state is not State.DONE:
-        return job
     job, message = job._replace(outputs=(), finished_at=None), f"The outputs cannot be taken: {error}"
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_shortage(error):
         return job.requeued(time.time(), reason=message)
     return job.failed(Failure(FailureKind.MODEL, message), time.time())

@@ -197,7 +197,7 @@ class Sheep:
 
     async def _load(self, target: Target) -> bool:
         depot = self._farm.depot
-        while self.duty is Duty.SERVE and (recipe := await depot.renewed_recipe(self.slot, target)):
+        while self._may_hold(target) and (recipe := await depot.renewed_recipe(self.slot, target)):
             try:
                 failure = await self._cold_start(recipe)
             except (BrokenVersion, Unavailable) as error:
@@ -282,12 +282,11 @@ class Sheep:
     def _is_fit(self, runner: Runner) -> bool:
         """It works, it is wanted, and it is what the sheep would start today."""
         target = runner.recipe.target
-        return (
-            self.duty is Duty.SERVE
-            and runner.failure is None
-            and runner.recipe == self._farm.depot.recipe(self.slot, target)
-            and self.slot.refusal(self._farm.supplies.settings(target), Pin()) is None
-        )
+        current = runner.recipe == self._farm.depot.recipe(self.slot, target)
+        return runner.failure is None and current and self._may_hold(target)
+
+    def _may_hold(self, target: Target) -> bool:
+        return self.duty is Duty.SERVE and not self.slot.refusal(self._farm.supplies.settings(target), Pin())
 
     def _awake(self) -> Runner | None:
         return self.runners.get(self._target) if self._target else None

@@ -5,6 +5,7 @@ space, and cross over only by renames, which follow no link.
 """
 
 import asyncio
+import errno
 import mimetypes
 import os
 import shutil
@@ -16,14 +17,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shepherd.config.settings import KiB
-from shepherd.errors import Malformed
-from shepherd.jobs import Job, check_file_name
+from shepherd.errors import BrokenVersion, Malformed
+from shepherd.jobs import Job, check_file_name, new_key
 from shepherd.storage import Store
 
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
 MOST_OUTPUTS = 100_000
 _DEEPEST = 100
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,17 @@ class Staging:
             for file in job.inputs:
                 if file.key:
                     await self.store.copy_to(file.key, private / "inputs" / file.name)
-            await asyncio.to_thread(private.rename, folder)
+            await asyncio.to_thread(_hand_over, private, folder)
         except BaseException:
             await remove(private)
             raise
         return {file.name: None if file.key else file.data for file in job.inputs}
+
+    async def discard(self, folder: Path) -> None:
+        """Remove a job's folder. This needs no room on the disk, which that very job may have filled."""
+        with suppress(OSError):  # Then it is gone, or goes with the runner's folder.
+            taken = await asyncio.to_thread(folder.rename, self.scratch / f"job-{new_key()}")
+            await remove(taken)
 
     async def private_folder(self) -> Path:
         return Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="job-", dir=self.scratch))
@@ -59,6 +67,8 @@ async def remove(folder: Path) -> None:
 
 def remove_tree(folder: Path) -> None:
     """A model may leave folders that are read-only, or deeper than Python recurses. This blocks."""
+    if folder.is_symlink():
+        return folder.unlink()
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
@@ -96,6 +106,20 @@ def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
             if len(found) > MOST_OUTPUTS:
                 raise Malformed(f"There are more than {MOST_OUTPUTS} files. Put them in an archive.")
     return dict(sorted(found.items()))
+
+
+def is_shortage(error: Exception) -> bool:
+    """The machine's fault, and not the model's."""
+    return isinstance(error, OSError) and error.errno in _SHORTAGES
+
+
+def _hand_over(private: Path, folder: Path) -> None:
+    try:
+        private.rename(folder)
+    except OSError as error:
+        if is_shortage(error):
+            raise
+        raise BrokenVersion(f"The model has damaged its runner's work folder: {error.strerror}.") from error
 
 
 def content_type(name: str) -> str:

@@ -23,6 +23,7 @@ from shepherd.sheep.window import LONG, Window
 
 _TICK = 0.1
 _TO_HEED_CANCEL = 5.0
+_TO_START_A_JOB = 60.0
 _FAILURES_IN_A_ROW = 3
 _UNSETTLED = 8
 
@@ -75,7 +76,7 @@ class Turn:
         )
         self._open = False
         self._running: list[Held] = []
-        self._running_since = 0.0
+        self._running_since = self._heard_at = self._ticked_at = 0.0
         self._overdue = False
         self._cancelled_at = 0.0
         self._has_started = False
@@ -148,7 +149,7 @@ class Turn:
     def started(self, tickets: list[int]) -> None:
         now = time.time()
         self._running = self._find(tickets)
-        self._running_since = time.monotonic()
+        self._running_since = self._heard_at = time.monotonic()
         if not self._has_started and not self._open:
             self._recall()
         self._has_started = True
@@ -185,12 +186,14 @@ class Turn:
 
     def recalled(self, tickets: list[int]) -> None:
         self._give_back(self._find(tickets))
+        self._overdue = self._overdue and bool(self._running)
         self._update()
 
     def _deliver(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._feed.add(job)
         if self._timer is None and jobs:
+            self._heard_at = self._ticked_at = time.monotonic()
             self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
         self._update()
 
@@ -229,9 +232,18 @@ class Turn:
     def _tick(self) -> None:
         self._supplies.profiles.worked(self._target, self._window.seconds_per_job)
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick) if self._feed.held else None
+        now = time.monotonic()
+        allowed = self._supplies.settings(self._target).timeout
+        # A late tick means that the node itself was frozen, and has yet to read what the runner has said.
+        late, self._ticked_at = now - self._ticked_at > 1, now
+        if late:
+            return
+        if self._running or not self._feed.sent:
+            self._heard_at = now
+        elif now - self._heard_at > min(max(allowed, _TO_HEED_CANCEL), _TO_START_A_JOB):
+            self._runner.give_up(FailureKind.CRASH, "The runner hangs between jobs.")
         if not self._running:
             return
-        now = time.monotonic()
         if now - self._running_since > LONG:
             self._give_up_window()
         if all(held.settled for held in self._running):  # A batch runs on while any of its jobs is wanted.
@@ -240,7 +252,6 @@ class Turn:
                     FailureKind.TIMEOUT, "The model did not stop when its job was called off."
                 )
             return
-        allowed = self._supplies.settings(self._target).timeout
         allowed = min(allowed, *(held.job.timeout or allowed for held in self._running if not held.settled))
         if now - self._running_since > allowed:
             self._give_up_window()
@@ -278,7 +289,8 @@ class Turn:
 
     def _give_back(self, jobs: Iterable[Held]) -> None:
         for held in jobs:
-            self._settle(held, held.job.requeued(time.time()))
+            alone = held.job.alone or held.started_at is not None  # Its batch has raised.
+            self._settle(held, held.job._replace(alone=alone).requeued(time.time()))
 
     def _input_lost(self, held: Held, error: NotFound) -> None:
         failure = Failure(FailureKind.INPUT, f"An input has gone from storage; submit the job again. {error}")

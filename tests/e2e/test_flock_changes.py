@@ -283,6 +283,16 @@ def test_an_invalid_reload_changes_nothing_and_sighup_reloads_too(serve):
     assert node.post("/v1/reload").json()["needs_restart"] == ["node"]
 
 
+def test_a_load_that_a_reload_forbids_is_called_off_once(serve):
+    node = serve(pools={"a": {"type": "bare"}, "b": {"type": "bare"}}, model={"pools": ["a"]})
+    node.tell("load-1", "wait")
+    job = node.submit()
+    until(node.events)
+    node.configure(models={"*": {"pools": ["b"]}}).post("/v1/reload")
+    node.tell("loaded")
+    assert (node.wait(job)["sheep"], node.loads()) == ("b-0", 2)
+
+
 def test_a_gpu_that_a_reload_hands_on_is_first_let_go(serve):
     node = serve(pools={"old": {"type": "bare", "gpus": [90]}})
     running = node.hold()

@@ -119,6 +119,26 @@ def test_a_retry_runs_the_same_inputs_on_the_present_revision(serve):
     assert node.post(f"/v1/jobs/{job['id']}/retry").status_code == 409
 
 
+def test_a_retry_after_a_failed_load_gets_a_load_of_its_own(serve):
+    node = serve()
+    node.tell("load-1", "raise-once")
+    job = node.run()
+    assert job["error"]["kind"] == "load"
+    node.post(f"/v1/jobs/{job['id']}/retry")
+    assert node.wait(job["id"])["state"] == "done"
+
+
+def test_cancelling_a_smoke_test_fails_its_deployment(serve):
+    node = serve()
+    sample = node.run()["id"]
+    node.tell("load-2", "wait")
+    with ThreadPoolExecutor() as pool:
+        deployment = pool.submit(node.deploy, "2", smoke=sample)
+        (smoke,) = until(lambda: node.get("/v1/jobs", model="puppet:2").json()["jobs"])
+        cancel(node, smoke["id"])
+    assert (deployment.result().status_code, node.aliases()) == (422, {})
+
+
 def test_a_cancelled_job_can_be_retried_while_its_first_run_is_still_ending(serve):
     node = serve()
     job = node.hold()

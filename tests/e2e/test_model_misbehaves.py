@@ -76,6 +76,28 @@ def test_a_bad_item_of_a_batch_fails_alone(serve, action, failure):
     assert len(node.result(first["id"])["batch"]) == (3 if action == "reject" else 1)
 
 
+def test_a_slow_batch_that_raises_is_taken_back_and_still_runs_singly(serve):
+    node = serve(model={"env": {"MAX_BATCH": "8", "STUBBORN": "yes"}})
+    assert [job["state"] for job in as_one_batch(node, None, "spoil_batch", None)] == [
+        "done",
+        "failed",
+        "done",
+    ]
+
+
+def test_a_runner_that_hangs_between_jobs_is_replaced_free_of_charge(serve):
+    node = serve(model={"timeout": 5})
+    node.predict()
+    next(child for child in node.children() if child.cmdline()[-1].endswith("runner")).suspend()
+    assert node.predict().json()["attempt"] == 1
+
+
+def test_a_runner_whose_folder_is_removed_is_replaced_free_of_charge(serve):
+    node = serve()
+    node.predict(do="vandalise")
+    assert node.predict(data=b"x" * 700_000).json()["attempt"] == 1
+
+
 def test_a_batch_never_mixes_versions(serve):
     node = serve(model=BATCHES)
     node.post("/v1/sheep/cpu-0/drain")

@@ -9,6 +9,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,6 +77,8 @@ class Puppet(Model):
     def predict_batch(self, jobs):
         self.batch = [job.id for job in jobs]
         if any(job.params.get("do") == "spoil_batch" for job in jobs):
+            if len(jobs) > 1 and os.environ.get("STUBBORN"):
+                ctypes.PyDLL(None).sleep(1)  # With the GIL, so that a recall is read only afterwards.
             raise RuntimeError("one bad apple")
         return [self.perform(job) for job in jobs]
 
@@ -146,6 +149,9 @@ class Puppet(Model):
             os.mkdir("d", dir_fd=folder)
             parent, folder = folder, os.open("d", os.O_RDONLY, dir_fd=folder)
             os.close(parent)
+
+    def vandalise(self, job):
+        shutil.rmtree(job.outputs.parent.parent)
 
     def say(self, job):
         print(f"out {job.id}")
