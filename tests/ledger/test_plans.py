@@ -1,0 +1,61 @@
+"""The cost of a statement does not follow the length of the queue or of the history."""
+
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from shepherd.jobs import Pin
+from shepherd.ledger.database import Connection
+from tests.ledger.rig import BROKEN, V1, V2, Node, claim, deploy, done, new_job, submit_all
+
+
+@pytest.fixture
+async def plans(tmp_path, monkeypatch):
+    """SQLite's plan for each statement about jobs that a day's work runs."""
+    statements, execute = {}, Connection.execute
+
+    def record(self, sql, parameters=()):
+        statements[sql] = parameters
+        return execute(self, sql, parameters)
+
+    async with Node(tmp_path / "ledger.db") as ledger:
+        monkeypatch.setattr(Connection, "execute", record)
+        await deploy(ledger, V2)
+        await deploy(ledger, V1)
+        jobs = [new_job(alias="default") for _ in range(5)]
+        await submit_all(ledger, [*jobs, new_job(expires_at=1.0), new_job(pin=Pin("cpus"))])
+        first, second = await claim(ledger, 2, limit=1)
+        for end in (done(first), done(first), second.requeued(1.0)):
+            await ledger.writer.end(end)
+        await ledger.find(first.id)
+        await ledger.holding_tokens([first.key, second.key])
+        await ledger.cancel(second.key)
+        await ledger.retry(second.key, "")
+        await ledger.expire()
+        await ledger.fail_queued(V1, [Pin("cpus")], BROKEN)
+        await ledger.aliases.roll_back("embed", "default")
+        await ledger.reap()
+        await ledger.delete_finished(4e9)
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as db:
+        db.create_function("ledger_clock", 0, float)
+        return {
+            sql: "\n".join(step for *_, step in db.execute(f"EXPLAIN QUERY PLAN {sql}", parameters))
+            for sql, parameters in statements.items()
+            if re.search(r"(FROM|UPDATE) (jobs|files)", sql)
+        }
+
+
+def test_no_statement_scans_jobs_and_only_running_ones_are_sorted(plans):
+    assert len(plans) > 15
+    for sql, plan in plans.items():
+        assert not re.search(r"SCAN (TABLE )?(jobs|files)|jobs_by_model", plan), sql
+        assert "ORDER BY" not in plan or "state = 'running'" in sql, sql
+
+
+def test_queued_jobs_are_found_by_their_line(plans):
+    in_line = {sql: plan for sql, plan in plans.items() if "state = 'queued'" in sql}
+    assert len(in_line) >= 3
+    for sql, plan in in_line.items():
+        assert "jobs_in_line" in plan, sql
