@@ -141,6 +141,15 @@ class LedgerMachine(RuleBasedStateMachine):
                 job.state = State.DONE if how == "done" else State.FAILED
         assert [self.run(commit) for commit in commits] == expected
 
+    @precondition(lambda self: self.runs and self.holder(self.runs[-1]))
+    @rule(how=st.sampled_from(["done", "fail", "return"]))
+    def answer_after_losing_the_job(self, how):
+        """Chance alone seldom sends a stale answer while another sheep holds the job."""
+        lost = len(self.runs) - 1
+        self.end([(0, "return")])
+        self.claim(self.having(State.QUEUED).index(self.jobs[self.runs[lost].key]), 3, "gpus")
+        self.end([(len(self.runs) - 1 - lost, how)])
+
     @precondition(lambda self: self.jobs)
     @rule(place=places)
     def cancel(self, place):
