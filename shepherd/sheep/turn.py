@@ -12,6 +12,7 @@ from shepherd.jobs import Failure, FailureKind, Job, State, Target
 from shepherd.ledger import StandingClaim
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer, Answers, Cancel, Recall
+from shepherd.sheep.deadlines import Deadlines, Lateness
 from shepherd.sheep.feed import Feed, Held
 from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
@@ -19,11 +20,9 @@ from shepherd.sheep.results import Results, ran_out_of_disk
 from shepherd.sheep.runner import Runner
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
-from shepherd.sheep.window import LONG, Window
+from shepherd.sheep.window import Window
 
 _TICK = 0.1
-_TO_HEED_CANCEL = 5.0
-_TO_START_A_JOB = 60.0
 _FAILURES_IN_A_ROW = 3
 _UNSETTLED = 8
 
@@ -76,9 +75,8 @@ class Turn:
         )
         self._open = False
         self._running: list[Held] = []
-        self._running_since = self._heard_at = self._ticked_at = 0.0
+        self._deadlines = Deadlines()
         self._overdue = False
-        self._cancelled_at = 0.0
         self._has_started = False
         self._failures_since_success: int | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -149,7 +147,7 @@ class Turn:
     def started(self, tickets: list[int]) -> None:
         now = time.time()
         self._running = self._find(tickets)
-        self._running_since = self._heard_at = time.monotonic()
+        self._deadlines.started_at = time.monotonic()
         if not self._has_started and not self._open:
             self._recall()
         self._has_started = True
@@ -193,7 +191,6 @@ class Turn:
         for job in jobs:
             self._feed.add(job)
         if self._timer is None and jobs:
-            self._heard_at = self._ticked_at = time.monotonic()
             self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
         self._update()
 
@@ -232,36 +229,22 @@ class Turn:
     def _tick(self) -> None:
         self._supplies.profiles.worked(self._target, self._window.seconds_per_job)
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick) if self._feed.held else None
-        now = time.monotonic()
-        allowed = self._supplies.settings(self._target).timeout
-        # A late tick means that the node itself was frozen, and has yet to read what the runner has said.
-        late, self._ticked_at = now - self._ticked_at > 1, now
-        if late:
-            return
-        if self._running or not self._feed.sent:
-            self._heard_at = now
-        elif now - self._heard_at > min(max(allowed, _TO_HEED_CANCEL), _TO_START_A_JOB):
+        wanted = [held.job for held in self._running if not held.settled]
+        timeouts = [self._supplies.settings(self._target).timeout, *(job.timeout for job in wanted)]
+        timeout = min(filter(None, timeouts))
+        lateness = self._deadlines.check(
+            time.monotonic(), timeout, sent=self._feed.sent, running=len(self._running), wanted=len(wanted)
+        )
+        if lateness is Lateness.STUCK:
             self._runner.give_up(FailureKind.CRASH, "The runner hangs between jobs.")
-        if not self._running:
-            return
-        if now - self._running_since > LONG:
-            self._give_up_window()
-        if all(held.settled for held in self._running):  # A batch runs on while any of its jobs is wanted.
-            if now - self._cancelled_at > _TO_HEED_CANCEL:
-                self._runner.give_up(
-                    FailureKind.TIMEOUT, "The model did not stop when its job was called off."
-                )
-            return
-        allowed = min(allowed, *(held.job.timeout or allowed for held in self._running if not held.settled))
-        if now - self._running_since > allowed:
-            self._give_up_window()
-            self._time_out(allowed)
-
-    def _give_up_window(self) -> None:
-        if not self._overdue:
+        elif lateness is Lateness.DEAF:
+            self._runner.give_up(FailureKind.TIMEOUT, "The model did not stop when it was told to.")
+        elif lateness is not None and not self._overdue:
             self._overdue = True
             self._recall()
             self.offer_room()
+        if lateness is Lateness.TIMED_OUT:
+            self._time_out(timeout)
 
     def _time_out(self, allowed: float) -> None:
         failure = Failure(FailureKind.TIMEOUT, f"The job did not finish within its timeout of {allowed:g} s.")
@@ -278,7 +261,7 @@ class Turn:
         """Settle the job now. It stays in the window until the runner lets go of it."""
         if not held.settled:
             held.settled = True
-            self._cancelled_at = time.monotonic()
+            self._deadlines.cancelled_at = time.monotonic()
             self._runner.link.send(Cancel(held.ticket))
             self._results.settle(job)
 
