@@ -28,7 +28,9 @@ _TO_COME_UP = 60.0
 
 
 class Ledger:
-    def __init__(self, ledger_id: str, me: Member, shared: bool, reader: Lane, writer: Lane) -> None:
+    def __init__(
+        self, ledger_id: str, me: Member, shared: bool, writer: Lane, reader: Lane, searcher: Lane
+    ) -> None:
         self.id = ledger_id
         self.shared = shared
         self.on_final: list[Callable[[Job], None]] = []
@@ -39,6 +41,7 @@ class Ledger:
         self.aliases = Aliases(me.boot, reader, self.writer)
         self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
         self._read = reader.read
+        self._search = searcher.read  # What may walk many rows must not hold up the look-up of one.
 
     @property
     def backlog(self) -> list[queue.Backlog]:
@@ -50,14 +53,14 @@ class Ledger:
         return await self._read(lambda db: lookup.find(db, job_id, contents=contents))
 
     async def newest(self, limit: int, filters: lookup.Filters) -> list[Job]:
-        return await self._read(lambda db: lookup.newest(db, limit, filters))
+        return await self._search(lambda db: lookup.newest(db, limit, filters))
 
     async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
         """For each job that exists: the token that holds it, if any does."""
         return await self._read(lambda db: lookup.holding_tokens(db, keys))
 
     async def outcomes(self, alias: str, target: Target, after: str, limit: int) -> list[bool]:
-        return await self._read(lambda db: lookup.outcomes(db, alias, target, after, limit))
+        return await self._search(lambda db: lookup.outcomes(db, alias, target, after, limit))
 
     def watch(self, job_id: str) -> Watch:
         """Begin to watch before reading or writing the job, so that its end cannot be missed."""
@@ -136,10 +139,12 @@ async def open_ledger(
     """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued."""
     database, me = _database(where), Member(node_id, name, new_key(), lease)
     async with AsyncExitStack() as stack:
-        reader, writer = Lane(database.session()), Lane(database.session())
-        stack.push_async_callback(writer.close)
-        stack.push_async_callback(reader.close)
-        ledger = Ledger(await _join(writer, me, database.shared), me, database.shared, reader, writer)
+        writer, reader, searcher = lanes = [Lane(database.session()) for _ in range(3)]
+        for lane in lanes:
+            stack.push_async_callback(lane.close)
+        ledger = Ledger(
+            await _join(writer, me, database.shared), me, database.shared, writer, reader, searcher
+        )
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
         await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.

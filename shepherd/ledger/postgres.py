@@ -29,9 +29,15 @@ _WORDS_PER_NOTICE = 50  # A notice holds under 8000 bytes.
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Nodes commit in turn, each a whole group at a time. So no two can deadlock or claim the same job, and a
 # limit that is checked in a transaction holds.
-_BEGIN_WRITE = (
-    f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({int.from_bytes(b'Shepherd')})"
-)
+_LOCK = int.from_bytes(b"Shepherd")
+_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_LOCK})"
+# No timeout of the server's covers a node that froze halfway through sending a statement.
+_EVICT_FROZEN = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = {_LOCK}
+    AND datname = current_database() AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - interval '3s'
+"""
 _SETTINGS = {
     # The server takes the turn away from a node that is frozen or cut off in mid-transaction.
     "idle_in_transaction_session_timeout": "3s",
@@ -87,6 +93,9 @@ class _Session:
             result = work(db)
             self._execute(f"{self._notices(db)}COMMIT")
         except BaseException as error:
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                with suppress(psycopg.Error):
+                    self._execute(f"ROLLBACK; {_EVICT_FROZEN}")
             self.close()  # Which rolls back.
             if _is_outage(error):
                 cause = " ".join(str(error).split())

@@ -37,7 +37,9 @@ def request_row(job: Job) -> tuple[Any, ...]:
 
 def progress_row(job: Job) -> tuple[Any, ...]:
     failure = job.failure
-    error = (failure.kind.value, clean(failure.message), failure.traceback) if failure else (None, None, None)
+    error: tuple[str | None, ...] = (None, None, None)
+    if failure is not None:
+        error = (failure.kind.value, clean(failure.message), failure.traceback and clean(failure.traceback))
     return (
         None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, int(job.alone),
         job.expires_at, job.holder, job.node, job.sheep, job.revision, job.started_at, job.finished_at,

@@ -170,7 +170,7 @@ class Writer:
             _resolve(write.done, result)
             if isinstance(write, JobWrite):
                 _resolve(write.ended, result)
-                if result and write.job.finished_at is not None:
+                if result and write.job.state in (State.DONE, State.FAILED):  # A cancel has been told.
                     self._finished(write.job)
         if outcome.backlog is None:
             return

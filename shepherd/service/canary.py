@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -50,9 +51,12 @@ class Canaries:
     async def _keep_judging(self, name: tuple[str, str]) -> None:
         while self._has_news[name]:
             self._has_news[name] = False
+            began = time.monotonic()
             with suppress(Unavailable):
                 await self._judge(name)
-            await asyncio.sleep(_PAUSE)
+            await asyncio.sleep(
+                max(_PAUSE, 5 * (time.monotonic() - began))
+            )  # A small canary is a long search.
         del self._has_news[name]
 
     async def _judge(self, name: tuple[str, str]) -> None:
