@@ -43,7 +43,7 @@ class VersionRoutes:
         deployment = await self._deployments.deploy(**await read_json(request, DeploymentBody), wait=wait)
         document = deployment_document(deployment)
         if deployment.state is DeploymentState.FAILED:
-            detail = f"{deployment.reason} The alias has not moved."
+            detail = f"The alias has not moved. {deployment.reason}"
             return problem(422, "deployment_failed", detail, log=deployment.log, deployment=document)
         return web.json_response(document, status=202 if deployment.state is DeploymentState.LOADING else 200)
 

@@ -48,7 +48,7 @@ def run(folder: Path, files: tuple[Path, ...], params: dict[str, Any], output: P
         with _printing_to_stderr():
             trial = try_model(folder, dict(zip(names, contents, strict=True)), params)
     except (Exception, SystemExit) as error:
-        fault = describe(error)
+        fault = describe(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         if fault.kind != "input" and fault.traceback.startswith("Traceback"):
             click.echo(fault.traceback, err=True, nl=False)
         raise click.ClickException(fault.message) from error

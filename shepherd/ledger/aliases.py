@@ -55,13 +55,16 @@ class Aliases:
         return await self._change(work)
 
     async def roll_back(self, model: str, alias: str) -> Deployment | None:
-        """Undo the last live deployment. None if there is none, or nothing from before it."""
+        """Undo the last live deployment and its repeats. None if there is none, or nothing before it."""
 
         def work(db: Connection) -> Deployment | None:
             live = versions.live_deployments(db, model, alias)
-            if not live or (len(live) == 1 and not versions.has_first_use(db, model, alias)):
+            steps = list(
+                takewhile(lambda step: (step.target, step.weight) == (live[0].target, live[0].weight), live)
+            )
+            if not live or (steps == live and not versions.has_first_use(db, model, alias)):
                 return None
-            return _undo(db, live[:1], DeploymentState.ROLLED_BACK, None)
+            return _undo(db, steps, DeploymentState.ROLLED_BACK, None)
 
         return await self._change(work)
 

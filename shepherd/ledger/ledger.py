@@ -104,7 +104,7 @@ class Ledger:
             return control.reap(db, patience, self.attempts, time.time())
 
         if jobs := await self._change(work):
-            logger.warning("Took over %d jobs from a node that was lost.", len(jobs))
+            logger.warning("Took over the jobs of a node that was lost: %d.", len(jobs))
 
     async def profiles(self) -> dict[Target, Profile]:
         return await self._read(versions.profiles)

@@ -181,6 +181,9 @@ async def _background_tasks() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 def _slots(settings: Settings) -> list[Slot]:
+    for pool in settings.pools:
+        if pool.models_dir is not None and not pool.models_dir.is_dir():
+            logger.warning("pools.%s.models_dir: there is no folder %s yet", pool.name, pool.models_dir)
     return lay_out(settings.pools, discover_gpus() if any(pool.gpus for pool in settings.pools) else [])
 
 

@@ -78,7 +78,7 @@ def load_model(folder: Path, cache: Path) -> Model:
     path = folder / "model.py"
     spec = importlib.util.spec_from_file_location("model", path, loader=_FromSource("model", str(path)))
     if not path.is_file() or spec is None or spec.loader is None:
-        raise ModelDefinitionError(f"There is no model.py in {folder}.")
+        raise ModelDefinitionError(f"There is no model.py in {folder}. A version is a folder NAME/VERSION.")
     sys.path.insert(0, str(folder))
     sys.path_hooks.insert(0, partial(_own_finder, folder))
     sys.path_importer_cache.pop(str(folder), None)

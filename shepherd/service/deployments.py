@@ -142,9 +142,10 @@ class Deployments:
             del self._proofs[name]
         deployment = await patiently(partial(self._aliases.conclude, deployment, replaced))
         await self._cluster.aliases_spread()
-        logger.info(
-            "The deployment of %s to @%s is %s.", deployment.target, deployment.alias, deployment.state
-        )
+        if deployment.state is DeploymentState.FAILED:
+            logger.warning("The deployment of %s failed: %s", deployment.target, deployment.reason)
+        else:
+            logger.info("Deployed %s to @%s.", deployment.target, deployment.alias)
         return deployment
 
     async def _first_use_to_pin(self, name: tuple[str, str]) -> Target | None:

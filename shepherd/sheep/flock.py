@@ -121,6 +121,7 @@ class Flock:
 
     def drain(self, sheep: Sheep, draining: bool) -> None:
         if sheep.duty in (Duty.SERVE, Duty.DRAIN):
+            logger.info("%s: %s", sheep.slot.id, "draining" if draining else "resuming")
             sheep.order(Duty.DRAIN if draining else Duty.SERVE)
             self._sheep_changed()
 

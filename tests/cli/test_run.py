@@ -99,3 +99,10 @@ def test_wrong_usage_exits_2(run, arguments, complaint):
     done = run("1", *arguments)
     assert done.exit_code == 2
     assert complaint in done.stderr
+
+
+def test_a_folder_that_is_no_model_gets_a_message_and_none_of_shepherds_frames(shepherd, tmp_path):
+    (tmp_path / "model.py").write_text("x = 1")
+    done = shepherd("run", tmp_path)
+    message = "Error: model.py must define one subclass of shepherd.runner.Model; it defines none.\n"
+    assert (done.returncode, done.stderr) == (1, message)

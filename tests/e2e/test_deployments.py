@@ -93,6 +93,14 @@ def test_a_rollback_moves_only_the_queued_jobs_that_came_by_the_alias(serve):
     assert [node.result(job)["label"] for job in (by_alias, by_version)] == ["1", "3"]
 
 
+def test_a_deployment_that_was_repeated_is_rolled_back_in_one_step(serve):
+    node = serve()
+    for version in "1122":
+        node.deploy(version)
+    assert node.roll_back().json()["versions"] == {"1": 100}
+    assert node.roll_back().status_code == 409
+
+
 def test_a_canary_shares_the_traffic_and_outlasts_a_restart(serve):
     node = serve()
     assert node.deploy("2", weight=50).json()["code"] == "no_stable_version"
