@@ -206,9 +206,11 @@ class Sheep:
             if self.has_loaded(target):
                 depot.loaded(recipe)
                 return True
+            if failure is None:
+                continue
             if self.runners:  # It may have lacked the memory that they hold.
                 await self._stop(*self.runners.values())
-            elif failure is not None and recipe == await depot.renewed_recipe(self.slot, target):
+            elif recipe == await depot.renewed_recipe(self.slot, target):
                 depot.set_back(recipe, failure)
                 break
         return False
