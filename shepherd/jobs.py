@@ -45,6 +45,7 @@ class FailureKind(StrEnum):
     OOM = "oom"
     TIMEOUT = "timeout"
     EXPIRED = "expired"
+    DEPENDENCY = "dependency"
     UNSCHEDULABLE = "unschedulable"
 
 
@@ -124,6 +125,32 @@ class File(NamedTuple):
     """The content, when it is at hand."""
 
 
+class Options(NamedTuple):
+    """The parts of a request that few jobs have."""
+
+    after: str | None = None
+    """The id of the job whose outputs it takes."""
+    preprocessed: bool = False
+    """That job was made for this one, so it is cancelled, retried and deleted with it."""
+    webhook: str | None = None
+    snapshot: str | None = None
+    """The `NAME:VERSION` that a task's container becomes."""
+    write_back: bool = False
+    """Its end is copied to the bucket that is named after it, for a classic client."""
+
+
+NO_OPTIONS = Options()
+
+
+class ContainerReport(NamedTuple):
+    """How a task's container ended. What could not be measured is None."""
+
+    exit_code: int | None
+    oom_killed: bool
+    peak_memory: int | None
+    cpu_seconds: float | None
+
+
 class Job(NamedTuple):
     key: str
     """Shepherd's own name for this submission. A caller's `id` may come back after a delete; a key never."""
@@ -141,7 +168,10 @@ class Job(NamedTuple):
     """Tells a repeated request from another one with the same caller's id."""
     owner: str | None = None
     """The name of the token that submitted it."""
+    options: Options = NO_OPTIONS
     expires_at: float | None = None
+    blocked_by: str = ""
+    """The key of the job named by `after`, until its outputs have become inputs. No sheep takes it before."""
     state: State = State.QUEUED
     attempts: int = 0
     alone: bool = False
@@ -157,6 +187,9 @@ class Job(NamedTuple):
     finished_at: float | None = None
     outputs: tuple[File, ...] = ()
     log: File | None = None
+    records: tuple[File, ...] = ()
+    """What else could be watched while it ran: its `events`, and a task's `graphs`."""
+    container: ContainerReport | None = None
     failure: Failure | None = None
     past: tuple[Change, ...] = ()
     """The runs that did not count. The rest of the history follows from the fields above."""
@@ -170,6 +203,12 @@ class Job(NamedTuple):
             reason = self.failure.kind if self.failure else None
             changes.append(Change(self.state, self.finished_at, self.sheep, reason))
         return changes
+
+    @property
+    def folders(self) -> set[str]:
+        """Where in the store it has files: under its own key, or that of a job whose outputs it took."""
+        files = (*self.inputs, *self.outputs, *self.records, self.log)
+        return {file.key.partition("/")[0] for file in files if file and file.key}
 
     def failed(self, failure: Failure, now: float) -> Self:
         return self._replace(state=State.FAILED, failure=failure, finished_at=now)
@@ -187,7 +226,9 @@ class Job(NamedTuple):
         last_run = self.history[1 + len(self.past) :]
         job = self._queued()._after(*last_run, Change(State.QUEUED, now, None, "It was retried."))
         target = self.target._replace(digest=digest)
-        return job._replace(target=target, attempts=0, finished_at=None, failure=None, outputs=(), log=None)
+        return job._replace(
+            target=target, attempts=0, finished_at=None, failure=None, outputs=(), log=None, records=()
+        )
 
     def crashed(self, failure: Failure, allowed: int, now: float) -> Self:
         """Charge the run, and try again unless it was the last of the `allowed` attempts."""
@@ -197,7 +238,13 @@ class Job(NamedTuple):
 
     def _queued(self) -> Self:
         return self._replace(
-            state=State.QUEUED, holder=None, node=None, sheep=None, revision=None, started_at=None
+            state=State.QUEUED,
+            holder=None,
+            node=None,
+            sheep=None,
+            revision=None,
+            started_at=None,
+            container=None,
         )
 
     def _after(self, *changes: Change) -> Self:

@@ -37,27 +37,50 @@ async def send_file(
     if request.method == hdrs.METH_HEAD:
         return stream
     async with aclosing(read(file, start, stop)) as chunks:
-        chunk = await anext(chunks, b"")  # An outage can be a problem reply only before the headers go.
-        await stream.prepare(request)
-        try:
-            while chunk:
-                await stream.write(chunk)
-                chunk = await anext(chunks, b"")
-        except (ShepherdError, OSError) as error:
-            logger.info("A download broke off: %r", error)
-            if request.transport is not None:
-                request.transport.abort()  # So that the caller does not take a part for the whole.
-    return stream
+        return await _send(request, stream, await anext(chunks, b""), chunks)
+
+
+async def send_stream(
+    request: web.Request, content_type: str, pieces: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    """Send each piece as it comes. With none at all, the reply is a 204."""
+    headers = {**_INERT, "Content-Type": content_type, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    async with aclosing(pieces):
+        if (first := await anext(pieces, None)) is None:
+            return web.Response(status=204)
+        if request.method == hdrs.METH_HEAD:
+            return web.StreamResponse(headers=headers)
+        return await _send(request, web.StreamResponse(headers=headers), first, pieces)
 
 
 def send_log(log: bytes, tail: int | None) -> web.Response:
-    if tail is not None:
-        start = len(log) - log.endswith(b"\n")
-        for _ in range(tail):
-            if (start := log.rfind(b"\n", 0, start)) < 0:
-                break
-        log = log[start + 1 :] if tail else b""
-    return web.Response(text=log.decode(errors="replace"), headers=_INERT)
+    return web.Response(text=last_lines(log, tail).decode(errors="replace"), headers=_INERT)
+
+
+def last_lines(log: bytes, count: int | None) -> bytes:
+    if count is None:
+        return log
+    start = len(log) - log.endswith(b"\n")
+    for _ in range(count):
+        if (start := log.rfind(b"\n", 0, start)) < 0:
+            break
+    return log[start + 1 :] if count else b""
+
+
+async def _send(
+    request: web.Request, stream: web.StreamResponse, first: bytes, rest: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    """An outage can be a problem reply only before the headers go, which is why `first` is read already."""
+    try:
+        await stream.prepare(request)
+        await stream.write(first)
+        async for piece in rest:
+            await stream.write(piece)
+    except (ShepherdError, OSError) as error:
+        logger.info("A download broke off: %r", error)
+        if request.transport is not None:
+            request.transport.abort()  # So that the caller does not take a part for the whole.
+    return stream
 
 
 def _range(request: web.Request) -> "slice[int, int, int] | None":

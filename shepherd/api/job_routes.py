@@ -7,12 +7,11 @@ from aiohttp import web
 
 from shepherd.api.access import CALLER, Forbidden
 from shepherd.api.bodies import Arrival, is_multipart
-from shepherd.api.documents import Document, job_document
-from shepherd.api.downloads import send_file, send_log
+from shepherd.api.downloads import send_file
 from shepherd.api.problems import problem
-from shepherd.api.query import FOR_EVER, SUBMIT_OPTIONS, integer, read_query, read_submission, seconds
+from shepherd.api.query import FOR_EVER, SUBMIT_OPTIONS, integer, job_id, read_query, read_submission, seconds
 from shepherd.errors import Malformed
-from shepherd.jobs import KEY, FailureKind, Job, Reference, State, check_job_id, quoted
+from shepherd.jobs import KEY, FailureKind, Job, Reference, State, quoted
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Submissions, Submitted
 
@@ -35,7 +34,6 @@ class JobRoutes:
             web.post("/v1/jobs/{id}/cancel", self.cancel),
             web.post("/v1/jobs/{id}/retry", self.retry),
             web.get("/v1/jobs/{id}/result", self.result),
-            web.get("/v1/jobs/{id}/logs", self.logs),
             web.get(r"/v1/jobs/{id}/inputs/{name:[\s\S]+}", self.input),
             web.get(r"/v1/jobs/{id}/outputs/{name:[\s\S]+}", self.output),
         ]
@@ -45,7 +43,7 @@ class JobRoutes:
         job, new = await self._submit(request, wait or 0)
         status = 200 if not new or (wait is not None and job.state.final) else 202
         return web.json_response(
-            self._document(job), status=status, headers={"Location": f"/v1/jobs/{job.id}"}
+            self._jobs.document(job), status=status, headers={"Location": f"/v1/jobs/{job.id}"}
         )
 
     async def predict(self, request: web.Request) -> web.StreamResponse:
@@ -55,12 +53,12 @@ class JobRoutes:
 
     async def status(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
-        job = await self._jobs.get(_job_id(request), wait, owner=request[CALLER].sees)
-        return web.json_response(self._document(job))
+        job = await self._jobs.get(job_id(request), wait, owner=request[CALLER].sees)
+        return web.json_response(self._jobs.document(job))
 
     async def result(self, request: web.Request) -> web.StreamResponse:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
-        job = await self._jobs.get(_job_id(request), wait, contents=True, owner=request[CALLER].sees)
+        job = await self._jobs.get(job_id(request), wait, contents=True, owner=request[CALLER].sees)
         return await self._result(request, job)
 
     async def newest(self, request: web.Request) -> web.Response:
@@ -77,7 +75,7 @@ class JobRoutes:
         jobs, cursor = await self._jobs.newest(
             limit or 100, State(state) if state else None, name, version, cursor, owner=request[CALLER].sees
         )
-        return web.json_response({"jobs": [self._document(job) for job in jobs], "next": cursor})
+        return web.json_response({"jobs": [self._jobs.document(job) for job in jobs], "next": cursor})
 
     async def input(self, request: web.Request) -> web.StreamResponse:
         return await self._file(request, "input")
@@ -85,15 +83,11 @@ class JobRoutes:
     async def output(self, request: web.Request) -> web.StreamResponse:
         return await self._file(request, "output")
 
-    async def logs(self, request: web.Request) -> web.Response:
-        tail = integer(read_query(request, ["tail"]), "tail", 0, 100_000)
-        return send_log(await self._jobs.log(_job_id(request), owner=request[CALLER].sees), tail)
-
     async def cancel(self, request: web.Request) -> web.Response:
-        return web.json_response(self._document(await self._control(request, self._jobs.cancel)))
+        return web.json_response(self._jobs.document(await self._control(request, self._jobs.cancel)))
 
     async def retry(self, request: web.Request) -> web.Response:
-        return web.json_response(self._document(await self._control(request, self._jobs.retry)))
+        return web.json_response(self._jobs.document(await self._control(request, self._jobs.retry)))
 
     async def delete(self, request: web.Request) -> web.Response:
         await self._control(request, self._jobs.delete)
@@ -101,15 +95,15 @@ class JobRoutes:
 
     async def _control(self, request: web.Request, act: Callable[..., Awaitable[T]]) -> T:
         read_query(request)
-        job_id, caller = _job_id(request), request[CALLER]
+        named, caller = job_id(request), request[CALLER]
         # A caller that can read the job should not be told that there is none.
-        if caller.sees != caller.controls and (await self._jobs.get(job_id)).owner != caller.name:
-            raise Forbidden(f"Job `{job_id}` is not this token's. Only its owner or an `admin` may do this.")
-        return await act(job_id, owner=caller.controls)
+        if caller.sees != caller.controls and (await self._jobs.get(named)).owner != caller.name:
+            raise Forbidden(f"Job `{named}` is not this token's. Only its owner or an `admin` may do this.")
+        return await act(named, owner=caller.controls)
 
     async def _submit(self, request: web.Request, wait: float) -> Submitted:
         size = None if is_multipart(request) else request.content_length
-        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size, request[CALLER].name)
+        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size, request[CALLER])
         with Arrival(request, self._uploads) as body:
             return await self._submissions.submit(submission, body, wait)
 
@@ -121,7 +115,7 @@ class JobRoutes:
                     return await send_file(request, file, self._jobs.read, headers)
             return web.Response(status=204, headers=headers)
 
-        document = self._document(job)
+        document = self._jobs.document(job)
         if job.failure is not None:
             status, code = (
                 (422, "bad_input") if job.failure.kind is FailureKind.INPUT else (424, "job_failed")
@@ -137,13 +131,6 @@ class JobRoutes:
     async def _file(self, request: web.Request, role: Literal["input", "output"]) -> web.StreamResponse:
         read_query(request)
         file = await self._jobs.file(
-            _job_id(request), role, request.match_info["name"], owner=request[CALLER].sees
+            job_id(request), role, request.match_info["name"], owner=request[CALLER].sees
         )
         return await send_file(request, file, self._jobs.read)
-
-    def _document(self, job: Job) -> Document:
-        return job_document(job, self._jobs.waiting(job))
-
-
-def _job_id(request: web.Request) -> str:
-    return check_job_id(request.match_info["id"])

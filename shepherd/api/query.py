@@ -8,8 +8,19 @@ from typing import Any
 
 from aiohttp import web
 
+from shepherd.api.access import Caller, Forbidden
+from shepherd.config.settings import Role
 from shepherd.errors import Malformed, TooLarge
-from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Pin, Reference, check_job_id, quoted
+from shepherd.jobs import (
+    MAX_PRIORITY,
+    MIN_PRIORITY,
+    NO_OPTIONS,
+    Options,
+    Pin,
+    Reference,
+    check_job_id,
+    quoted,
+)
 from shepherd.service.submission import Request
 
 Query = Mapping[str, str]
@@ -20,7 +31,20 @@ DEEPEST_PARAMS = 64
 FOR_EVER = 365 * 86400.0
 
 SUBMIT_OPTIONS = frozenset(
-    {"model", "id", "params", "priority", "timeout", "expires", "pool", "sheep", "wait"}
+    {
+        "model",
+        "id",
+        "params",
+        "priority",
+        "timeout",
+        "expires",
+        "pool",
+        "sheep",
+        "after",
+        "webhook",
+        "snapshot",
+        "wait",
+    }
 )
 
 
@@ -39,7 +63,7 @@ def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
     return query
 
 
-def read_submission(query: Query, size: int | None, owner: str | None) -> Request:
+def read_submission(query: Query, size: int | None, caller: Caller) -> Request:
     if "model" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
     return Request(
@@ -52,8 +76,20 @@ def read_submission(query: Query, size: int | None, owner: str | None) -> Reques
         expires=_span(query, "expires"),
         pin=Pin(_place(query, "pool"), _place(query, "sheep")),
         size=size,
-        owner=owner,
+        owner=caller.name,
+        options=_options(query, caller),
+        sees=caller.sees,
     )
+
+
+def flag(query: Query, name: str) -> bool:
+    if (text := query.get(name, "0").lower()) not in ("0", "1", "false", "true"):
+        raise Malformed(f"`{name}` must be 1 or 0, not {quoted(text)}.")
+    return text in ("1", "true")
+
+
+def job_id(request: web.Request) -> str:
+    return check_job_id(request.match_info["id"])
 
 
 def integer(query: Query, name: str, least: int, most: int) -> int | None:
@@ -72,6 +108,19 @@ def seconds(query: Query, name: str) -> float | None:
     if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?", text):
         raise Malformed(f"`{name}` must be a number of seconds, such as 30 or 0.5, not {quoted(text)}.")
     return min(float(text), FOR_EVER)
+
+
+def _options(query: Query, caller: Caller) -> Options:
+    after, webhook, snapshot = query.get("after"), query.get("webhook"), query.get("snapshot")
+    if after is None and webhook is None and snapshot is None:
+        return NO_OPTIONS
+    if snapshot is not None and caller.role is not Role.ADMIN:
+        raise Forbidden("A snapshot makes a new version, so it needs a token with the role `admin`.")
+    if snapshot is not None and Reference.parse(snapshot).version is None:
+        raise Malformed(f"`snapshot` names the new version, as NAME:VERSION, and not {quoted(snapshot)}.")
+    if webhook == "":
+        raise Malformed("`webhook` is empty. Give a URL, or leave the option out.")
+    return Options(after=None if after is None else check_job_id(after), webhook=webhook, snapshot=snapshot)
 
 
 def _span(query: Query, name: str) -> float | None:

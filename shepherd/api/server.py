@@ -6,10 +6,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from shepherd.api.access import Access
+from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
+from shepherd.api.dashboard_routes import DashboardRoutes
 from shepherd.api.flock_routes import FlockRoutes
 from shepherd.api.job_routes import JobRoutes
+from shepherd.api.live_routes import LiveRoutes
+from shepherd.api.monitoring_routes import MonitoringRoutes
 from shepherd.api.problems import explain
+from shepherd.api.task_routes import TaskRoutes
 from shepherd.api.version_routes import VersionRoutes
 from shepherd.config.settings import Settings
 from shepherd.service import Service
@@ -19,8 +24,13 @@ def make_server(service: Service) -> web.AppRunner:
     app = web.Application()
     for route in (
         *JobRoutes(service.submissions, service.jobs).table(),
+        *LiveRoutes(service.jobs, service.following).table(),
+        *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),
         *FlockRoutes(service.operations).table(),
+        *MonitoringRoutes(service).table(),
+        *DashboardRoutes(service).table(),
+        *ClassicRoutes(service).table(),
         web.route("*", r"/{unknown:[\s\S]*}", _no_route),
     ):
         app.add_routes([web.route(route.method, route.path, route.handler, expect_handler=_not_yet)])

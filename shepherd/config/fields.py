@@ -1,5 +1,6 @@
 """The schematics field types that turn the document's text into values."""
 
+import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -60,6 +61,29 @@ class Choice(Value):
         if text.lower() not in self._words:
             raise ValueError(nearest(text, self._words))
         return text.lower()
+
+
+class Flag(Value):
+    def __init__(self) -> None:
+        super().__init__(self._truth)
+
+    def _truth(self, text: str) -> bool:
+        if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+            raise ValueError("expected `true` or `false`")
+        return text.lower() in ("true", "yes", "on")
+
+
+class Command(Field):
+    """A list of words, or one line that is split as a shell would. No shell runs it."""
+
+    def read(self, value: Any) -> tuple[str, ...]:
+        if isinstance(value, list):
+            words = _each(enumerate(value), partial(_text, secret=False)).values()
+        else:
+            words = Value(shlex.split).read(value)
+        if not words:
+            raise ValueError("is empty; remove the key to run the image's own command")
+        return tuple(words)
 
 
 class Values(Field):

@@ -13,7 +13,7 @@ from shepherd.config.mistakes import Mistakes
 from shepherd.config.models import read_models
 from shepherd.config.names import anchored, is_loopback, parse_host
 from shepherd.config.pools import DEFAULT_POOLS, read_pools
-from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings
+from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings, WebhookSettings
 from shepherd.config.variables import variables_in
 from shepherd.jobs import quoted
 
@@ -48,13 +48,17 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
         s3=s3,
         inline_below=inline_below,
         registry=registry,
-        models=read_models(top.get("models", {}), pool_names, folder, mistakes),
+        models=read_models(
+            top.get("models", {}), pool_names, folder, mistakes, privileges=top.get("allow_privileged", False)
+        ),
         max_wait=scheduler.get("max_wait", Settings.max_wait),
         limits=Limits(**schema.LimitsSchema.read(top.get("limits", {}), "limits", mistakes)),
         lease=top.get("lease", Settings.lease),
         shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
         retention=None if retention == math.inf else retention,
+        webhooks=_webhooks(top.get("webhooks", {}), mistakes),
         log_level=logging.get("level", Settings.log_level),
+        log_format=logging.get("format", Settings.log_format),
         secret_variables=_secret_variables(document, top),
     )
     mistakes.raise_any()
@@ -104,10 +108,23 @@ def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings
     return S3Settings(**values) if "url" in values else None, inline_below
 
 
-def _registry(written: Mapping[str, Any], mistakes: Mistakes) -> RegistrySettings | None:
-    values = schema.RegistrySchema.read(written, "registry", mistakes)
-    _check_service(written, values, "registry", ("username", "password"), mistakes)
+def _registry(
+    written: Mapping[str, Any], mistakes: Mistakes, where: str = "registry"
+) -> RegistrySettings | None:
+    values = schema.RegistrySchema.read(written, where, mistakes)
+    _check_service(written, values, where, ("username", "password"), mistakes)
+    if "fallback" in values and where != "registry":
+        mistakes.add(f"{where}.fallback", "a fallback has no fallback of its own; remove it")
+    elif "fallback" in values:
+        values["fallback"] = _registry(values["fallback"], mistakes, "registry.fallback")
     return RegistrySettings(**values) if "url" in values else None
+
+
+def _webhooks(written: Mapping[str, Any], mistakes: Mistakes) -> WebhookSettings:
+    values = schema.WebhooksSchema.read(written, "webhooks", mistakes)
+    if values.get("allow") and "secret" not in written:
+        mistakes.add("webhooks.secret", "is required with `allow`; make one with `openssl rand -base64 32`")
+    return WebhookSettings(values.get("allow", ()), values.get("secret", b""))
 
 
 def _check_service(
@@ -128,6 +145,9 @@ def _secret_variables(document: Mapping[str, Any], top: Mapping[str, Any]) -> fr
     names = {"SHEPHERD_TOKEN"}
     for section, key in (("storage", "access_key"), ("storage", "secret_key"), ("registry", "password")):
         names |= variables_in(str(top.get(section, {}).get(key, "")))
+    names |= variables_in(str(top.get("webhooks", {}).get("secret", "")))
+    if isinstance(fallback := top.get("registry", {}).get("fallback"), dict):
+        names |= variables_in(str(fallback.get("password", "")))
     if "database" in top:
         names |= variables_in(document["database"]) | {"PGPASSWORD"}
     if isinstance(auth := top.get("auth"), dict) and isinstance(tokens := auth.get("tokens"), list):

@@ -10,13 +10,13 @@ from shepherd.config.document import Blank
 from shepherd.config.mistakes import Mistakes, nearest
 from shepherd.config.names import anchored
 from shepherd.config.schema import ModelSchema
-from shepherd.config.settings import ModelRules
+from shepherd.config.settings import TASK_KEYS, Mode, ModelRules
 from shepherd.errors import Malformed
 from shepherd.jobs import check_model, check_version, quoted
 
 
 def read_models(
-    section: Mapping[str, Any], pools: Collection[str], folder: Path, mistakes: Mistakes
+    section: Mapping[str, Any], pools: Collection[str], folder: Path, mistakes: Mistakes, *, privileges: bool
 ) -> ModelRules:
     rules = {}
     for key, written in section.items():
@@ -40,9 +40,17 @@ def read_models(
                     mistakes.add(f"{where}.mounts", f"{quoted(target)} is mounted twice; keep one")
         if secrets := rule.get("secrets"):
             rule["secrets"] = {name: anchored(file, folder) for name, file in secrets.items()}
+        if "mode" in rule:
+            rule["mode"] = Mode(rule["mode"])
+        for name in ("privileged", "capabilities", "devices"):
+            if rule.get(name) and not privileges:
+                cause = "lets a container reach into the machine; allow that with `allow_privileged: true`"
+                mistakes.add(f"{where}.{name}", cause)
         rules[key] = rule
     models = ModelRules(rules)
     _check_warmth(models, mistakes)
+    _check_task_keys(models, mistakes)
+    _check_preprocessing(models, mistakes)
     return models
 
 
@@ -75,3 +83,23 @@ def _check_warmth(models: ModelRules, mistakes: Mistakes) -> None:
         if blamed and limit is not None and settings.min_warm > limit:
             cause = f"`min_warm` ({settings.min_warm}) cannot be above `max_concurrency` ({limit})"
             mistakes.add(f"models.{key}.{blamed}", cause)
+
+
+def _check_task_keys(models: ModelRules, mistakes: Mistakes) -> None:
+    """A rule may hold them for the narrower rules below it that are tasks."""
+    tasks = [key for key in models.written if models.settings_for(*key.partition(":")[::2]).mode is Mode.TASK]
+    for key, rule in models.written.items():
+        if not any(key in ("*", task, task.partition(":")[0]) for task in tasks):
+            for name in filter(rule.__contains__, TASK_KEYS):
+                mistakes.add(f"models.{key}.{name}", "is only for tasks; add `mode: task`, or remove it")
+
+
+def _check_preprocessing(models: ModelRules, mistakes: Mistakes) -> None:
+    """What an alias stands for is not known here, so a circle through one is refused on submission."""
+    for key in (key for key, rule in models.written.items() if "preprocess" in rule):
+        seen = [key.partition(":")[::2]]
+        while first := models.settings_for(*seen[-1]).preprocess:
+            if (step := (first.model, first.version or "")) in seen:
+                mistakes.add(f"models.{key}.preprocess", f"goes in a circle through {quoted(first.model)}")
+                break
+            seen.append(step)

@@ -1,5 +1,6 @@
 """Names, addresses and paths in the config. A `ValueError` says what was expected."""
 
+import base64
 import ipaddress
 import os
 import re
@@ -8,7 +9,8 @@ from urllib.parse import urlsplit
 
 from shepherd.config.settings import Mount
 from shepherd.config.units import parse_count
-from shepherd.jobs import MODEL_NAME
+from shepherd.errors import Malformed
+from shepherd.jobs import MODEL_NAME, Reference
 
 # No dot: `NODE.ID` names a sheep among several nodes.
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
@@ -73,6 +75,32 @@ def parse_url(text: str, *, namespace: bool = False) -> str:
     return f"{url.scheme}://{url.netloc}{path}"
 
 
+def parse_url_prefix(text: str) -> str:
+    match = re.fullmatch(r"([^/]*//[^/?#]*)(/[^\s?#*]*)?", text)
+    if not match:
+        raise ValueError("expected the start of a URL, such as https://HOST/hooks/, with no `?`, `#` or `*`")
+    return parse_url(match[1]) + (match[2] or "/")
+
+
+def parse_signing_key(text: str) -> bytes:
+    """Receivers' libraries take a secret for base64, with or without its prefix."""
+    encoded = text.removeprefix("whsec_")
+    try:
+        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return key
+    except ValueError:
+        if encoded == text:
+            return text.encode()
+    raise ValueError("expected base64 after `whsec_`, as from `openssl rand -base64 32`")
+
+
+def parse_reference(text: str) -> Reference:
+    try:
+        return Reference.parse(text)
+    except Malformed:
+        raise ValueError("expected a model, as NAME, NAME:VERSION or NAME@ALIAS") from None
+
+
 def parse_database(text: str) -> str:
     """A driver's own complaint about a URL quotes it, so whatever would cause one is refused here."""
     if not _DATABASE.fullmatch(text):
@@ -128,6 +156,26 @@ def parse_mount(text: str) -> Mount:
     if not match or not match[2].strip("/"):
         raise ValueError("expected HOST_PATH:/CONTAINER_PATH, with an optional `:ro` or `:rw`")
     return Mount(parse_path(match[1]), str(PurePosixPath(match[2])), read_only=match[3] == "ro")
+
+
+def parse_inner_path(text: str, *, root: bool = False) -> str:
+    path = PurePosixPath("/", text.lstrip("/"))
+    if not text.startswith("/") or ".." in path.parts or not (root or path.name):
+        raise ValueError("expected an absolute path inside the container, such as /job")
+    return str(path)
+
+
+def parse_capability(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]+", text):
+        raise ValueError("expected a Linux capability, such as SYS_ADMIN")
+    return text.upper().removeprefix("CAP_")
+
+
+def parse_device(text: str) -> str:
+    match = re.fullmatch(r"(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?", text)
+    if not match:
+        raise ValueError("expected a device such as /dev/fuse, or HOST_PATH:/CONTAINER_PATH:rwm")
+    return f"{match[1]}:{match[2] or match[1]}:{match[3] or 'rwm'}"
 
 
 def anchored(path: Path, folder: Path) -> Path:

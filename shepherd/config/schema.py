@@ -7,9 +7,9 @@ from schematics.exceptions import DataError
 from schematics.models import Model
 
 from shepherd.config import names
-from shepherd.config.fields import Auth, Choice, Env, Gpus, Secrets, Section, Value, Values
+from shepherd.config.fields import Auth, Choice, Command, Env, Flag, Gpus, Secrets, Section, Value, Values
 from shepherd.config.mistakes import Mistakes, below, first_word, nearest
-from shepherd.config.settings import MiB, PoolType, Role
+from shepherd.config.settings import MiB, Mode, PoolType, Role
 from shepherd.config.units import parse_count, parse_duration, parse_lease, parse_retention, parse_size
 
 
@@ -53,6 +53,8 @@ class FileSchema(Schema):
     shutdown_grace = Value(parse_duration)
     retention = Value(parse_retention)
     auth = Auth()
+    webhooks = Section()
+    allow_privileged = Flag()
     logging = Section()
 
 
@@ -69,6 +71,7 @@ class RegistrySchema(Schema):
     url = Value(names.parse_url, secret=True, namespace=True)
     username = Value()
     password = Value(secret=True)
+    fallback = Section()
 
 
 class PoolSchema(Schema):
@@ -83,6 +86,7 @@ class PoolSchema(Schema):
 
 
 class ModelSchema(Schema):
+    mode = Choice(*Mode)
     pools = Values(Value())
     gpu_memory = Value(parse_size)
     memory = Value(parse_size, least=1)
@@ -95,6 +99,14 @@ class ModelSchema(Schema):
     secrets = Secrets()
     mounts = Values(Value(names.parse_mount))
     shm_size = Value(parse_size, least=1)
+    preprocess = Value(names.parse_reference)
+    command = Command()
+    workdir = Value(names.parse_inner_path)
+    runtime = Value()
+    archive = Value(names.parse_inner_path, root=True)
+    privileged = Flag()
+    capabilities = Values(Value(names.parse_capability))
+    devices = Values(Value(names.parse_device))
 
 
 class SchedulerSchema(Schema):
@@ -118,5 +130,11 @@ class TokenSchema(Schema):
     role = Choice(*Role)
 
 
+class WebhooksSchema(Schema):
+    allow = Values(Value(names.parse_url_prefix, secret=True))
+    secret = Value(names.parse_signing_key, secret=True)
+
+
 class LoggingSchema(Schema):
     level = Choice("debug", "info", "warning", "error")
+    format = Choice("text", "json")

@@ -1,10 +1,12 @@
 """The config as the rest of Shepherd sees it. Durations are in seconds, sizes in bytes, paths absolute."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
+
+from shepherd.jobs import Reference
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 
@@ -23,6 +25,13 @@ class RegistrySettings:
     url: str
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    fallback: "RegistrySettings | None" = None
+
+
+@dataclass(frozen=True)
+class WebhookSettings:
+    allow: tuple[str, ...] = ()
+    key: bytes = field(default=b"", repr=False)
 
 
 class PoolType(StrEnum):
@@ -53,8 +62,32 @@ class Mount:
     read_only: bool = False
 
 
+class Mode(StrEnum):
+    RUNNER = "runner"
+    TASK = "task"
+    CLASSIC = "classic"
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    """The keys of a model that only `mode: task` has."""
+
+    command: tuple[str, ...] | None = None
+    workdir: str = "/job"
+    runtime: str | None = None
+    archive: str | None = None
+    privileged: bool = False
+    capabilities: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    """Each as `HOST:CONTAINER:PERMISSIONS`."""
+
+
+TASK_KEYS = tuple(key.name for key in fields(TaskSettings))
+
+
 @dataclass(frozen=True)
 class ModelSettings:
+    mode: Mode = Mode.RUNNER
     pools: tuple[str, ...] | None = None
     gpu_memory: int | None = None
     memory: int | None = None
@@ -68,6 +101,8 @@ class ModelSettings:
     """By variable: the file that holds its value."""
     mounts: tuple[Mount, ...] = ()
     shm_size: int = 2 * GiB
+    preprocess: Reference | None = None
+    task: TaskSettings = TaskSettings()
 
 
 @dataclass(frozen=True)
@@ -86,7 +121,8 @@ class ModelRules:
             merged.update(rule)
             env.update(rule.get("env", {}))
             secrets.update(rule.get("secrets", {}))
-        return ModelSettings(**{**merged, "env": env, "secrets": secrets})
+        task = TaskSettings(**{key: merged.pop(key) for key in TASK_KEYS if key in merged})
+        return ModelSettings(**{**merged, "env": env, "secrets": secrets, "task": task})
 
 
 class Role(StrEnum):
@@ -134,6 +170,14 @@ class Settings:
     shutdown_grace: float = 30
     retention: float | None = 30 * 86400
     """None keeps finished jobs for ever."""
+    webhooks: WebhookSettings = WebhookSettings()
     log_level: str = "info"
+    log_format: str = "text"
+    classic: bool = False
+    """The file has `sheep` in place of `pools`."""
     secret_variables: frozenset[str] = frozenset()
     """The environment variables that hold Shepherd's own credentials. No runner inherits them."""
+
+    def declares(self, model: str, version: str) -> bool:
+        """Whether an image of that name is a version even with no runner in it."""
+        return self.classic or self.models.settings_for(model, version).mode is not Mode.RUNNER

@@ -20,10 +20,14 @@ def find_image(client: docker.DockerClient, reference: str) -> str | None:
 
 
 class LocalImages:
-    """Only images that hold a runner count, so that a caller cannot start whatever the machine has."""
+    """Only images that hold a runner, or that are `declared` in the config, count.
 
-    def __init__(self, engine: Engine) -> None:
+    Otherwise a caller could start whatever the machine has.
+    """
+
+    def __init__(self, engine: Engine, declared: Callable[[str, str], bool]) -> None:
         self._engine = engine
+        self._declared = declared
 
     async def models(self) -> list[str]:
         return sorted({model for model, _ in await self._tags()})
@@ -45,11 +49,12 @@ class LocalImages:
         await self._engine.check()
 
     async def _tags(self) -> dict[tuple[str, str], str]:
-        images = await self._engine.ask(lambda client: client.api.images(filters={"label": RUNNER_LABEL}))
+        images = await self._engine.ask(lambda client: client.api.images(filters={"dangling": False}))
         tags = {}
         for image in images:
             for tag in image["RepoTags"] or ():
                 model, _, version = tag.rpartition(":")
-                if MODEL_NAME.fullmatch(model) and model != REQUIREMENTS:
+                counts = RUNNER_LABEL in (image["Labels"] or ()) or self._declared(model, version)
+                if counts and MODEL_NAME.fullmatch(model) and model != REQUIREMENTS:
                     tags[model, version] = image["Id"]
         return tags

@@ -3,6 +3,7 @@
 from shepherd.ledger.claims import StandingClaim
 from shepherd.ledger.ledger import Ledger, open_ledger
 from shepherd.ledger.lookup import Filters
+from shepherd.ledger.notices import Notice, NoticeKind
 from shepherd.ledger.queue import Backlog
 from shepherd.ledger.roster import Peer
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
@@ -14,6 +15,8 @@ __all__ = [
     "DeploymentState",
     "Filters",
     "Ledger",
+    "Notice",
+    "NoticeKind",
     "Peer",
     "StandingClaim",
     "open_ledger",

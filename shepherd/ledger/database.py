@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from shepherd.errors import Unavailable
+from shepherd.jobs import Job
 
 T = TypeVar("T")
 
@@ -38,6 +39,10 @@ class Connection:
 
     def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor]) -> None:
         self.news: dict[Topic, list[str]] = {}
+        self.ended: list[Job] = []
+        """The jobs that it has made final, until what follows from that is written."""
+        self.awaited: list[str] = []
+        """The keys of the jobs that it has made others wait for, likewise."""
         self._execute = execute
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shepherd.jobs import Job
-from shepherd.ledger import queue, roster
+from shepherd.ledger import chains, notices, queue, roster
 from shepherd.ledger.claims import Share
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.roster import Member
@@ -28,7 +29,9 @@ class OtherWrite(NamedTuple):
 class Outcome(NamedTuple):
     results: list[Any]
     """One for each of the group's `writes`."""
-    backlog: list[queue.Backlog] | None
+    failed: list[Job]
+    """The jobs that have failed because those that they waited for did not succeed."""
+    backlog: tuple[list[queue.Backlog], Counter[str]] | None
     """None if it is as it was."""
 
 
@@ -67,9 +70,20 @@ class Group:
         if self.ends:
             results += queue.end_runs(db, [write.job for write in self.ends])
         results += [write.work(db) for write in self.others]
+        failed = _follow_up(db)
         self.claimed = [_claim(db, share) for share in self.shares]
         touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
-        return Outcome(results, queue.backlog(db) if touched else None)
+        return Outcome(results, failed, queue.backlog(db) if touched else None)
+
+
+def _follow_up(db: Connection) -> list[Job]:
+    """What follows from a job's end is committed with it, all the way down a chain."""
+    failed = []
+    while db.ended or db.awaited:
+        ended, awaited, db.ended, db.awaited = db.ended, db.awaited, [], []
+        notices.post(db, ended)
+        failed += chains.advance(db, list({*awaited, *(job.key for job in ended)}), time.time())
+    return failed
 
 
 def _claim(db: Connection, share: Share) -> list[Job]:

@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import Failure, Job, Pin, Target, new_key
-from shepherd.ledger import control, lookup, queue, roster, versions
+from shepherd.ledger import chains, control, lookup, queue, roster, versions
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import Connection, Database, Lane
+from shepherd.ledger.outbox import Outbox
 from shepherd.ledger.roster import Member
 from shepherd.ledger.schema import migrate
 from shepherd.ledger.sqlite import SQLite
@@ -40,6 +42,7 @@ class Ledger:
         self.writer = Writer(writer, me if shared else None, self._finished)
         self.aliases = Aliases(me.boot, reader, self.writer)
         self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
+        self.outbox = Outbox(me.boot, reader, self.writer)
         self._read = reader.read
         self._search = searcher.read  # What may walk many rows must not hold up the look-up of one.
 
@@ -47,6 +50,17 @@ class Ledger:
     def backlog(self) -> list[queue.Backlog]:
         """The queue, as of the last commit."""
         return self.writer.backlog
+
+    def queued(self) -> Counter[str]:
+        """By model: all queued jobs, those that wait for another job too."""
+        counts = self.writer.blocked.copy()
+        for line in self.backlog:
+            counts[line.target.model] += line.queued
+        return counts
+
+    def accept_chain(self, chain: Sequence[Job]) -> asyncio.Future[bool]:
+        """Commit the jobs together. The result says whether the last one's id was free."""
+        return self.writer.write(lambda db: chains.insert(db, chain))
 
     async def find(self, job_id: str, *, contents: bool = False) -> Job | None:
         """With `contents`, the files that the ledger holds come with their bytes."""
@@ -58,6 +72,10 @@ class Ledger:
     async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
         """For each job that exists: the token that holds it, if any does."""
         return await self._read(lambda db: lookup.holding_tokens(db, keys))
+
+    async def unnamed(self, folders: Collection[str]) -> set[str]:
+        """Those of the store's folders in which no job has a file."""
+        return await self._read(lambda db: lookup.unnamed(db, list(folders)))
 
     async def outcomes(self, alias: str, target: Target, after: str, limit: int) -> list[bool]:
         return await self._search(lambda db: lookup.outcomes(db, alias, target, after, limit))
@@ -90,7 +108,7 @@ class Ledger:
             await self._change(lambda db: queue.fail(db, target, pins, failure, time.time(), AT_ONCE))
 
     async def expire(self) -> None:
-        while self.backlog:
+        while self.backlog or self.writer.blocked:
             if not await self._read(lambda db: control.due_to_expire(db, time.time(), 1)):
                 break
             await self._change(lambda db: control.expire(db, time.time(), AT_ONCE))

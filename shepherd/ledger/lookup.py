@@ -22,18 +22,25 @@ def find(db: Connection, job_id: str, *, contents: bool = False) -> Job | None:
     return to_jobs(db, found, contents=contents)[0] if found else None
 
 
-def by_keys(db: Connection, keys: Sequence[str]) -> list[Job]:
-    return to_jobs(db, _among(db, f"SELECT {COLUMNS} FROM jobs WHERE key", keys))
+def by_keys(db: Connection, keys: Sequence[str], *, contents: bool = False) -> list[Job]:
+    return to_jobs(db, among(db, f"SELECT {COLUMNS} FROM jobs WHERE key", keys), contents=contents)
 
 
 def finished(db: Connection, ids: Sequence[str]) -> list[Job]:
-    found = _among(db, f"SELECT {COLUMNS} FROM jobs WHERE finished_at IS NOT NULL AND id", ids)
+    found = among(db, f"SELECT {COLUMNS} FROM jobs WHERE finished_at IS NOT NULL AND id", ids)
     return to_jobs(db, found, contents=True)
 
 
 def holding_tokens(db: Connection, keys: Sequence[str]) -> dict[str, str | None]:
-    found = _among(db, "SELECT key, CASE WHEN state = 'running' THEN token END FROM jobs WHERE key", keys)
+    found = among(db, "SELECT key, CASE WHEN state = 'running' THEN token END FROM jobs WHERE key", keys)
     return {row[0]: row[1] for row in found}
+
+
+def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
+    """Those of the store's folders that are no job's own, and hold no other job's inputs."""
+    free = set(folders) - {key for (key,) in among(db, "SELECT key FROM jobs WHERE key", folders)}
+    lent = "SELECT 1 FROM files WHERE lender = ? LIMIT 1"
+    return {key for key in free if not db.execute(lent, [key]).fetchone()}
 
 
 def newest(db: Connection, limit: int, filters: Filters) -> list[Job]:
@@ -84,5 +91,5 @@ def delete_finished(db: Connection, before: float, limit: int) -> list[Job]:
     return jobs
 
 
-def _among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:
+def among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:
     return [row for chunk in chunks(values) for row in db.execute(f"{select} IN {marks(len(chunk))}", chunk)]

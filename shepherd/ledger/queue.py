@@ -73,7 +73,8 @@ def first_in_line(
         for pin in pins
         for row in db.execute(
             f"SELECT -priority, {COLUMNS} FROM jobs WHERE state = 'queued' AND ({_LINE}) = (?, ?, ?, ?, ?) "
-            "AND (expires_at IS NULL OR expires_at > ?) ORDER BY priority DESC, key LIMIT ?",
+            "AND blocked_by = '' AND (expires_at IS NULL OR expires_at > ?) "
+            "ORDER BY priority DESC, key LIMIT ?",
             [*target, *pin, now, limit],
         )
     ]
@@ -119,20 +120,29 @@ def move(db: Connection, alias: str, source: Target, destination: Target, limit:
     return len(jobs)
 
 
-def backlog(db: Connection) -> list[Backlog]:
-    """Its cost follows the number of lines, not the number of jobs in them."""
+def backlog(db: Connection) -> tuple[list[Backlog], Counter[str]]:
+    """The jobs that a sheep could take; and by model, how many more wait for another job.
+
+    Its cost follows the number of lines, not the number of jobs in them.
+    """
     lines = db.execute(
         f"""
-        SELECT {_LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
+        SELECT blocked, {_LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
             SELECT created_at FROM jobs
-            WHERE state = 'queued' AND ({_LINE}, priority)
-                = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, q.priority)
+            WHERE state = 'queued' AND ({_LINE}, blocked_by, priority)
+                = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, '', q.priority)
             ORDER BY key LIMIT 1
         ))
-        FROM queues AS q GROUP BY {_LINE}, priority < 0
+        FROM queues AS q GROUP BY {_LINE}, blocked, priority < 0
         """
     )
-    return [Backlog(Target(*line[:3]), Pin(*line[3:5]), *line[5:]) for line in lines]
+    free, blocked = [], Counter[str]()
+    for is_blocked, *line in lines:
+        if is_blocked:
+            blocked[line[0]] += line[5]
+        else:
+            free.append(Backlog(Target(*line[:3]), Pin(*line[3:5]), *line[5:]))
+    return free, blocked
 
 
 def _counts_anyway(db: Connection, job: Job) -> bool:
@@ -141,7 +151,7 @@ def _counts_anyway(db: Connection, job: Job) -> bool:
         ours = _exists(db, "key = ? AND token = ? AND state = 'cancelled'", job.key, job.token)
         if (
             ours
-            and not db.execute("SELECT 1 FROM files WHERE job = ? AND role = 'log'", [job.key]).fetchone()
+            and not db.execute("SELECT 1 FROM files WHERE job = ? AND role <> 'input'", [job.key]).fetchone()
         ):
             _add_files(db, [job], [])
         return ours
@@ -157,20 +167,24 @@ def _add_files(db: Connection, jobs: Sequence[Job], files: list[rows.Row]) -> No
         files += rows.file_rows(job, "output", job.outputs)
         if job.log:
             files += rows.file_rows(job, "log", [job.log])
+        if job.records:
+            files += rows.file_rows(job, "record", job.records)
     execute_values(db, "INSERT INTO files VALUES {values}", files)
 
 
 def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
     """Every change of state passes here, so the counts of the queues and the news are never behind."""
-    if final := [job.id for job in after if job.finished_at is not None]:
-        db.announce(Topic.FINAL, final)
+    if final := [job for job in after if job.finished_at is not None]:
+        db.announce(Topic.FINAL, [job.id for job in final])
+        db.ended += final
     lines = _lines(after)
     lines.subtract(left := _lines(before))
     if lines:
         db.announce(Topic.QUEUE)
+        db.awaited += [job.blocked_by for job in after if job.blocked_by and job.state is State.QUEUED]
         execute_values(
             db,
-            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE}, priority) "
+            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE}, blocked, priority) "
             "DO UPDATE SET queued = queues.queued + excluded.queued",
             [(*line, count) for line, count in lines.items()],
         )
@@ -179,4 +193,8 @@ def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> Non
 
 
 def _lines(jobs: Sequence[Job]) -> Counter[tuple[object, ...]]:
-    return Counter((*job.target, *job.pin, job.priority) for job in jobs if job.state is State.QUEUED)
+    return Counter(
+        (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
+        for job in jobs
+        if job.state is State.QUEUED
+    )

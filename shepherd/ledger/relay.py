@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ _TO_ANSWER = 6.0
 
 class Relay:
     def __init__(self, name: str, reader: Lane, writer: Writer) -> None:
-        self.answer: Callable[[list[Any]], bytes] = lambda question: b""
+        self.answer: Callable[[list[Any]], Awaitable[bytes]] = lambda question: asyncio.sleep(0, b"")
         self._name = name
         self._reader = reader
         self._writer = writer
@@ -54,10 +54,10 @@ class Relay:
         for key, answer in answers:
             with suppress(KeyError, asyncio.InvalidStateError):  # The asker has gone, or has it already.
                 self._asked[key].set_result(answer)
-        for key, question in questions:
-            await self._send(
-                "UPDATE messages SET answer = ? WHERE key = ?", [self.answer(json.loads(question)), key]
-            )
+        await asyncio.gather(*(self._reply(key, json.loads(question)) for key, question in questions))
+
+    async def _reply(self, key: str, question: list[Any]) -> None:
+        await self._send("UPDATE messages SET answer = ? WHERE key = ?", [await self.answer(question), key])
 
     async def _send(self, sql: str, parameters: list[Any]) -> None:
         def work(db: Connection) -> None:

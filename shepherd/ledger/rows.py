@@ -7,7 +7,19 @@ from dataclasses import astuple
 from itertools import chain
 from typing import Any, TypeVar
 
-from shepherd.jobs import Change, Failure, FailureKind, File, Job, Pin, State, Target
+from shepherd.jobs import (
+    NO_OPTIONS,
+    Change,
+    ContainerReport,
+    Failure,
+    FailureKind,
+    File,
+    Job,
+    Options,
+    Pin,
+    State,
+    Target,
+)
 from shepherd.ledger.database import Connection
 from shepherd.runner.protocol import clean
 
@@ -16,22 +28,23 @@ Row = Sequence[Any]
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
-    "owner, created_at"
+    "owner, options, created_at"
 )
 _TIME = "DOUBLE PRECISION"
 PROGRESS_TYPES = {
     "token": "TEXT", "state": "TEXT", "attempts": "INTEGER", "alone": "INTEGER", "expires_at": _TIME,
-    "holder": "TEXT", "node": "TEXT", "sheep": "TEXT", "revision": "TEXT", "started_at": _TIME,
-    "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT", "error_traceback": "TEXT",
-    "past": "TEXT",
+    "blocked_by": "TEXT", "holder": "TEXT", "node": "TEXT", "sheep": "TEXT", "revision": "TEXT",
+    "started_at": _TIME, "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT",
+    "error_traceback": "TEXT", "container": "TEXT", "past": "TEXT",
 }  # fmt: skip
 COLUMNS = ", ".join([REQUEST_COLUMNS, *PROGRESS_TYPES])
 
 
 def request_row(job: Job) -> tuple[Any, ...]:
+    options = None if job.options == NO_OPTIONS else json.dumps(job.options._asdict())
     return (
         job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
-        job.fingerprint, job.owner, job.created_at,
+        job.fingerprint, job.owner, options, job.created_at,
     )  # fmt: skip
 
 
@@ -42,16 +55,31 @@ def progress_row(job: Job) -> tuple[Any, ...]:
         error = (failure.kind.value, clean(failure.message), failure.traceback and clean(failure.traceback))
     return (
         None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, int(job.alone),
-        job.expires_at, job.holder, job.node, job.sheep, job.revision, job.started_at, job.finished_at,
-        *error, json.dumps([astuple(change) for change in job.past]) if job.past else None,
+        job.expires_at, job.blocked_by, job.holder, job.node, job.sheep, job.revision, job.started_at,
+        job.finished_at, *error, job.container and json.dumps(job.container._asdict()),
+        json.dumps([astuple(change) for change in job.past]) if job.past else None,
     )  # fmt: skip
 
 
 def file_rows(job: Job, role: str, files: Sequence[File]) -> list[Row]:
     return [
-        (job.key, role, position, name, size, content_type, key, None if key else data)
+        (
+            job.key,
+            role,
+            position,
+            name,
+            size,
+            content_type,
+            key,
+            key and _lender(job, key),
+            None if key else data,
+        )
         for position, (name, size, content_type, key, data) in enumerate(files)
     ]
+
+
+def _lender(job: Job, key: str) -> str | None:
+    return None if key.startswith(job.key) else key.partition("/")[0]
 
 
 def to_jobs(db: Connection, rows: Sequence[Row], *, contents: bool = False) -> list[Job]:
@@ -100,8 +128,9 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, owner, created_at, token, state, attempts, alone, expires_at, holder, node, sheep,
-        revision, started_at, finished_at, error_kind, error_message, error_traceback, past,
+        fingerprint, owner, options, created_at, token, state, attempts, alone, expires_at, blocked_by,
+        holder, node, sheep, revision, started_at, finished_at, error_kind, error_message, error_traceback,
+        container, past,
     ) = row  # fmt: skip
     return Job(
         key=key,
@@ -120,7 +149,9 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         alone=bool(alone),
         token=token,
         owner=owner,
+        options=Options(**json.loads(options)) if options else NO_OPTIONS,
         expires_at=expires_at,
+        blocked_by=blocked_by,
         holder=holder,
         node=node,
         sheep=sheep,
@@ -129,6 +160,8 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         finished_at=finished_at,
         outputs=tuple(files.get((key, "output"), ())),
         log=next(iter(files.get((key, "log"), ())), None),
+        records=tuple(files.get((key, "record"), ())),
+        container=container and ContainerReport(**json.loads(container)),
         failure=error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
         past=tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
     )

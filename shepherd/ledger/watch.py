@@ -1,7 +1,8 @@
 """Waiting for a job's end. The commit wakes the waiter, and hands it the job: nobody polls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from shepherd.errors import Unavailable
@@ -34,6 +35,7 @@ class Watch:
         self._id = job_id
         self._find = find
         self._woken: asyncio.Future[None] | None = None
+        self._follower: Callable[[], None] | None = None
 
     def __enter__(self) -> Self:
         self._watchers.by_id.setdefault(self._id, set()).add(self)
@@ -47,8 +49,18 @@ class Watch:
 
     def tell(self, job: Job) -> None:
         self._final = job
-        if self._waited is not None and self._ends(self._waited):
+        if self._follower is not None or (self._waited is not None and self._ends(self._waited)):
             self.wake()
+
+    @contextmanager
+    def following(self, follower: Callable[[], None]) -> Iterator[None]:
+        """Count as a waiter, and have `follower` called whenever a wait may have ended."""
+        self._follower = follower
+        self._watchers.waiting += 1
+        try:
+            yield
+        finally:
+            self._watchers.waiting -= 1
 
     async def wait(self, job: Job, seconds: float) -> Job:
         """Return the job when it is final, or as it stands after that long."""
@@ -74,6 +86,8 @@ class Watch:
         return now if now is not None and now.key == job.key else job
 
     def wake(self) -> None:
+        if self._follower is not None:
+            self._follower()
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
 

@@ -25,6 +25,8 @@ class Writer:
     def __init__(self, lane: Lane, member: Member | None, finished: Callable[[Job], None]) -> None:
         """With a `member`, there may be other nodes, and jobs are held under its lease."""
         self.backlog: list[Backlog] = []
+        self.blocked = Counter[str]()
+        """By model: the queued jobs that wait for another job, and so are not in the backlog."""
         self.on_backlog: Callable[[], None] = lambda: None
         self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
         """When each kind of job in the backlog was last claimed."""
@@ -52,7 +54,7 @@ class Writer:
         A job with the caller's own id may be a repeat, so it is claimed by the commit that accepts it.
         """
         claim = None
-        if job.fingerprint is None and job.target not in self._lined_up and self.outage is None:
+        if not (job.fingerprint or job.blocked_by or job.target in self._lined_up or self.outage):
             claim = choose(self._claims.get(job.target, ()), job.pin)
         if claim is not None and claim.limit is not None:
             claim = None  # Only a transaction can count the other nodes' sheep.
@@ -115,7 +117,7 @@ class Writer:
 
     def _add(self, writes: list[JobWrite], write: JobWrite) -> None:
         writes.append(write)
-        if write.job.state is State.QUEUED:
+        if write.job.state is State.QUEUED and not write.job.blocked_by:
             self._next.queueing.append(write.job)
             self._lined_up.add(write.job.target)
         self._due.set()
@@ -172,10 +174,12 @@ class Writer:
                 _resolve(write.ended, result)
                 if result and write.job.state in (State.DONE, State.FAILED):  # A cancel has been told.
                     self._finished(write.job)
+        for job in outcome.failed:
+            self._finished(job)
         if outcome.backlog is None:
             return
 
-        self.backlog = outcome.backlog
+        self.backlog, self.blocked = outcome.backlog
         claimed_at = self.claimed_at | {
             (job.target, job.pin, job.priority < 0): job.started_at or 0
             for jobs in group.claimed

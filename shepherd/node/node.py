@@ -19,17 +19,23 @@ from shepherd.images import Engine, open_images
 from shepherd.ledger import open_ledger
 from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
+from shepherd.service.activity import Activity
 from shepherd.service.admission import Admission
+from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
 from shepherd.service.errands import Errands
+from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
+from shepherd.service.metrics import Metrics
 from shepherd.service.operations import Operations
 from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
+from shepherd.service.tasks import Tasks
+from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
-from shepherd.sheep.runner import Grounds
+from shepherd.sheep.runners import Grounds
 from shepherd.sheep.slots import Slot, discover_gpus, lay_out
 from shepherd.sheep.staging import Staging
 from shepherd.storage import Store, open_store
@@ -48,6 +54,7 @@ _NEED_RESTART = {
     "inline_below": "storage",
     "registry": "registry",
     "log_level": "logging",
+    "log_format": "logging",
 }
 
 
@@ -72,7 +79,9 @@ class Node:
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
         engine = Engine()
         stack.push_async_callback(engine.close)
-        images = await stack.enter_async_context(open_images(engine, settings.registry))
+        images = await stack.enter_async_context(
+            open_images(engine, settings.registry, lambda *name: self._settings.declares(*name))
+        )
         guard = await stack.enter_async_context(Guard.open(node_id))
         tasks = await stack.enter_async_context(_background_tasks())
 
@@ -106,12 +115,13 @@ class Node:
         settings, ledger, flock = self._settings, self._ledger, self._flock
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         errands = Errands(settings.node, ledger, flock)
-        ledger.cluster.relay.answer = errands.answer
-        submissions = Submissions(ledger, store, catalog, admission, settings, tasks)
+        submissions = Submissions(ledger, store, catalog, admission, self._present, tasks)
         flock.peers.uploading = submissions.uploading
         jobs = Jobs(ledger, store, catalog, errands, admission)
+        following = Following(ledger, jobs, errands, admission)
 
         tasks.create_task(keep_expiring(ledger))
+        tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
         tasks.create_task(
             keep_sweeping(ledger, store, lambda: [*submissions.uploading, *flock.peers.uploading_since()])
         )
@@ -120,11 +130,17 @@ class Node:
         return Service(
             submissions,
             jobs,
-            Deployments(ledger, catalog, flock, admission, submissions, jobs, tasks),
-            Operations(
-                ledger, store, catalog, errands, admission, lambda: self._settings, engine.check, self.reload
-            ),
+            following,
+            Tasks(jobs, errands),
+            Deployments(ledger, catalog, flock, admission, submissions, jobs, following, tasks),
+            Operations(ledger, store, catalog, errands, admission, self._present, engine.check, self.reload),
+            Activity(ledger, errands),
+            Metrics(ledger, flock),
+            Classic(self._present, ledger, submissions, jobs, errands, tasks),
         )
+
+    def _present(self) -> Settings:
+        return self._settings
 
     async def reload(self) -> list[str]:
         """Apply the config again, whole or not at all. Name the changed sections that need a restart."""

@@ -14,7 +14,7 @@ import zmq
 
 from shepherd.runner import protocol
 from shepherd.runner.job import Job
-from shepherd.runner.protocol import Cancel, Message, Order, Recall, Recalled, Run
+from shepherd.runner.protocol import Cancel, Emitted, Message, Order, Progress, Recall, Recalled, Run
 
 _EVENTS, _POLLIN, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
 _LISTEN_EVERY = 0.02
@@ -33,7 +33,8 @@ class Inbox:
         self.running: dict[int, Job] = {}
         with _threads_that_yield():
             self._socket = zmq.Context().socket(zmq.DEALER)
-            self._socket.sndhwm = self._socket.rcvhwm = 0  # The node's window is the bound.
+            self._socket.rcvhwm = 0  # The node's window is the bound.
+            self._socket.sndhwm = 64  # A model that emits faster than the node reads is held back.
             self._socket.linger = 0
             self._socket.connect(address)
             threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
@@ -42,8 +43,14 @@ class Inbox:
         with self._lock:
             self._send(message)
 
+    def report(self, message: Progress | Emitted) -> None:
+        """A thread that outlives its job has nobody to tell."""
+        if message.ticket in self.running:
+            self.send(message)
+
     def take(self, max_batch: int) -> Message:
         """Wait for a command, or for a `Run` of as many waiting jobs as fit in one batch."""
+        self.running = {}
         with self._lock:
             self._receive_ready()
             while not self._waiting and not self._commands:

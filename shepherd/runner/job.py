@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import builtins
 import json
+import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from shepherd.runner.protocol import MAX_FRAME, Emitted, Progress
+from shepherd.runner.values import to_json
 
 
 class BadInput(Exception):
@@ -18,6 +22,8 @@ class BadInput(Exception):
 class Job:
     """One job's inputs and parameters. Its folders are made only when the model asks for them."""
 
+    _fraction: float | None = None
+
     def __init__(
         self,
         id: str,
@@ -25,6 +31,8 @@ class Job:
         params: dict[str, Any],
         contents: Mapping[str, builtins.bytes | None],
         folder: str,
+        ticket: int,
+        report: Callable[[Progress | Emitted], None],
     ) -> None:
         self.id = id
         self.attempt = attempt
@@ -32,6 +40,8 @@ class Job:
         self.cancelled = False
         self._contents = contents
         self._folder = folder
+        self._ticket = ticket
+        self._report = report
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -75,6 +85,25 @@ class Job:
             return json.loads(self.bytes(name))
         except (ValueError, RecursionError) as error:
             raise BadInput(f"The input `{name}` is not JSON: {error}.") from None
+
+    def progress(self, fraction: float) -> None:
+        """Say how far the job is, from 0 to 1. It is cheap enough for an inner loop."""
+        if (
+            not math.isnan(fraction)
+            and (rounded := round(min(max(float(fraction), 0.0), 1.0), 3)) != self._fraction
+        ):
+            self._fraction = rounded
+            self._report(Progress(self._ticket, rounded))
+
+    def emit(self, data: Any) -> None:
+        """Send a partial result, text or anything else that is JSON, to those who follow the job."""
+        try:
+            line = to_json(data).encode()
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"`emit` takes text or strict JSON: {error}.") from None
+        if len(line) > MAX_FRAME:
+            raise ValueError(f"`emit` takes up to {MAX_FRAME} bytes at a time. Put more in `job.outputs`.")
+        self._report(Emitted(self._ticket, line))
 
 
 def has_outputs(job: Job) -> bool:

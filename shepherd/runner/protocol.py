@@ -14,7 +14,7 @@ HAS_SECRETS = "SHEPHERD_SECRETS"
 """The variable that tells a runner to say `Hello`."""
 MAX_BATCH = 1024
 MAX_FRAME = 2**20
-"""A returned value that is larger travels as a file."""
+"""A returned value that is larger travels as a file. An emitted one may not be larger."""
 MAX_TEXT = 16_000
 """Characters in an error's message, and in its traceback."""
 
@@ -110,7 +110,33 @@ class Recalled(NamedTuple):
     tickets: list[int]
 
 
-Message = Union[Hello, Secrets, Run, Recall, Cancel, Sleep, Wake, Stop, Ready, Broken, Answers, Recalled]
+class Progress(NamedTuple):
+    ticket: int
+    fraction: float
+
+
+class Emitted(NamedTuple):
+    ticket: int
+    data: bytes
+    """A JSON value, on one line."""
+
+
+Message = Union[
+    Hello,
+    Secrets,
+    Run,
+    Recall,
+    Cancel,
+    Sleep,
+    Wake,
+    Stop,
+    Ready,
+    Broken,
+    Answers,
+    Recalled,
+    Progress,
+    Emitted,
+]
 _SIGNALS: dict[str, Message] = {
     "hello": Hello(),
     "recall": Recall(),
@@ -157,6 +183,8 @@ def encode(message: Message) -> list[bytes]:
             for ticket, job_id, attempt, params, alone, inputs in message.orders
         ]
         header = {"type": "run", "orders": orders}
+    elif isinstance(message, Emitted):
+        header = {"type": "emitted", "ticket": message.ticket, "data": attach(message.data)}
     elif isinstance(message, Secrets):
         header = {
             "type": "secrets",
@@ -178,6 +206,10 @@ def decode(frames: Sequence[bytes]) -> Message | None:
             return Answers(_within(header["seconds"], 0, 1e9), answers)
         if kind == "run":
             return Run([_order(fields, frames) for fields in header["orders"]])
+        if kind == "progress":
+            return Progress(_integer(header["ticket"]), float(_within(header["fraction"], 0, 1)))
+        if kind == "emitted":
+            return Emitted(_integer(header["ticket"]), _one_line(frames[header["data"]]))
         if kind == "secrets":
             return Secrets({name: frames[frame] for name, frame in header["variables"].items()})
         if kind == "recalled":
@@ -218,6 +250,14 @@ def _answer(fields: dict[str, Any], frames: Sequence[bytes]) -> Answer:
         raise ValueError("not the position of a frame")
     output = None if frame is None else frames[frame]
     return Answer(_integer(fields["ticket"]), fault, content_type, output, bool(fields.get("folder")))
+
+
+def _one_line(data: bytes) -> bytes:
+    """A line break would end the event that carries it, and could start another."""
+    if len(data) > MAX_FRAME or b"\n" in data or b"\r" in data:
+        raise ValueError("not one line of JSON")
+    json.loads(data.decode())
+    return data
 
 
 def _integer(value: Any) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import json
 import traceback
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from shepherd.runner.job import BadInput
 from shepherd.runner.model import ModelDefinitionError
 from shepherd.runner.protocol import Fault, clean
+from shepherd.runner.values import to_json
 
 
 class BadResult(Exception):
@@ -39,7 +39,7 @@ def encode_result(result: Any) -> tuple[bytes | None, str | None]:
     try:
         if isinstance(result, str):
             return result.encode(), "text/plain; charset=utf-8"
-        return _to_json(result).encode(), "application/json"
+        return to_json(result).encode(), "application/json"
     except (TypeError, ValueError) as error:
         raise BadResult(f"The result is not bytes, UTF-8 text, None or strict JSON: {error}.") from None
 
@@ -74,12 +74,3 @@ def _traceback(error: BaseException) -> str:
         return "".join(traceback.format_exception(type(error), error, frame))
     except BaseException:  # noqa: BLE001
         return "".join(traceback.format_tb(frame))
-
-
-def _to_list(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return value.tolist()
-
-
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_to_list).encode

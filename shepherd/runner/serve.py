@@ -99,7 +99,8 @@ class _Server:
 
     def _job(self, order: Order) -> Job:
         params = {} if order.params == "{}" else json.loads(order.params)
-        return Job(order.id, order.attempt, params, order.inputs, f"{self._work}/{order.ticket}")
+        folder = f"{self._work}/{order.ticket}"
+        return Job(order.id, order.attempt, params, order.inputs, folder, order.ticket, self._inbox.report)
 
 
 def _answers(jobs: dict[int, Job], returned: Any) -> list[Answer]:

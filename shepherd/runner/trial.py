@@ -14,6 +14,7 @@ from typing import Any, Union
 
 from shepherd.runner.job import Job
 from shepherd.runner.model import load_model
+from shepherd.runner.protocol import Emitted, Progress
 from shepherd.runner.results import encode_result, one_for_each
 
 Content = Union[bytes, str, Path]
@@ -24,6 +25,8 @@ class Trial:
     """What a job would have stored."""
 
     files: dict[str, bytes]
+    emitted: list[Any]
+    """What the model passed to `job.emit`."""
 
     @property
     def output(self) -> bytes | None:
@@ -48,8 +51,9 @@ def try_model(
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shepherd", folder.parent.name)
     cache.mkdir(parents=True, exist_ok=True)
 
+    reports: list[Progress | Emitted] = []
     with tempfile.TemporaryDirectory() as work, _inside(folder):
-        job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work)
+        job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work, 0, reports.append)
         (result,) = one_for_each(load_model(folder, cache).predict_batch([job]), 1)
         output, _ = encode_result(result)
         files = {
@@ -57,7 +61,8 @@ def try_model(
             for path in sorted(job.outputs.rglob("*"))
             if path.is_file() and not path.is_symlink()
         }
-    return Trial(files if output is None else {**files, "output": output})
+    emitted = [json.loads(report.data) for report in reports if isinstance(report, Emitted)]
+    return Trial(files if output is None else {**files, "output": output}, emitted)
 
 
 def _read(content: Content) -> bytes:

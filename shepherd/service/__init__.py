@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 
 from shepherd.ledger import Alias, Deployment, DeploymentState
+from shepherd.service.activity import Activity
+from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
+from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
+from shepherd.service.metrics import Metrics
 from shepherd.service.operations import Operations
 from shepherd.service.submission import Submissions
+from shepherd.service.tasks import Tasks
 
 __all__ = ["Alias", "Deployment", "DeploymentState", "Service"]
 
@@ -15,5 +20,10 @@ __all__ = ["Alias", "Deployment", "DeploymentState", "Service"]
 class Service:
     submissions: Submissions
     jobs: Jobs
+    following: Following
+    tasks: Tasks
     deployments: Deployments
     operations: Operations
+    activity: Activity
+    metrics: Metrics
+    classic: Classic

@@ -13,6 +13,7 @@ from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Refere
 from shepherd.ledger import Deployment, DeploymentState, Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
+from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Request, Submissions
 from shepherd.service.uploads import Part
@@ -33,6 +34,7 @@ class Deployments:
         admission: Admission,
         submissions: Submissions,
         jobs: Jobs,
+        following: Following,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._aliases = ledger.aliases
@@ -42,6 +44,7 @@ class Deployments:
         self._admission = admission
         self._submissions = submissions
         self._jobs = jobs
+        self._following = following
         self._tasks = tasks
         self._proofs: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
         ledger.on_final.append(Canaries(ledger, self._settle, tasks).notice)
@@ -124,7 +127,7 @@ class Deployments:
             raise Conflict(f"its job, `{job.id}`, was cancelled.")
         if job.failure is None:
             return None, ""
-        log = (await self._jobs.log(job.id))[-8000:].decode(errors="replace").replace("\0", "")
+        log = (await self._following.log(job))[-8000:].decode(errors="replace").replace("\0", "")
         return replace(
             job.failure, message=f"The smoke test, job `{job.id}`, failed: {job.failure.message}"
         ), log

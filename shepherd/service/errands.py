@@ -1,6 +1,6 @@
 """What only the node that has a sheep can do for it. Asked of this node, or relayed to the other."""
 
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from shepherd.errors import NotFound
@@ -10,11 +10,17 @@ from shepherd.sheep.flock import Flock
 from shepherd.sheep.reports import Report
 
 
-@dataclass(frozen=True)
 class Errands:
-    node: str
-    ledger: Ledger
-    flock: Flock
+    def __init__(self, node: str, ledger: Ledger, flock: Flock) -> None:
+        self.node = node
+        self.flock = flock
+        self.answers: dict[str, Callable[..., Awaitable[bytes]]] = {
+            "sheep_log": self._log,
+            "drain": self._drain,
+        }
+        """By name. Their arguments are JSON values, and they raise nothing."""
+        self._ledger = ledger
+        ledger.cluster.relay.answer = self._answer
 
     def sheep(self) -> list[Report]:
         return sorted([*self.flock.own_sheep(), *self.flock.peers.live()], key=lambda sheep: sheep.slot.node)
@@ -31,19 +37,24 @@ class Errands:
         known = ", ".join(sheep.slot.name for sheep in everyone) or "none"
         raise NotFound(f"There is no sheep {quoted(name)}; there are {known}.", code="unknown_sheep")
 
-    async def ask(self, node: str | None, *question: Any) -> bytes:
-        if not self.ledger.shared or node in (None, "", self.node):
-            return self.answer(list(question))
-        return await self.ledger.cluster.relay.ask(node or "", *question)
+    def is_here(self, node: str | None) -> bool:
+        return not self._ledger.shared or node in (None, "", self.node)
 
-    def answer(self, question: list[Any]) -> bytes:
-        sheep = self.flock.sheep.get(question[0])
-        match question[1:]:
-            case ["log"] if sheep:
-                return sheep.log.content()
-            case ["job_log", key] if sheep and key in sheep.results.logs:
-                return sheep.results.logs[key].content()
-            case ["drain", draining] if sheep:
-                self.flock.drain(sheep, draining)
-                return sheep.view().state.encode()
-        return b""
+    async def ask(self, node: str | None, name: str, *arguments: Any) -> bytes:
+        if self.is_here(node):
+            return await self._answer([name, *arguments])
+        return await self._ledger.cluster.relay.ask(node or "", name, *arguments)
+
+    async def _answer(self, question: list[Any]) -> bytes:
+        """A node of a later version may ask what this one does not know."""
+        answer = self.answers.get(question[0])
+        return await answer(*question[1:]) if answer else b""
+
+    async def _log(self, name: str) -> bytes:
+        return sheep.log.content() if (sheep := self.flock.sheep.get(name)) else b""
+
+    async def _drain(self, name: str, draining: bool) -> bytes:
+        if (sheep := self.flock.sheep.get(name)) is None:
+            return b""
+        self.flock.drain(sheep, draining)
+        return sheep.view().state.encode()

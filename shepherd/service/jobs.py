@@ -1,11 +1,11 @@
-"""What can be asked about accepted jobs: their state, their files and their logs."""
+"""What can be asked about accepted jobs: their state and their files."""
 
-import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Literal
 
 from shepherd.catalog import Catalog
+from shepherd.documents import Document, job_document
 from shepherd.errors import Conflict, NotFound, Unavailable
 from shepherd.jobs import File, Job, State, Waiting, quoted
 from shepherd.ledger import Filters, Ledger
@@ -53,25 +53,33 @@ class Jobs:
 
     async def cancel(self, job_id: str, owner: str | None = None) -> Job:
         if cancelled := await self._ledger.cancel((await self.get(job_id, owner=owner)).key):
+            for step in await self._preprocessing(cancelled):
+                await self._ledger.cancel(step.key)
             return cancelled
         raise Conflict(
             f"Job `{job_id}` has finished already, so it cannot be cancelled.", code="already_final"
         )
 
     async def retry(self, job_id: str, owner: str | None = None) -> Job:
-        job = await self.get(job_id, owner=owner)
-        if job.state in (State.FAILED, State.CANCELLED):
-            self._admission.check_room()
-            target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
-            self._admission.check_placement(target, job.pin)
-            if retried := await self._ledger.retry(job.key, target.digest):
-                return retried
+        if retried := await self._retry(await self.get(job_id, owner=owner)):
+            return retried
         raise Conflict(
             f"Job `{job_id}` can be retried only while it is failed or cancelled.", code="not_retryable"
         )
 
-    def waiting(self, job: Job) -> Waiting | None:
-        return self._errands.flock.dispatcher.waiting(job) if job.state is State.QUEUED else None
+    def document(self, job: Job) -> Document:
+        """The job with what the ledger does not know of it: why it waits, or how far it is."""
+        flock = self._errands.flock
+        if job.state is State.RUNNING:
+            live = flock.board.lives.get(job.token)
+            return job_document(job, None, live.progress if live else flock.peers.progress(job.token or ""))
+        if job.state is not State.QUEUED:
+            return job_document(job)
+        if job.blocked_by:
+            return job_document(
+                job, Waiting("dependency", f"it needs the outputs of job {job.options.after}")
+            )
+        return job_document(job, flock.dispatcher.waiting(job))
 
     async def file(
         self, job_id: str, role: Literal["input", "output"], name: str, owner: str | None = None
@@ -96,16 +104,8 @@ class Jobs:
             finally:
                 await chunks.aclose()
 
-    async def log(self, job_id: str, owner: str | None = None) -> bytes:
-        """What the job has printed so far."""
-        job = await self.get(job_id, contents=True, owner=owner)
-        if job.state is State.RUNNING or (
-            job.state is State.CANCELLED and job.log is None and _just_ended(job)
-        ):
-            if live := await self._errands.ask(job.node, job.sheep or "", "job_log", job.key):
-                return live
-            job = await self.get(job_id, contents=True, owner=owner)  # It may have finished in between.
-        return b"".join([chunk async for chunk in self.read(job.log)]) if job.log else b""
+    async def content(self, file: File) -> bytes:
+        return b"".join([chunk async for chunk in self.read(file)])
 
     async def delete(self, job_id: str, owner: str | None = None) -> None:
         job = await self.get(job_id, owner=owner)
@@ -114,9 +114,30 @@ class Jobs:
                 f"Job `{job_id}` has not finished. Cancel it, or wait, and then delete it.", code="not_final"
             )
         with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
-            await self._store.delete(job.key)
+            folders = {job.key, *job.folders}
+            for step in await self._preprocessing(job):
+                await self._ledger.cancel(step.key)
+                await self._ledger.delete_if_final(step.key)
+                folders |= {step.key, *step.folders}
+            for folder in await self._ledger.unnamed(folders):
+                await self._store.delete(folder)
 
+    async def _preprocessing(self, job: Job) -> list[Job]:
+        """The jobs that were made to run before this one, the nearest first."""
+        steps = []
+        while job.options.preprocessed and (earlier := await self._ledger.find(job.options.after or "")):
+            if earlier.key != earlier.id:  # It was deleted, and a caller has chosen its id.
+                break
+            steps.append(job := earlier)
+        return steps
 
-def _just_ended(job: Job) -> bool:
-    """The log of a cancelled job follows its state into the ledger."""
-    return time.time() - (job.finished_at or 0) < 5
+    async def _retry(self, job: Job) -> Job | None:
+        if job.state not in (State.FAILED, State.CANCELLED):
+            return None
+        self._admission.check_room()
+        target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
+        self._admission.check_placement(target, job.pin)
+        if job.blocked_by:
+            for step in (await self._preprocessing(job))[:1]:
+                await self._retry(step)
+        return await self._ledger.retry(job.key, target.digest)

@@ -1,7 +1,6 @@
 """What an operator can ask of a node: its models, its sheep, its health, and a reload."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -56,9 +55,7 @@ class Operations:
             versions += await asyncio.gather(
                 *map(self.catalog.versions, names[start : start + _LOOKUPS_AT_ONCE])
             )
-        queued = Counter[str]()
-        for line in self.ledger.backlog:
-            queued[line.target.model] += line.queued
+        queued = self.ledger.queued()
         return [
             ModelStatus(name, found, self.aliases(name), queued[name])
             for name, found in zip(names, versions, strict=True)
@@ -73,13 +70,13 @@ class Operations:
 
     async def drain(self, name: str, draining: bool) -> SheepStatus:
         sheep = self.errands.find(name)
-        state = await self.errands.ask(sheep.slot.node, sheep.slot.id, "drain", draining)
+        state = await self.errands.ask(sheep.slot.node, "drain", sheep.slot.id, draining)
         view = replace(sheep.view, state=SheepState(state.decode() or SheepState.DRAINING))
         return self._status(replace(sheep, view=view))
 
     async def sheep_log(self, name: str) -> bytes:
         sheep = self.errands.find(name)
-        return await self.errands.ask(sheep.slot.node, sheep.slot.id, "log")
+        return await self.errands.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
 
     async def check(self) -> None:
         """Raise `Unavailable`, naming every part that is down."""

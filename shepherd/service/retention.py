@@ -24,7 +24,6 @@ async def keep_removing(ledger: Ledger, store: Store, retention: float) -> NoRet
     while True:
         with suppress(Unavailable):
             while jobs := await ledger.delete_finished(time.time() - retention):
-                for job in jobs:
-                    if any(file and file.key for file in (*job.inputs, *job.outputs, job.log)):
-                        await store.delete(job.key)
+                for folder in await ledger.unnamed({folder for job in jobs for folder in job.folders}):
+                    await store.delete(folder)
         await asyncio.sleep(min(max(retention / 10, 0.5), 60))

@@ -4,16 +4,19 @@ import asyncio
 import hashlib
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from shepherd.catalog import Catalog
-from shepherd.config.settings import Settings
-from shepherd.errors import Conflict, NotFound, QueueFull, Unavailable, Unschedulable
-from shepherd.jobs import File, Job, Pin, Reference, Target, new_key
+from shepherd.config.settings import Mode, Settings
+from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
+from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target, new_key
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
-from shepherd.service.uploads import Body, Upload, too_large
+from shepherd.service.chains import Step, make_chain, preprocessing
+from shepherd.service.uploads import Body, Part, Upload, too_large
+from shepherd.service.webhooks import check_webhook
 from shepherd.storage import Store
 
 
@@ -30,6 +33,17 @@ class Request(NamedTuple):
     """Of the inputs, where it is known beforehand."""
     expires: float | None = None
     owner: str | None = None
+    options: Options = NO_OPTIONS
+    sees: str | None = None
+    """The only owner whose jobs it may come after, or None for all."""
+
+
+class Plan(NamedTuple):
+    """What a request comes to, as far as that is known before its upload."""
+
+    options: Options
+    blocked_by: str
+    steps: list[Step]
 
 
 class Submitted(NamedTuple):
@@ -44,7 +58,7 @@ class Submissions:
         store: Store,
         catalog: Catalog,
         admission: Admission,
-        settings: Settings,
+        settings: Callable[[], Settings],
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.uploading: set[str] = set()
@@ -53,8 +67,9 @@ class Submissions:
         self._store = store
         self._catalog = catalog
         self._admission = admission
-        self._inline_below = settings.inline_below
-        self._own_prefix = "" if ledger.shared else f"{settings.node}."
+        self._settings = settings
+        self._inline_below = settings().inline_below
+        self._own_prefix = "" if ledger.shared else f"{settings().node}."
         self._tasks = tasks
 
     async def submit(
@@ -62,7 +77,7 @@ class Submissions:
     ) -> Submitted:
         """Commit the job, and return it when it is final or `wait` seconds later.
 
-        With a `target`, the request's model is not resolved.
+        With a `target`, the request's model is not resolved, and its inputs are not pre-processed.
         """
         if wait:
             self._admission.check_waiter()
@@ -82,16 +97,20 @@ class Submissions:
         upload = Upload(self._store, key, self._inline_below, limit, hashed=bool(request.id))
         self.uploading.add(key)
         try:
-            known = await self._check_or_find(request, target)
+            plan = await self._plan_unless_known(request, target)
             inputs = await upload.receive(body)
+            if request.options.after and isinstance(body, Part) and not inputs[0].size:
+                inputs = ()
             fingerprint = _fingerprint(request, upload.digest) if request.id else None
-            if known is None:
-                job = await self._make_job(key, request, inputs, fingerprint, target)
-                stored, upload.stored = (
-                    upload.stored,
-                    False,
-                )  # If the commit is in doubt, the sweeper decides.
-                job, accepted = self._ledger.writer.accept(job, unhurried=unhurried)
+            if plan is not None:
+                job = await self._make_job(key, request, plan, inputs, fingerprint, target)
+                # If the commit is in doubt, the sweeper decides.
+                stored, upload.stored = upload.stored, False
+                if plan.steps:
+                    chain = make_chain(job, plan.steps)
+                    job, accepted = chain[-1], self._ledger.accept_chain(chain)
+                else:
+                    job, accepted = self._ledger.writer.accept(job, unhurried=unhurried)
                 if await accepted:
                     return Submitted(job, new=True)
                 upload.stored = stored
@@ -101,7 +120,7 @@ class Submissions:
             if upload.stored:
                 self._tasks.create_task(self._discard(key))
 
-    async def _check_or_find(self, request: Request, target: Target | None) -> Job | None:
+    async def _plan_unless_known(self, request: Request, given: Target | None) -> Plan | None:
         """Refuse before the upload what can be refused. A repeat is answered whatever has changed since."""
         admission = self._admission
         admission.check_open()
@@ -109,17 +128,36 @@ class Submissions:
             raise too_large(admission.limits.input_size)
         try:
             admission.check_room()
-            admission.check_placement(target or await self._catalog.resolve(request.model), request.pin)
-        except (NotFound, QueueFull, Unavailable, Unschedulable):
-            if request.id and (known := await self._ledger.find(request.id)):
-                return known
+            target = given or await self._catalog.resolve(request.model)
+            admission.check_placement(target, request.pin)
+            steps = [] if given else await preprocessing(target, self._catalog, admission)
+            if request.options is NO_OPTIONS:
+                return Plan(NO_OPTIONS, "", steps)
+            return Plan(self._checked(request.options, target), await self._awaited(request), steps)
+        except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
+            if request.id and await self._ledger.find(request.id):
+                return None
             raise
-        return None
+
+    def _checked(self, options: Options, target: Target) -> Options:
+        if options.snapshot and self._admission.placer.settings(target).mode is not Mode.TASK:
+            raise Malformed(f"Only a task has a container of its own to snapshot, and {target} is none.")
+        allowed = self._settings().webhooks.allow
+        return options._replace(webhook=options.webhook and check_webhook(options.webhook, allowed))
+
+    async def _awaited(self, request: Request) -> str:
+        if (job_id := request.options.after) is None:
+            return ""
+        earlier = await self._ledger.find(job_id)
+        if earlier is None or request.sees not in (None, earlier.owner):
+            raise NotFound(f"There is no job `{job_id}` to come after.", code="unknown_job")
+        return earlier.key
 
     async def _make_job(
         self,
         key: str,
         request: Request,
+        plan: Plan,
         inputs: tuple[File, ...],
         fingerprint: str | None,
         target: Target | None,
@@ -132,6 +170,8 @@ class Submissions:
             created_at=now,
             expires_at=None if request.expires is None else now + request.expires,
             owner=request.owner,
+            options=plan.options,
+            blocked_by=plan.blocked_by,
             inputs=inputs,
             params=request.params,
             priority=request.priority,
@@ -162,6 +202,7 @@ def _fingerprint(request: Request, inputs: str) -> str:
     options = {
         name: getattr(request, name) for name in ("written", "priority", "timeout", "expires", "owner")
     }
+    options |= {name: value or None for name, value in request.options._asdict().items()}
     what = {**options, **request.pin._asdict(), "params": json.loads(request.params), "inputs": inputs}
     given = {name: value for name, value in what.items() if value is not None}
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()

@@ -24,7 +24,7 @@ async def sweep(ledger: Ledger, store: Store, uploading: Iterable[str], before: 
     async with aclosing(store.folders()) as pages:
         async for page in pages:
             old = [key for key in page if KEY.fullmatch(key) and key < cutoff]
-            for key in old - (await ledger.holding_tokens(old)).keys():
+            for key in await ledger.unnamed(old):
                 await store.delete(key)
 
 

@@ -18,7 +18,7 @@ from shepherd.jobs import Failure, FailureKind, Target, Waiting
 from shepherd.runner.protocol import clean
 from shepherd.sheep.launchers import Launcher
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.runner import Recipe
+from shepherd.sheep.runners import Recipe, Runner, runner_kind
 from shepherd.sheep.slots import Slot
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Depot:
         profiles: Profiles,
         tasks: asyncio.TaskGroup,
         changed: Callable[[], None],
+        classic_config: bool,
     ) -> None:
         self.launcher = launcher
         """By a pool's `models_dir`."""
@@ -61,6 +62,7 @@ class Depot:
         self._profiles = profiles
         self._tasks = tasks
         self._changed = changed
+        self._classic_config = classic_config
         self._stocks: dict[tuple[Path | None, Target, str], Stock] = {}
         self._preparing = asyncio.Semaphore(_AT_ONCE)
 
@@ -82,6 +84,13 @@ class Depot:
             secrets,
             model.mounts,
             model.shm_size,
+            model.mode,
+            model.task,
+        )
+
+    async def runner_kind(self, recipe: Recipe) -> type[Runner]:
+        return await runner_kind(
+            recipe, self.launcher(recipe.models_dir), classic_config=self._classic_config
         )
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
@@ -146,6 +155,7 @@ class Depot:
         try:
             async with self._preparing:
                 await self.launcher(recipe.models_dir).prepare(recipe.target, report)
+            await self.runner_kind(recipe)  # What cannot start should cost no sheep its version.
         except (BrokenVersion, Unavailable) as error:
             self.set_back(recipe, error)
         else:

@@ -11,7 +11,7 @@ from shepherd.errors import BrokenVersion, NotFound
 from shepherd.jobs import FailureKind, Job
 from shepherd.runner.protocol import Order, Run
 from shepherd.sheep.results import patiently
-from shepherd.sheep.runner import Runner
+from shepherd.sheep.runners import Runner
 from shepherd.sheep.staging import IN_MESSAGE, Staging
 
 _tickets = itertools.count(1)
@@ -110,4 +110,4 @@ class Feed:
             job = held.job
             orders.append(Order(held.ticket, job.id, job.attempts, job.params, job.alone, inputs))
         if orders:
-            self._runner.link.send(Run(orders))
+            self._runner.send(Run(orders))

@@ -16,12 +16,13 @@ from shepherd.sheep.custody import Custody
 from shepherd.sheep.depot import Depot
 from shepherd.sheep.dispatch import Dispatcher
 from shepherd.sheep.launchers import Launcher
+from shepherd.sheep.live import Board
 from shepherd.sheep.peers import Peers
 from shepherd.sheep.placement import Placer
 from shepherd.sheep.probes import Probes
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.reports import Report
-from shepherd.sheep.runner import Grounds
+from shepherd.sheep.runners import Grounds
 from shepherd.sheep.sheep import Duty, Farm, Sheep
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
@@ -46,6 +47,7 @@ class Flock:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.sheep: dict[str, Sheep] = {}
+        self.board = Board()
         self._settings = settings
         self._ledger = ledger
         self._catalog = catalog
@@ -53,10 +55,12 @@ class Flock:
         self._lives: set[asyncio.Task[None]] = set()
         self.model_settings = functools.lru_cache(maxsize=4096)(self._model_settings)
 
-        self._profiles = profiles = Profiles({})
-        self._depot = depot = Depot(catalog, launcher, self.model_settings, profiles, tasks, self._reconsider)
+        self.profiles = profiles = Profiles({})
+        self._depot = depot = Depot(
+            catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
+        )
         probes = Probes()
-        self.peers = Peers(ledger, catalog, probes, self.own_sheep, self._reconsider)
+        self.peers = Peers(ledger, catalog, probes, self.board, self.own_sheep, self._reconsider)
         self.placer = Placer(self.sheep, self.peers, catalog, depot, self.model_settings)
         self.dispatcher = dispatcher = Dispatcher(
             settings, self.sheep, ledger, self.placer, probes, profiles, tasks
@@ -67,6 +71,7 @@ class Flock:
             shared=ledger.shared,
             writer=ledger.writer,
             staging=staging,
+            board=self.board,
             profiles=profiles,
             settings=self.model_settings,
             output_limit=lambda: self._settings.limits.output_size,
@@ -87,7 +92,7 @@ class Flock:
         catalog.on_change = self._review_runners
 
     async def start(self, slots: Sequence[Slot]) -> None:
-        self._profiles.known.update(await self._ledger.profiles())
+        self.profiles.known.update(await self._ledger.profiles())
         await self._ledger.reap(patience=FORGOTTEN_AFTER)  # This node's own jobs, from before it died.
         self.configure(self._settings, slots)
         self._tasks.create_task(self._tick())
@@ -137,7 +142,7 @@ class Flock:
                 sheep.order(duty)
             if self._lives:
                 await asyncio.wait(self._lives, timeout=patience)
-        await self._profiles.save(self._ledger)
+        await self.profiles.save(self._ledger)
         if self._ledger.shared:
             await self.peers.publish()
 
@@ -159,7 +164,7 @@ class Flock:
             self.dispatcher.warm = await warm_targets(
                 self._settings.models, self._catalog, self._ledger.aliases.current, self.dispatcher.warm
             )
-            await self._profiles.save(self._ledger)
+            await self.profiles.save(self._ledger)
             self._depot.forget()
             await asyncio.sleep(_UPKEEP_EVERY)
 

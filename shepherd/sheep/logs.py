@@ -1,8 +1,12 @@
 """Logs of bounded size."""
 
+import re
+from typing import Self
+
 from shepherd.config.settings import MiB
 
 JOB_LOG_SIZE = 16 * MiB
+_GAP = re.compile(rb"\n\[shepherd\] ([0-9]{1,20}) bytes were left out here\n")
 
 
 class Log:
@@ -14,6 +18,19 @@ class Log:
         self._head = bytearray()
         self._tail = bytearray()
         self._dropped = 0
+
+    @classmethod
+    def restore(cls, content: bytes) -> Self:
+        """The job's log that had this `content`."""
+        log = cls()
+        if gap := _GAP.match(content, log._head_size):
+            content, log._dropped = content[: gap.start()] + content[gap.end() :], int(gap[1])
+        log.write(content)
+        return log
+
+    @property
+    def written(self) -> int:
+        return len(self._head) + self._dropped + len(self._tail)
 
     def write(self, data: bytes) -> None:
         room = self._head_size - len(self._head)
@@ -27,9 +44,12 @@ class Log:
         """Add a line of Shepherd's own."""
         self.write(f"[shepherd] {line}\n".encode(errors="replace"))
 
-    def content(self) -> bytes:
-        gap = f"\n[shepherd] {self._dropped} bytes were left out here\n" if self._dropped else ""
-        return b"".join([self._head, gap.encode(), self._tail])
+    def content(self, start: int = 0) -> bytes:
+        """What is kept of all that was written after the first `start` bytes."""
+        past_head = max(start - len(self._head), 0)
+        missed = self._dropped - past_head
+        gap = f"\n[shepherd] {missed} bytes were left out here\n" if missed > 0 else ""
+        return b"".join([self._head[start:], gap.encode(), self._tail[max(-missed, 0) :]])
 
     def end(self, size: int = 4000) -> str:
         return (self._head[-size:] + self._tail[-size:])[-size:].decode(errors="replace")

@@ -14,6 +14,7 @@ class Footprint(NamedTuple):
     gpu_memory: int | None
     """As declared."""
     can_sleep: bool
+    parks: bool = True
 
 
 def to_evict(
@@ -27,6 +28,8 @@ def to_evict(
 
 def _in_the_way(slot: Slot, awake: Footprint, parked: list[Footprint]) -> list[Footprint]:
     """The runners of which one must go. Those that cannot stay at all come first."""
+    if unable := [runner for runner in parked if not runner.parks]:
+        return unable
     on_gpu = [runner for runner in parked if slot.gpus and not runner.can_sleep]
     if undeclared := [runner for runner in on_gpu if runner.gpu_memory is None]:
         return undeclared

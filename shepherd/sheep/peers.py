@@ -15,6 +15,7 @@ from shepherd.jobs import Target
 from shepherd.ledger import Ledger, Peer
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep import reports
+from shepherd.sheep.live import Board
 from shepherd.sheep.probes import Probes
 from shepherd.sheep.reports import NodeReport, Report
 
@@ -28,6 +29,7 @@ class Peers:
         ledger: Ledger,
         catalog: Catalog,
         probes: Probes,
+        board: Board,
         own_sheep: Callable[[], list[Report]],
         changed: Callable[[], None],
     ) -> None:
@@ -38,6 +40,7 @@ class Peers:
         self._cluster = ledger.cluster
         self._catalog = catalog
         self._probes = probes
+        self._board = board
         self._own_sheep = own_sheep
         self._changed = changed
         self._folders: dict[Path | None, frozenset[str]] = {}
@@ -48,6 +51,11 @@ class Peers:
 
     def live(self) -> list[Report]:
         return [sheep for report in _live(self._cluster.peers) for sheep in report.sheep]
+
+    def progress(self, token: str) -> float | None:
+        return next(
+            (far.progress[token] for far in _live(self._cluster.peers) if token in far.progress), None
+        )
 
     def uploading_since(self) -> list[str]:
         return [report.uploading_since for report in _live(self._cluster.peers) if report.uploading_since]
@@ -105,7 +113,9 @@ class Peers:
             for own in self._own_sheep()
         ]
         since = min(self.uploading, default=None)
-        return reports.encode(NodeReport(sheep, self._probes.asked(), self._probes.answers, since))
+        return reports.encode(
+            NodeReport(sheep, self._probes.asked(), self._probes.answers, since, self._board.progress())
+        )
 
     def _hear(self) -> None:
         self._read()

@@ -33,6 +33,8 @@ class NodeReport:
     answers: Mapping[str, Failure | None]
     uploading_since: str | None
     """The oldest key whose files no row names yet."""
+    progress: Mapping[str, float]
+    """Of its running jobs, by token."""
 
 
 def encode(report: NodeReport) -> str:
@@ -43,6 +45,7 @@ def encode(report: NodeReport) -> str:
             "probes": report.probes,
             "answers": {key: f and [f.kind, f.message, f.traceback] for key, f in report.answers.items()},
             "uploading_since": report.uploading_since,
+            "progress": report.progress,
         }
     )
 
@@ -56,6 +59,7 @@ def decode(node: str, text: str) -> NodeReport:
         {key: Target(*target) for key, target in fields.get("probes", {}).items()},
         {key: f and Failure(FailureKind(f[0]), *f[1:3]) for key, f in fields.get("answers", {}).items()},
         fields.get("uploading_since"),
+        fields.get("progress", {}),
     )
 
 

@@ -16,7 +16,7 @@ from shepherd.errors import Malformed, Unavailable
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer
-from shepherd.sheep.logs import Log
+from shepherd.sheep.live import Board
 from shepherd.sheep.staging import Staging, content_type, is_shortage, remove, take_outputs
 
 T = TypeVar("T")
@@ -32,13 +32,13 @@ class Results:
         self,
         writer: Writer,
         staging: Staging,
+        board: Board,
         output_limit: Callable[[], int],
         tasks: asyncio.TaskGroup,
         settled: Callable[[], None],
     ) -> None:
         self.pending = 0
-        self.logs: dict[str, Log] = {}
-        """By key: the logs of jobs that are running or not yet committed."""
+        self._lives = board.lives
         self._writer = writer
         self._staging = staging
         self._output_limit = output_limit
@@ -58,7 +58,7 @@ class Results:
             collected.add_done_callback(self._collecting.discard)
             settle = self._settle_outputs if job.state is State.DONE else self._settle_without_outputs
             self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
-        elif job.key in self.logs or (job.outputs and not self._stays_inline(job.outputs[0].size)):
+        elif job.token in self._lives or (job.outputs and not self._stays_inline(job.outputs[0].size)):
             self._tasks.create_task(self._store_and_commit(job, {}))
         else:
             self._writer.end(job).add_done_callback(self._count_off)
@@ -112,7 +112,6 @@ class Results:
 
     async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
         place = f"{job.key}/{job.token}"
-        log = self.logs.get(job.key)
         size, limit = sum(file.size for file in job.outputs), self._output_limit()
         if size > limit:
             cause = f"They take {format_size(size)}, and `limits.output_size` is {format_size(limit)}."
@@ -123,20 +122,25 @@ class Results:
             for position, file in enumerate(job.outputs)
         ]
         job = job._replace(outputs=tuple(outputs))
-        if log is not None and job.state.final:
-            text = log.content()
-            key = None if len(text) < self._staging.inline_below else f"{place}/log"
-            job = job._replace(
-                log=await self._keep(File("log", len(text), "text/plain", None, text), None, key)
-            )
+        if (live := self._lives.get(job.token)) and job.state.final:
+            job = job._replace(records=tuple([await self._record(file, place) for file in live.records()]))
+            if live.log is not None:
+                text = live.log.content()
+                job = job._replace(
+                    log=await self._record(File("log", len(text), "text/plain", None, text), place)
+                )
 
         counted = await self._writer.end(job)
-        if self.logs.get(job.key) is log:
-            self.logs.pop(job.key, None)
+        self._lives.pop(job.token, None)
         self._count_off()
         if counted is False:
             with suppress(Unavailable):
                 await self._staging.store.delete(place)
+
+    async def _record(self, file: File, place: str) -> File:
+        return await self._keep(
+            file, None, None if file.size < self._staging.inline_below else f"{place}/{file.name}"
+        )
 
     async def _keep(self, file: File, path: Path | None, key: str | None) -> File:
         """Put the file in the store under `key`; with no key, ready it for the ledger."""

@@ -17,8 +17,9 @@ from shepherd.sheep.depot import Depot
 from shepherd.sheep.logs import Log
 from shepherd.sheep.parking import Footprint, to_evict
 from shepherd.sheep.results import Results
-from shepherd.sheep.runner import Grounds, Recipe, Runner
+from shepherd.sheep.runners import Grounds, Recipe, Runner
 from shepherd.sheep.slots import Slot
+from shepherd.sheep.timesheet import Timesheet
 from shepherd.sheep.turn import Supplies, Turn
 
 logger = logging.getLogger(__name__)
@@ -58,8 +59,15 @@ class Sheep:
         self.duty = Duty.SERVE
         self.loads = 0
         self.log = Log(0, 256 * KiB)
+        self.timesheet = Timesheet()
+        supplies = farm.supplies
         self.results = Results(
-            farm.supplies.writer, farm.supplies.staging, farm.supplies.output_limit, farm.tasks, self._settled
+            supplies.writer,
+            supplies.staging,
+            supplies.board,
+            supplies.output_limit,
+            farm.tasks,
+            self._settled,
         )
         self.runners: dict[Target, Runner] = {}
         """That of `_target`, and the parked ones."""
@@ -101,7 +109,7 @@ class Sheep:
         """Have it look at its situation again. Its claim follows at once, before another job can come."""
         if self._turn is not None:
             self._turn.take_jobs(not self._must_leave(self._turn) and not self._unfit_parked())
-            self._state = SheepState.BUSY if self._turn.held else SheepState.IDLE
+            self._become(SheepState.BUSY if self._turn.held else SheepState.IDLE)
         self._nudged.set()
 
     def held(self) -> list[Job]:
@@ -220,9 +228,10 @@ class Sheep:
         farm = self._farm
         self.loads += 1
         self._note(f"loading {recipe.target}")
-        runner = self.runners[recipe.target] = Runner(recipe, self.log, self.nudge)
+        kind = await farm.depot.runner_kind(recipe)
+        runner = self.runners[recipe.target] = kind(recipe, self.slot, self.log, self.nudge)
         try:
-            await runner.start(farm.depot.launcher(recipe.models_dir), self.slot.id, farm.grounds, farm.tasks)
+            await runner.start(farm.depot.launcher(recipe.models_dir), farm.grounds, farm.tasks)
             await self._becomes_ready(runner, "load", farm.supplies.settings(recipe.target).load_timeout)
             return runner.failure
         finally:
@@ -251,16 +260,24 @@ class Sheep:
 
     def _enter(self, state: SheepState, target: Target | None) -> None:
         self._state, self._target = state, target
+        self.timesheet.enter(state, target)
         self._farm.changed()
+
+    def _become(self, state: SheepState) -> None:
+        """Between idle and busy, which nobody else needs to hear of."""
+        if state is not self._state:
+            self._state = state
+            self.timesheet.enter(state, self._target)
 
     def _turn_changed(self) -> None:
         turn = self._turn
         if turn is None:
             return
         if turn.held:
-            self._state = SheepState.BUSY
+            self._become(SheepState.BUSY)
         elif self._state is SheepState.BUSY:
-            self._state, self._idle_since = SheepState.IDLE, time.time()
+            self._become(SheepState.IDLE)
+            self._idle_since = time.time()
             self._farm.fell_idle()
         if turn.gone_bad or (not turn.held and not turn.takes_jobs):
             self.nudge()
@@ -303,9 +320,11 @@ class Sheep:
 
     def _footprint(self, target: Target) -> Footprint:
         model = self._farm.supplies.settings(target)
-        ready = self.runners[target].ready if target in self.runners else None
+        runner = self.runners.get(target)
+        ready = runner.ready if runner else None
         memory = model.memory or (ready.memory if ready else 0)
-        return Footprint(target, memory, model.gpu_memory, ready is not None and ready.can_sleep)
+        can_sleep, parks = ready is not None and ready.can_sleep, runner is None or runner.parks
+        return Footprint(target, memory, model.gpu_memory, can_sleep, parks)
 
     def _note(self, line: str) -> None:
         logger.info("%s: %s", self.slot.id, line)

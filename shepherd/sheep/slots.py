@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pynvml
 
-from shepherd.config.settings import ModelSettings, PoolSettings
+from shepherd.config.settings import Mode, ModelSettings, PoolSettings, PoolType
 from shepherd.config.units import format_size
 from shepherd.errors import ConfigError
 from shepherd.jobs import Pin
@@ -52,6 +52,8 @@ class Slot:
         """Why this sheep may not or cannot run the model, as a clause; None if it can."""
         if model.pools is not None and self.pool.name not in model.pools:
             return f"the model may run only in pool {' or '.join(model.pools)}"
+        if model.mode is Mode.TASK and self.pool.type is PoolType.BARE:
+            return "a task needs a pool of type docker"
         if not pin.allows(self.pool.name, self.name):
             to = f"pool {pin.pool}" if pin.pool not in ("", self.pool.name) else f"sheep {pin.sheep}"
             return f"the job is pinned to {to}"

@@ -11,13 +11,14 @@ from shepherd.errors import NotFound
 from shepherd.jobs import Failure, FailureKind, Job, State, Target
 from shepherd.ledger import StandingClaim
 from shepherd.ledger.writer import Writer
-from shepherd.runner.protocol import Answer, Answers, Cancel, Recall
+from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Progress, Recall
 from shepherd.sheep.deadlines import Deadlines, Lateness
 from shepherd.sheep.feed import Feed, Held
+from shepherd.sheep.live import Board
 from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.results import Results, ran_out_of_disk
-from shepherd.sheep.runner import Runner
+from shepherd.sheep.runners import Runner
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
 from shepherd.sheep.window import Window
@@ -36,6 +37,7 @@ class Supplies:
     shared: bool
     writer: Writer
     staging: Staging
+    board: Board
     profiles: Profiles
     settings: Callable[[Target], ModelSettings]
     output_limit: Callable[[], int]
@@ -153,17 +155,27 @@ class Turn:
         self._has_started = True
         for held in self._running:
             if held.started_at is not None:  # Its batch raised. The log is that of the run that counts.
-                self._results.logs.pop(held.job.key, None)
+                self._supplies.board.lives.pop(held.job.token, None)
+                held.job = held.job._replace(alone=True)
             held.started_at = now
+            self._supplies.board.stir(held.job)
             if held.disowned:  # The recall came too late.
                 self._cancel(held, _cancelled(held))
 
     def printed(self, data: bytes) -> None:
-        keys = [held.job.key for held in self._running if not held.settled]
-        if keys:
-            if keys[0] not in self._results.logs:
-                self._results.logs.update(dict.fromkeys(keys, Log()))
-            self._results.logs[keys[0]].write(data)
+        if lives := [self._supplies.board.of(held.job) for held in self._running if not held.settled]:
+            log = lives[0].log or Log()
+            log.write(data)
+            for live in lives:
+                live.log = log
+
+    def reported(self, message: Progress | Emitted) -> None:
+        if (held := self._feed.held.get(message.ticket)) in self._running and held and not held.settled:
+            live = self._supplies.board.of(held.job)
+            if isinstance(message, Progress):
+                live.progress = message.fraction
+            else:
+                live.emitted.add(message.data)
 
     def answered(self, message: Answers) -> None:
         now = time.time()
@@ -262,13 +274,13 @@ class Turn:
         if not held.settled:
             held.settled = True
             self._deadlines.cancelled_at = time.monotonic()
-            self._runner.link.send(Cancel(held.ticket))
+            self._runner.send(Cancel(held.ticket))
             self._results.settle(job)
 
     def _recall(self) -> None:
         self._give_back(self._feed.take_unsent())
         if self._feed.held:
-            self._runner.link.send(Recall())
+            self._runner.send(Recall())
 
     def _give_back(self, jobs: Iterable[Held]) -> None:
         for held in jobs:

@@ -36,6 +36,7 @@ CREATE TABLE jobs (
     alias TEXT,
     fingerprint TEXT,
     owner TEXT,                     -- the name of the token that submitted it
+    options TEXT,                   -- JSON: the parts of a request that few jobs have
     created_at DOUBLE PRECISION NOT NULL,
 
     token TEXT,
@@ -43,6 +44,7 @@ CREATE TABLE jobs (
     attempts INTEGER NOT NULL CHECK (attempts >= 0),
     alone INTEGER NOT NULL,
     expires_at DOUBLE PRECISION,
+    blocked_by TEXT NOT NULL,       -- the key of the job whose outputs it has yet to get, or ''
     holder TEXT,                    -- the boot of the node that claimed it
     node TEXT,
     sheep TEXT,
@@ -52,12 +54,13 @@ CREATE TABLE jobs (
     error_kind TEXT,
     error_message TEXT,
     error_traceback TEXT,
+    container TEXT,                 -- JSON: how a task's container ended
     past TEXT,                      -- JSON: the runs that did not count
 
     CONSTRAINT state_has_its_fields CHECK (
         CASE state
             WHEN 'queued' THEN token IS NULL AND finished_at IS NULL
-            WHEN 'running' THEN token IS NOT NULL AND holder IS NOT NULL AND finished_at IS NULL
+            WHEN 'running' THEN token IS NOT NULL AND holder IS NOT NULL AND finished_at IS NULL AND blocked_by = ''
             WHEN 'done' THEN token IS NOT NULL AND finished_at IS NOT NULL
             WHEN 'failed' THEN error_message IS NOT NULL AND finished_at IS NOT NULL
             WHEN 'cancelled' THEN finished_at IS NOT NULL
@@ -66,8 +69,9 @@ CREATE TABLE jobs (
     ),
     CONSTRAINT only_failures_have_errors CHECK ((state = 'failed') = (error_kind IS NOT NULL))
 );
-CREATE INDEX jobs_in_line ON jobs (model, version, digest, pin_pool, pin_sheep, priority DESC, key)
+CREATE INDEX jobs_in_line ON jobs (model, version, digest, pin_pool, pin_sheep, blocked_by, priority DESC, key)
     WHERE state = 'queued';
+CREATE INDEX jobs_blocked ON jobs (blocked_by) WHERE blocked_by <> '' AND finished_at IS NULL;
 CREATE INDEX jobs_by_state ON jobs (state, key);
 CREATE INDEX jobs_by_model ON jobs (model, key);
 CREATE INDEX jobs_by_owner ON jobs (owner, key) WHERE owner IS NOT NULL;
@@ -76,16 +80,33 @@ CREATE INDEX jobs_expiring ON jobs (expires_at)
 
 CREATE TABLE files (
     job TEXT NOT NULL REFERENCES jobs (key) ON DELETE CASCADE,
-    role TEXT NOT NULL CHECK (role = 'input' OR role = 'output' OR role = 'log'),
+    role TEXT NOT NULL CHECK (role = 'input' OR role = 'output' OR role = 'log' OR role = 'record'),
     position INTEGER NOT NULL,
     name TEXT NOT NULL,
     size BIGINT NOT NULL CHECK (size >= 0),
     content_type TEXT NOT NULL,
     storage_key TEXT,
+    lender TEXT,                    -- the key of another job, if the file is in that one's folder
     data BYTEA,
     PRIMARY KEY (job, role, position),
     CONSTRAINT in_one_place CHECK ((storage_key IS NULL) <> (data IS NULL))
 );
+CREATE INDEX files_lent ON files (lender) WHERE lender IS NOT NULL;
+
+-- What is still to be done because a job has ended. It is written with that end, and outlasts the job.
+CREATE TABLE notices (
+    key TEXT NOT NULL PRIMARY KEY,
+    kind TEXT NOT NULL,
+    lane TEXT NOT NULL,             -- a slow lane holds up no other
+    job_id TEXT NOT NULL,
+    address TEXT NOT NULL,
+    body TEXT NOT NULL,
+    tries INTEGER NOT NULL,
+    due_at DOUBLE PRECISION NOT NULL,  -- on the database's clock
+    holder TEXT NOT NULL            -- the boot of the node that is at it, or ''
+);
+CREATE INDEX notices_due ON notices (kind, lane, due_at);
+CREATE INDEX notices_by_job ON notices (job_id);
 
 -- How many jobs are queued, kept with every change, so that nothing ever has to count them.
 CREATE TABLE queues (
@@ -94,9 +115,10 @@ CREATE TABLE queues (
     digest TEXT NOT NULL,
     pin_pool TEXT NOT NULL,
     pin_sheep TEXT NOT NULL,
+    blocked INTEGER NOT NULL,
     priority INTEGER NOT NULL,
     queued BIGINT NOT NULL,
-    PRIMARY KEY (model, version, digest, pin_pool, pin_sheep, priority)
+    PRIMARY KEY (model, version, digest, pin_pool, pin_sheep, blocked, priority)
 );
 
 -- Where first use pointed `NAME@default`. The live deployments are laid over this.

@@ -34,6 +34,9 @@ class BareLauncher:
             )
             await self._environments.evict_unused()
 
+    async def has_runner(self, target: Target) -> bool:
+        return await asyncio.to_thread(os.path.isfile, await self._folder(target) / "model.py")
+
     async def start(self, spec: LaunchSpec) -> Process:
         with _machine_errors(spec.target):
             folder = await self._folder(spec.target)

@@ -43,19 +43,28 @@ class DockerLauncher:
         self._swept = True
 
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
-        await self._image(target, report)
+        await self.image(target, report)
+
+    async def has_runner(self, target: Target) -> bool:
+        return RUNNER_LABEL in ((await self.image(target))["Config"].get("Labels") or {})
 
     async def start(self, spec: LaunchSpec) -> Process:
+        image = await self.image(spec.target)
+        return await self.run(
+            spec, image["Id"], container_options(spec, image["Config"].get("Env") or (), {})
+        )
+
+    async def run(self, spec: LaunchSpec, image_id: str, options: dict[str, Any]) -> Container:
+        """Start any container, so that it cannot outlive the node. `options` are `containers.create`'s."""
         await (self._removals.catch_up() if self._swept else self.remove_leftovers())
-        image = await self._image(spec.target, lambda line: None)
-        options = container_options(spec, image["Config"].get("Env") or (), self._labels)
+        options = {**options, "labels": {**options["labels"], **self._labels}}
         # Named in advance, so that it can be removed even if the engine's answer never arrives.
         name = f"shepherd-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.sheep)}-{secrets.token_hex(6)}"
         container = Container(name, self._engine, self._removals)
 
         def run(client: DockerClient) -> None:
             try:
-                client.containers.create(image["Id"], name=name, **options).start()
+                client.containers.create(image_id, name=name, **options).start()
             except APIError as error:
                 raise _explain(error, spec) from error
 
@@ -73,14 +82,13 @@ class DockerLauncher:
         await asyncio.gather(running, return_exceptions=True)
         await self._removals.remove(name)
 
-    async def _image(self, target: Target, report: Callable[[str], None]) -> dict[str, Any]:
+    async def image(
+        self, target: Target, report: Callable[[str], None] = lambda line: None
+    ) -> dict[str, Any]:
+        """Pull it if need be, and give the engine's description of it."""
         image_id = await self._images.fetch(target.model, target.digest, report)
         image = await self._engine.ask(lambda client: client.images.get(image_id).attrs)
-        if RUNNER_LABEL not in ((image.get("Config") or {}).get("Labels") or {}):
-            raise BrokenVersion(
-                f"The image {target} has no runner in it. Make it from its folder with `shepherd build`."
-            )
-        return image
+        return {**image, "Config": image.get("Config") or {}}
 
 
 def _explain(error: APIError, spec: LaunchSpec) -> ShepherdError:

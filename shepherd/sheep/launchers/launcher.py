@@ -54,10 +54,13 @@ class Process(Protocol):
 
 
 class Launcher(Protocol):
-    """Both operations raise `BrokenVersion` for the author's mistakes and `Unavailable` for outages."""
+    """Its operations raise `BrokenVersion` for the author's mistakes and `Unavailable` for outages."""
 
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
         """Do the slow work that needs no sheep: pull the image, or install the requirements."""
+
+    async def has_runner(self, target: Target) -> bool:
+        """Whether the version is made for Shepherd's own runner."""
 
     async def start(self, spec: LaunchSpec) -> Process:
         """Start a runner, preparing first if need be. If this is cancelled, nothing is left running."""

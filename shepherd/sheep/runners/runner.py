@@ -1,38 +1,24 @@
-"""One runner, as the node holds it: its process, its link and its folders."""
+"""One runner, as the node holds it. Its kinds differ in what they start, and how they speak to that."""
 
 import asyncio
 import signal
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from shepherd.config.settings import KiB, Mount
+from shepherd.config.settings import KiB, Mode, Mount, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Target
-from shepherd.runner import protocol
-from shepherd.runner.protocol import (
-    Answers,
-    Broken,
-    Fault,
-    Hello,
-    Message,
-    ProtocolError,
-    Ready,
-    Recalled,
-    Secrets,
-    Stop,
-)
-from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec, Process
-from shepherd.sheep.link import Link, OutputSplitter
+from shepherd.runner.protocol import Answers, Emitted, Fault, Message, Progress, Ready, clean
+from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec
 from shepherd.sheep.logs import Log
 from shepherd.sheep.secrets import Mask, read_secrets
+from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import remove
-
-_TO_ASK, _TO_TERMINATE = 2.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +35,9 @@ class Recipe:
     secrets: tuple[tuple[str, Path], ...]
     mounts: tuple[Mount, ...]
     shm_size: int
+    mode: Mode
+    """As configured. A classic folder or image shows what it is by itself."""
+    task: TaskSettings
 
 
 @dataclass(frozen=True)
@@ -65,126 +54,99 @@ class Listener(Protocol):
 
     def started(self, tickets: list[int]) -> None: ...
     def printed(self, data: bytes) -> None: ...
+    def reported(self, message: Progress | Emitted) -> None: ...
     def answered(self, message: Answers) -> None: ...
     def recalled(self, tickets: list[int]) -> None: ...
 
 
-class Runner:
+class Runner(ABC):
+    parks = False
     work: Path
-    link: Link
+    """Holds a folder for each ticket, with `inputs/` and `outputs/`."""
 
-    def __init__(self, recipe: Recipe, sheep_log: Log, changed: Callable[[], None]) -> None:
+    def __init__(self, recipe: Recipe, slot: Slot, sheep_log: Log, changed: Callable[[], None]) -> None:
         self.recipe = recipe
         self.listener: Listener | None = None
         self.ready: Ready | None = None
         """Its answer to the last of load, sleep and wake."""
         self.failure: Failure | None = None
         """Why it is of no more use."""
+        self._slot = slot
         self._sheep_log = sheep_log
         self._changed = changed
         self._log = Log(0, 8 * KiB)
         self._secrets: dict[str, bytes] = {}
-        """Those that it has yet to ask for."""
         self._mask: Mask | None = None
         self._folders: list[Path] = []
-        self._process: Process | None = None
-        self._exit: asyncio.Task[None] | None = None
 
-    async def start(self, launcher: Launcher, sheep: str, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
+    async def start(self, launcher: Launcher, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
         """Whatever comes of this, `stop` must follow."""
         recipe = self.recipe
-        env = dict(recipe.env)
-        if recipe.secrets:
-            self._secrets = await asyncio.to_thread(read_secrets, recipe.secrets)
-            self._mask = await asyncio.to_thread(Mask, self._secrets.values())
-            env[protocol.HAS_SECRETS] = "1"
+        await self._read_secrets()
         cache = grounds.caches / recipe.target.model.replace("/", "+")
         try:
-            link_folder, self.work = await asyncio.to_thread(self._make_folders, grounds, cache)
-            self.link = Link(link_folder, OutputSplitter(self._printed, self._started), self._received)
+            link, self.work = await asyncio.to_thread(self._make_folders, grounds, cache)
+            spec = LaunchSpec(
+                target=recipe.target,
+                sheep=self._slot.id,
+                link=link,
+                work=self.work,
+                cache=cache,
+                gpus=recipe.gpus,
+                memory=recipe.memory,
+                env=dict(recipe.env),
+                mounts=recipe.mounts,
+                shm_size=recipe.shm_size,
+            )
+            await self._launch(launcher, spec, tasks)
         except OSError as error:
             raise Unavailable(f"A runner's folders cannot be made: {error}.") from error
-        spec = LaunchSpec(
-            target=recipe.target,
-            sheep=sheep,
-            link=link_folder,
-            work=self.work,
-            cache=cache,
-            gpus=recipe.gpus,
-            memory=recipe.memory,
-            env=env,
-            mounts=recipe.mounts,
-            shm_size=recipe.shm_size,
-        )
-        self._process = await launcher.start(spec)
-        self._exit = tasks.create_task(self._watch(self._process))
+
+    @abstractmethod
+    def send(self, message: Message) -> None:
+        """A message to a runner that is gone is dropped: its exit tells the rest."""
 
     def ask(self, message: Message) -> None:
         """Have it sleep or wake. It answers with `ready` or a `failure`."""
         self.ready = None
-        self.link.send(message)
+        self.send(message)
 
     def give_up(self, kind: FailureKind, message: str, traceback: str | None = None) -> None:
         if self.failure is None:
             if self._mask:
                 self._show(self._mask.flush())
                 message, traceback = self._mask.hide(message), self._mask.hide(traceback or "")
-            self.failure = Failure(kind, message, protocol.clean(traceback or self._log.end()) or None)
+            self.failure = Failure(kind, message, clean(traceback or self._log.end()) or None)
             self._sheep_log.note(f"{self.recipe.target}: {message}")
         self._changed()
 
     async def stop(self) -> None:
-        """Ask, terminate, kill; then remove all that it had."""
+        """End what it has started; then remove all that it had."""
         self.listener = None
         try:
-            if self._exit is not None and self.ready is not None and self.failure is None:
-                self.failure = Failure(FailureKind.CRASH, "The runner was stopped.")
-                self.link.send(Stop())
-                await asyncio.wait([self._exit], timeout=_TO_ASK)
+            await self._end()
         finally:
-            if self._process is not None and self._exit is not None:
-                self._exit.cancel()
-                await self._process.stop(_TO_TERMINATE)
-            with suppress(AttributeError):
-                self.link.close()
             for folder in self._folders:
                 await remove(folder)
+
+    @abstractmethod
+    async def _launch(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+        """Set things going, so that `ready` or a `failure` follows."""
+
+    @abstractmethod
+    async def _end(self) -> None:
+        """Leave no process, container or socket, however far `_launch` has come."""
+
+    async def _read_secrets(self) -> None:
+        if self.recipe.secrets:
+            self._secrets = await asyncio.to_thread(read_secrets, self.recipe.secrets)
+            self._mask = await asyncio.to_thread(Mask, self._secrets.values())
 
     def _make_folders(self, grounds: Grounds, cache: Path) -> list[Path]:
         cache.mkdir(parents=True, exist_ok=True)
         self._folders.append(grounds.guard.link_folder())
         self._folders.append(Path(tempfile.mkdtemp(prefix="runner-", dir=grounds.scratch)))
         return self._folders
-
-    async def _watch(self, process: Process) -> None:
-        ending = await process.wait()
-        self.link.read()
-        self._printed(ending.output.encode(errors="replace"))
-        self.give_up(*_explain(ending, self.recipe, loaded=self.ready is not None))
-
-    def _received(self, message: Message | ProtocolError) -> None:
-        if isinstance(message, Answers) and self.listener:
-            if self._mask:
-                self._show(self._mask.flush())
-                message = _masked(message, self._mask)
-            self.listener.answered(message)
-        elif isinstance(message, Recalled) and self.listener:
-            self.listener.recalled(message.tickets)
-        elif isinstance(message, Ready) and message.protocol > protocol.VERSION:
-            self.give_up(FailureKind.LOAD, "The image was built by a newer Shepherd. Upgrade this node.")
-        elif isinstance(message, Hello):
-            self.link.send(Secrets(self._secrets))
-            self._secrets = {}
-        elif isinstance(message, Ready) and self._secrets:
-            self.give_up(FailureKind.LOAD, "The image's runner did not ask for its secrets. Build it again.")
-        elif isinstance(message, Ready):
-            self.ready = message
-            self._changed()
-        elif isinstance(message, Broken):
-            self._printed(message.traceback.encode())
-            self.give_up(FailureKind.CRASH if self.ready else FailureKind.LOAD, message.message)
-        elif isinstance(message, ProtocolError):
-            self.give_up(FailureKind.CRASH, f"The runner sent a message that cannot be read ({message}).")
 
     def _started(self, tickets: list[int]) -> None:
         if self._mask:  # What is held back was printed by the job before.
@@ -194,6 +156,16 @@ class Runner:
 
     def _printed(self, data: bytes) -> None:
         self._show(self._mask.feed(data) if self._mask else data)
+
+    def _answered(self, message: Answers) -> None:
+        if self._mask:
+            self._show(self._mask.flush())
+            message = _masked(message, self._mask)
+        if self.listener:
+            self.listener.answered(message)
+
+    def _exited(self, ending: Exit, *, loaded: bool) -> None:
+        self.give_up(*_explain(ending, self.recipe, loaded=loaded))
 
     def _show(self, data: bytes) -> None:
         self._log.write(data)

@@ -1,0 +1,74 @@
+"""What is still to be done because a job has ended: a webhook to send, or a classic bucket to fill."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from shepherd.documents import job_document, timestamp
+from shepherd.jobs import NO_OPTIONS, Job, new_key
+from shepherd.ledger.database import Connection
+from shepherd.ledger.rows import execute_values
+
+
+class NoticeKind(StrEnum):
+    WEBHOOK = "webhook"
+    WRITE_BACK = "write_back"
+
+
+class Notice(NamedTuple):
+    key: str
+    lane: str
+    job_id: str
+    address: str
+    """A webhook's URL; for a write-back, the job's key."""
+    body: str
+    tries: int
+    """Those that have failed."""
+
+
+def post(db: Connection, ended: Sequence[Job]) -> None:
+    notices = [row for job in ended if job.options != NO_OPTIONS for row in _owed(job)]
+    execute_values(
+        db, "INSERT INTO notices VALUES {values}", [(new_key(), *row, 0, 0.0, "") for row in notices]
+    )
+
+
+def _owed(job: Job) -> Iterator[tuple[str, str, str, str, str]]:
+    if url := job.options.webhook:
+        event = {
+            "type": f"job.{job.state}",
+            "timestamp": timestamp(job.finished_at),
+            "data": job_document(job),
+        }
+        yield NoticeKind.WEBHOOK.value, urlsplit(url).netloc.lower(), job.id, url, json.dumps(event)
+    if job.options.write_back:
+        yield NoticeKind.WRITE_BACK.value, "", job.id, job.key, ""
+
+
+def due(
+    db: Connection, kind: NoticeKind, me: str, in_hand: Mapping[str, Collection[str]], room: int
+) -> list[Notice]:
+    """Those that no live node is at, to fill each lane's `room`. `in_hand` has this node's keys by lane."""
+    found = []
+    for lane in _lanes(db, kind):
+        held = in_hand.get(lane, ())
+        first = db.execute(
+            "SELECT key, lane, job_id, address, body, tries FROM notices "
+            "WHERE kind = ? AND lane = ? AND due_at <= ledger_clock() AND holder NOT IN "
+            "(SELECT boot FROM nodes WHERE boot <> ? AND lease_until > ledger_clock()) "
+            "ORDER BY due_at LIMIT ?",
+            [kind.value, lane, me, room if len(held) < room else 0],
+        )
+        found += [Notice(*row) for row in first if row[0] not in held][: room - len(held)]
+    return found
+
+
+def _lanes(db: Connection, kind: NoticeKind) -> Iterator[str]:
+    """One step in the index for each, where `DISTINCT` would read every row."""
+    select = "SELECT min(lane) FROM notices WHERE kind = ?"
+    (lane,) = db.execute(select, [kind.value]).fetchone()
+    while lane is not None:
+        yield lane
+        (lane,) = db.execute(f"{select} AND lane > ?", [kind.value, lane]).fetchone()

@@ -1,0 +1,5 @@
+from shepherd.sheep.runners.native import NativeRunner
+
+
+class ClassicRunner(NativeRunner):
+    pass
