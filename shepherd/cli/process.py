@@ -1,9 +1,11 @@
 """What a serving process sets up for itself: its log, and its limit on open files."""
 
+import json
 import logging
 import re
 import resource
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from shepherd.api.connections import most_connections
 
@@ -12,6 +14,7 @@ logger = logging.getLogger(__name__)
 _OPEN_FILES = 2**17
 """Not the hard limit, which may be a billion: runners inherit this, and some programs close every number."""
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_BUILT_IN = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 
 
 class LogFormatter(logging.Formatter):
@@ -25,10 +28,28 @@ class LogFormatter(logging.Formatter):
         return text.replace("\n", "\n  | ")
 
 
-def start_logging(level: str) -> None:
+class JsonFormatter(logging.Formatter):
+    """One object a line, in ASCII. What a record was given as `extra`, such as `job`, becomes fields."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line: dict[str, object] = {
+            "time": at.replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        line |= {name: value for name, value in vars(record).items() if name not in _BUILT_IN | line.keys()}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)
+
+
+def start_logging(level: str, format: str = "text") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(LogFormatter())
+    handler.setFormatter(JsonFormatter() if format == "json" else LogFormatter())
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("shepherd").setLevel(level.upper())
 
 

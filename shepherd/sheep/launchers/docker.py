@@ -24,8 +24,8 @@ NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
 
 class DockerLauncher:
     def __init__(self, engine: Engine, images: ImageSource, node_id: str, guard: Guard) -> None:
-        self._engine = engine
-        self._images = images
+        self.engine = engine
+        self.images = images
         self._guard = guard
         self._labels = {NODE_LABEL: node_id, BOOT_LABEL: guard.boot}
         self._removals = Removals(engine, guard)
@@ -34,7 +34,7 @@ class DockerLauncher:
     async def remove_leftovers(self) -> None:
         """Remove the containers of this node's earlier boots, and no others."""
         ours = {"label": f"{NODE_LABEL}={self._labels[NODE_LABEL]}"}
-        found = await self._engine.ask(lambda client: client.api.containers(all=True, filters=ours))
+        found = await self.engine.ask(lambda client: client.api.containers(all=True, filters=ours))
         async with asyncio.TaskGroup() as removing:
             for container in found:
                 if container["Labels"].get(BOOT_LABEL) != self._guard.boot:
@@ -60,7 +60,7 @@ class DockerLauncher:
         options = {**options, "labels": {**options["labels"], **self._labels}}
         # Named in advance, so that it can be removed even if the engine's answer never arrives.
         name = f"shepherd-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.sheep)}-{secrets.token_hex(6)}"
-        container = Container(name, self._engine, self._removals)
+        container = Container(name, self.engine, self._removals)
 
         def run(client: DockerClient) -> None:
             try:
@@ -69,7 +69,7 @@ class DockerLauncher:
                 raise _explain(error, spec) from error
 
         self._guard.hold("container", name)
-        running = asyncio.ensure_future(self._engine.call(run))
+        running = asyncio.ensure_future(self.engine.call(run))
         try:
             await asyncio.shield(running)
         except BaseException:
@@ -86,8 +86,8 @@ class DockerLauncher:
         self, target: Target, report: Callable[[str], None] = lambda line: None
     ) -> dict[str, Any]:
         """Pull it if need be, and give the engine's description of it."""
-        image_id = await self._images.fetch(target.model, target.digest, report)
-        image = await self._engine.ask(lambda client: client.images.get(image_id).attrs)
+        image_id = await self.images.fetch(target.model, target.digest, report)
+        image = await self.engine.ask(lambda client: client.images.get(image_id).attrs)
         return {**image, "Config": image.get("Config") or {}}
 
 
