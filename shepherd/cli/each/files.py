@@ -1,0 +1,47 @@
+"""Which files a run reads, and what their results are called."""
+
+import os
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    path: Path
+    name: str
+    """Its path below what all the arguments have in common, so equal base names stay apart."""
+
+
+class Sources:
+    """Folders are walked anew each time, so no list of their files is kept. Hidden files are passed over."""
+
+    def __init__(self, arguments: Sequence[str], pattern: str | None, results: Path) -> None:
+        self._pattern = pattern
+        self._results = results.resolve()
+        # Not resolved: a link keeps its own name.
+        paths = dict.fromkeys(Path(os.path.normpath(Path(argument).absolute())) for argument in arguments)
+        self._folders = {path for path in paths if path.is_dir()}
+        self._paths = [path for path in paths if self._folders.isdisjoint(path.parents)]
+        self.root = Path(
+            os.path.commonpath({path if path in self._folders else path.parent for path in paths})
+        )
+
+    def __iter__(self) -> Iterator[Source]:
+        skip = len(str(self.root).rstrip("/")) + 1
+        for argument in self._paths:
+            for path in self._walk(argument) if argument in self._folders else [argument]:
+                yield Source(path, str(path)[skip:])
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        for parent, folders, names in os.walk(folder, onerror=_refuse):
+            here = Path(parent)
+            folders[:] = sorted(n for n in folders if n[0] != "." and (here / n).resolve() != self._results)
+            for name in sorted(names):
+                if name[0] != "." and fnmatchcase(name, self._pattern or "*"):
+                    yield here / name
+
+
+def _refuse(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    raise error

@@ -1,0 +1,144 @@
+"""A whole run: its checks, its threads, its progress and its summary."""
+
+import resource
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import click
+
+from shepherd.cli.each.files import Sources
+from shepherd.cli.each.journal import Journal
+from shepherd.cli.each.results import Results
+from shepherd.cli.each.tally import Tally
+from shepherd.cli.each.work import Work
+from shepherd.cli.progress import meter
+from shepherd.cli.terminal import count, print_json, say, span
+from shepherd.client import Client, SubmitOptions
+from shepherd.jobs import Reference
+
+_PARALLEL = 64
+
+
+def run_each(
+    client: Client,
+    model: str,
+    arguments: Sequence[str],
+    folder: Path,
+    options: SubmitOptions,
+    *,
+    match: str | None,
+    parallel: int | None,
+    fresh: bool,
+    as_json: bool,
+) -> None:
+    sources = Sources(arguments, match, folder)
+    if sources.root.resolve() == folder.resolve():
+        raise click.UsageError("The results take the files' names, so -o must be another folder than theirs.")
+    if not (total := sum(1 for _ in sources)):
+        raise click.UsageError("No file matches." if match else "There are no files there.")
+    client.request("GET", "/healthz")
+    results, began = Results(folder), time.monotonic()
+    with closing(Journal(results.journal, folder)) as journal:
+        _begin(journal, results, model, options, fresh=fresh)
+        tally = Tally(total, results.failures)
+        work = Work(client, model, options, journal, results, tally)
+        try:
+            _drive(work, sources, tally, min(parallel or _PARALLEL, total))
+        finally:
+            target = f"{Reference.parse(model).model}:{work.version}" if work.version else model
+            _sum_up(tally, work, target, folder, time.monotonic() - began)
+            if as_json:
+                print_json({"model": target, **tally.document()})
+            results.clear_drafts()
+    if tally.failed:
+        raise click.exceptions.Exit(1)
+
+
+def _begin(journal: Journal, results: Results, model: str, options: SubmitOptions, *, fresh: bool) -> None:
+    """One folder holds the results of one version, with one set of parameters."""
+    name, version, alias = Reference.parse(model)
+    request = {"name": name, "alias": alias, "params": options.get("params") or {}}
+    earlier, pinned = journal.recall("request"), journal.recall("version")
+    results.clear_drafts()
+    if fresh or pinned is None:
+        for entry in journal.entries():
+            results.remove(entry)
+        journal.clear()
+        journal.remember("request", request)
+        return
+    same_version = version == pinned if version else earlier["alias"] in (alias, None)
+    if earlier["name"] != name or not same_version or earlier["params"] != request["params"]:
+        other = " with other parameters" if earlier["params"] != request["params"] else ""
+        raise click.UsageError(
+            f"{results.folder} holds a run of {earlier['name']}:{pinned}{other}. "
+            "Choose another folder, or replace its results with --fresh."
+        )
+    say(f"Resuming the run of {name}:{pinned} in {results.folder}.")
+
+
+def _drive(work: Work, sources: Sources, tally: Tally, parallel: int) -> None:
+    """Each thread takes a file all the way, so no more than `parallel` jobs are ever open."""
+    _allow_open_files(3 * parallel + 64)
+    files, taking = iter(sources), threading.Lock()
+    errors: list[Exception] = []
+
+    def keep_working() -> None:
+        try:
+            while not work.stopping.is_set():
+                with taking:
+                    source = next(files, None)
+                if source is None:
+                    return
+                work.do(source)
+        except Exception as error:  # noqa: BLE001 - The first is raised again in the main thread.
+            errors.append(error)
+            work.stopping.set()
+
+    # Daemons, since an interrupted run has nothing to wait for: the journal is always up to date.
+    threads = [threading.Thread(target=keep_working, daemon=True) for _ in range(parallel)]
+    try:
+        with meter() as shown:
+            for thread in threads:
+                thread.start()
+            ended, moved_at = 0, time.monotonic()
+            for thread in threads:
+                while thread.is_alive() and not errors:
+                    if tally.ended != ended:
+                        ended, moved_at = tally.ended, time.monotonic()
+                    why = f"; {work.waiting}" if work.waiting and time.monotonic() - moved_at > 1 else ""
+                    shown.show(count(tally.total, "file"), ended / tally.total, tally.counts() + why)
+                    thread.join(0.1)
+    finally:
+        work.stopping.set()
+    if errors:
+        raise errors[0]
+
+
+def _allow_open_files(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
+def _sum_up(tally: Tally, work: Work, target: str, folder: Path, seconds: float) -> None:
+    for line in tally.failures():
+        say(line)
+    if len(work.revisions) > 1:
+        say(
+            f"{target} was edited or pushed again during the run, so the results mix its revisions.", "yellow"
+        )
+    left = tally.total - tally.ended
+    if work.pinned:
+        say(
+            f"{count(tally.total, 'file')} on {target} in {span(seconds)}: {tally.counts()}"
+            + (
+                f", {left:,} left. Run the same command to go on."
+                if left > 0
+                else f". Results are in {folder}."
+            ),
+            "red" if tally.failed else "yellow" if left > 0 else "green",
+        )

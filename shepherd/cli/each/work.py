@@ -1,0 +1,165 @@
+"""One file's way: recall what earlier runs did, submit, wait, and save."""
+
+import errno
+import hashlib
+import stat
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from shepherd.cli.each.files import Source
+from shepherd.cli.each.journal import Entry, Journal
+from shepherd.cli.each.results import Results
+from shepherd.cli.each.tally import Failure, Tally
+from shepherd.client import (
+    Client,
+    Job,
+    JobFailed,
+    RequestFailed,
+    ShepherdError,
+    SubmitOptions,
+    TransferFailed,
+    WaitTimeout,
+)
+from shepherd.client.client import new_job_id
+from shepherd.jobs import Reference
+
+_GLANCE = 5.0
+_OF_ONE_FILE = ("too_large", "upload_stalled", "unknown_job", "unknown_file", "not_found")
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE)
+
+
+class Stopped(Exception):
+    """The run is ending."""
+
+
+class Work:
+    """What concerns one file is counted. What would fail every file is raised."""
+
+    def __init__(
+        self,
+        client: Client,
+        model: str,
+        options: SubmitOptions,
+        journal: Journal,
+        results: Results,
+        tally: Tally,
+    ) -> None:
+        self.stopping = threading.Event()
+        self.waiting = ""
+        """Why the job that was last heard of is queued."""
+        self.revisions: set[str | None] = set()
+        self._client = client
+        self._written = model
+        self._options = options
+        self._journal = journal
+        self._results = results
+        self._tally = tally
+        self._pinning = threading.Lock()
+        self._name, version, self._alias = Reference.parse(model)
+        self.version: str | None = journal.recall("version") or version
+        self.pinned = journal.recall("version") is not None
+        """The version is in the journal, which it enters with the first job that is accepted."""
+
+    def do(self, source: Source) -> None:
+        try:
+            self._do(source)
+        except JobFailed as error:
+            self._tally.fail(Failure(_shown(source.path), error.kind, error.message, error.job_id))
+            if error.kind == "load":
+                raise ShepherdError(f"The run was stopped, since the model does not load. {error}") from None
+        except (RequestFailed, TransferFailed) as error:
+            if isinstance(error, RequestFailed) and error.code not in _OF_ONE_FILE:
+                raise
+            self._tally.fail(Failure(_shown(source.path), "transfer", str(error)))
+        except OSError as error:
+            if error.errno in _OF_THE_DISK:
+                raise
+            what = "It" if error.filename in (None, str(source.path)) else "Its result"
+            self._tally.fail(
+                Failure(_shown(source.path), "file", f"{what} cannot be used: {error.strerror}.")
+            )
+
+    def _do(self, source: Source) -> None:
+        entry = self._compare(source.path, self._journal.entry(source.path, source.name))
+        if self._results.has(entry):
+            self._tally.succeed(earlier=True)
+            return
+        job = self._earlier_job(entry)
+        # A rollback can move the one job that came by an alias.
+        while job is None or self._await(job).version != self.version:
+            self._results.remove(entry)
+            entry = self._journal.write(entry._replace(job=new_job_id(), outputs=None))
+            job = self._submit(source.path, entry)
+        self._results.save(entry, job.check(), self._go_on)
+        self._journal.write(entry._replace(outputs=[file["name"] for file in job.outputs]))
+        self.revisions.add(job.info["revision"])
+        self._tally.succeed(earlier=False)
+
+    def _compare(self, path: Path, entry: Entry) -> Entry:
+        """Forget the job and the results of a file whose bytes have changed. Being touched is no change."""
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "it is not a plain file")
+        if (stamp := f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}") == entry.stamp:
+            return entry
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(2**18):
+                digest.update(block)
+                self._go_on()
+        if digest.hexdigest() == entry.digest:
+            return self._journal.write(entry._replace(stamp=stamp))
+        self._results.remove(entry)
+        return Entry(entry.name, stamp, digest.hexdigest())
+
+    def _earlier_job(self, entry: Entry) -> Job | None:
+        if entry.job is None:
+            return None
+        try:
+            job = self._client.job(entry.job)
+        except RequestFailed as error:
+            if error.code == "unknown_job":
+                return None
+            raise
+        return None if job.state in ("failed", "cancelled") else job
+
+    def _submit(self, path: Path, entry: Entry) -> Job:
+        options: SubmitOptions = {**self._options, "id": entry.job}
+        with self._pinning:
+            self._go_on()
+            if not self.pinned:
+                version = self.version or self._stable_version()
+                model = f"{self._name}:{version}" if version else self._written
+                job = self._client.submit(model, path, on_bytes=self._go_on, **options)
+                self._journal.remember("version", job.version)
+                self.version, self.pinned = job.version, True
+                return job
+        model = f"{self._name}:{self.version}"
+        return self._client.submit(model, path, wait=_GLANCE, on_bytes=self._go_on, **options)
+
+    def _stable_version(self) -> str | None:
+        """The first job might hit a canary. None if the alias is unset, or the token may not ask."""
+        with suppress(RequestFailed):
+            for model in self._client.request("GET", "/v1/models", patient=False).json("models")["models"]:
+                if model["name"] == self._name and (shares := model["aliases"].get(self._alias)):
+                    return str(next(iter(shares)))  # The stable one comes first.
+        return None
+
+    def _await(self, job: Job) -> Job:
+        while not job.final:
+            self._go_on()
+            self.waiting = waiting["detail"] if (waiting := job.info["waiting"]) else self.waiting
+            with suppress(WaitTimeout):
+                job.wait(_GLANCE)
+        self.waiting = ""
+        return job
+
+    def _go_on(self, *_: int) -> None:
+        if self.stopping.is_set():
+            raise Stopped
+
+
+def _shown(path: Path) -> str:
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -1,0 +1,213 @@
+"""`shepherd jobs`, `logs`, `cancel` and `retry`."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import get_args
+
+import click
+
+from shepherd.cli.remote import (
+    checked,
+    complete_job,
+    complete_sheep,
+    complete_version,
+    json_option,
+    remote,
+    remote_glance,
+    reworded,
+)
+from shepherd.cli.tables import print_table, seconds_between
+from shepherd.cli.terminal import examples, one_line, plain, plain_stream, print_json, say, size, span
+from shepherd.client import Client, FileInfo, Job, JobInfo, RequestFailed
+from shepherd.client.records import JobState
+from shepherd.jobs import Reference, check_job_id
+
+_job_ids = click.argument(
+    "job_ids",
+    metavar="JOB...",
+    nargs=-1,
+    required=True,
+    callback=checked(check_job_id),
+    shell_complete=complete_job,
+)
+_job_id = click.argument(
+    "job_id", metavar="[JOB]", required=False, callback=checked(check_job_id), shell_complete=complete_job
+)
+
+
+@click.command(
+    epilog=examples(
+        "shepherd jobs --state failed --model whisper",
+        "shepherd jobs $JOB",
+        "shepherd jobs --state failed --all -q | xargs shepherd retry",
+    )
+)
+@_job_id
+@click.option("-s", "--state", type=click.Choice(get_args(JobState)), help="Only jobs in this state.")
+@click.option(
+    "-m",
+    "--model",
+    metavar="NAME[:VERSION]",
+    callback=checked(Reference.parse),
+    shell_complete=complete_version,
+    help="Only this model's jobs.",
+)
+@click.option(
+    "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="All of them.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only their ids.")
+@json_option
+@remote_glance
+def jobs(
+    client: Client,
+    job_id: str | None,
+    state: JobState | None,
+    model: str | None,
+    limit: int,
+    everything: bool,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """List jobs, newest first. With JOB, show that one in full."""
+    if job_id is not None:
+        (print_json if as_json else _print_job)(client.job(job_id).info)
+        return
+    found = (job.info for job in client.jobs(state=state, model=model, limit=None if everything else limit))
+    if as_json:
+        print_json({"jobs": list(found)})
+    elif quiet:
+        for job in found:
+            click.echo(job["id"])
+    elif rows := list(map(_row, found)):
+        print_table(("ID", "MODEL", "STATE", "AGE", "RAN", "SHEEP", "NOTE"), rows)
+        if not everything and len(rows) == limit:
+            say(f"These are the newest {limit}. For more, give --limit or --all.")
+    else:
+        say("No job matches." if state or model else "There are no jobs. Make one with `shepherd submit`.")
+
+
+@click.command(
+    epilog=examples("shepherd logs $JOB --follow", "shepherd logs $JOB -n 20", "shepherd logs --sheep gpu-0")
+)
+@_job_id
+@click.option("--sheep", shell_complete=complete_sheep, help="That sheep's log, with what loading printed.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@click.option("-n", "--tail", type=click.IntRange(0, 100_000), metavar="N", help="Only the last N lines.")
+@click.option("--raw", is_flag=True, help="Keep colours and other control codes. For logs that you trust.")
+@remote
+def logs(
+    client: Client, job_id: str | None, sheep: str | None, follow: bool, tail: int | None, raw: bool
+) -> None:
+    """Print what the model printed for JOB."""
+    pieces: Iterable[str]
+    if job_id is not None and sheep is None:
+        job = client.job(job_id)
+        pieces = job.follow(tail) if follow else [job.logs(tail)]
+    elif job_id is None and sheep is not None and not follow:
+        pieces = [client.sheep_logs(sheep, tail)]
+    else:
+        raise click.UsageError("Name either a job or a --sheep. Only a job's log can be followed.")
+    for text in pieces if raw else plain_stream(pieces):
+        click.echo(text, nl=False, color=raw)
+
+
+@click.command(
+    epilog=examples("shepherd cancel $JOB", "shepherd jobs -s queued -m embed -a -q | xargs shepherd cancel")
+)
+@_job_ids
+@json_option
+@remote
+def cancel(client: Client, job_ids: tuple[str, ...], as_json: bool) -> None:
+    """Stop queued or running jobs."""
+    _control(client, job_ids, Job.cancel, as_json)
+
+
+@click.command(epilog=examples("shepherd retry $JOB && shepherd result $JOB"))
+@_job_ids
+@json_option
+@remote
+def retry(client: Client, job_ids: tuple[str, ...], as_json: bool) -> None:
+    """Queue failed or cancelled jobs again, for their version's present code."""
+    _control(client, job_ids, Job.retry, as_json)
+
+
+def _control(client: Client, job_ids: tuple[str, ...], act: Callable[[Job], Job], as_json: bool) -> None:
+    """One job's refusal does not spare the others."""
+    changed = []
+    for job_id in job_ids:
+        try:
+            changed.append((job := act(client.job(job_id))).info)
+        except RequestFailed as error:
+            if error.status not in (403, 404, 409, 422):
+                raise
+            say(f"Error: {reworded(error)}")
+        else:
+            if not as_json:
+                click.echo(f"{job.id} is {one_line(job.state)}")
+    if as_json:
+        print_json({"jobs": changed})
+    if len(changed) < len(job_ids):
+        raise click.exceptions.Exit(1)
+
+
+def _row(job: JobInfo) -> tuple[object, ...]:
+    age = span(seconds_between(job["created_at"]))
+    return (
+        job["id"],
+        f"{job['model']}:{job['version']}",
+        job["state"],
+        age,
+        _ran(job),
+        job["sheep"],
+        _note(job),
+    )
+
+
+def _ran(job: JobInfo) -> str | None:
+    return job["started_at"] and span(seconds_between(job["started_at"], job["finished_at"]))
+
+
+def _note(job: JobInfo) -> str:
+    if error := job["error"]:
+        return one_line(f"{error['kind']}: {error['message']}", 80)
+    if waiting := job["waiting"]:
+        return one_line(waiting["detail"], 80)
+    return f"{job['progress']:.0%}" if job["state"] == "running" and job["progress"] is not None else ""
+
+
+def _print_job(job: JobInfo) -> None:
+    error, waiting, container = job["error"], job["waiting"], job.get("container")
+    facts = {
+        "Job": job["id"],
+        "Model": f"{job['model']}:{job['version']}",
+        "Revision": job["revision"],
+        "State": job["state"],
+        "Waiting": waiting and waiting["detail"],
+        "Progress": job["progress"] is not None and f"{job['progress']:.0%}",
+        "Error": error and f"{error['kind']}: {error['message']}",
+        "After": job.get("after"),
+        "Owner": job["owner"],
+        "Priority": job["priority"],
+        "Params": job["params"] and json.dumps(job["params"], ensure_ascii=False),
+        "Attempts": job["attempts"],
+        "Ran": (ran := _ran(job)) and f"{ran} on {job['sheep']} of {job['node']}",
+        "Container": container and ", ".join(f"{name} {value}" for name, value in container.items()),
+        "Inputs": _files(job["inputs"]),
+        "Outputs": _files(job["outputs"]),
+    }
+    for name, value in facts.items():
+        if value:
+            click.echo(f"{name:<10} {one_line(str(value))}")
+    click.echo()
+    history = [
+        (change["at"], change["state"], change["sheep"], change["reason"]) for change in job["history"]
+    ]
+    print_table(("AT", "STATE", "SHEEP", "REASON"), history)
+    if error and error["traceback"]:
+        click.echo(f"\n{plain(error['traceback']).rstrip()}")
+
+
+def _files(files: list[FileInfo]) -> str:
+    more = [f"and {len(files) - 20:,} more"] if len(files) > 20 else []
+    return ", ".join([f"{file['name']} ({size(file['size'])})" for file in files[:20]] + more)

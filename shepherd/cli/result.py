@@ -1,0 +1,127 @@
+"""`shepherd result`: waits for a job, shows why it takes time, and hands over what it made."""
+
+import re
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from shepherd.cli.options import duration
+from shepherd.cli.progress import Meter, meter, transfer
+from shepherd.cli.remote import checked, complete_job, remote
+from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
+from shepherd.client import Client, Job, JobFailed, WaitTimeout
+from shepherd.errors import ShepherdError
+from shepherd.jobs import check_file_name, check_job_id
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save all outputs in this folder.",
+)
+follow_option = click.option("-f", "--follow", is_flag=True, help="Show the job's log while waiting.")
+job_json_option = click.option("--json", "as_json", is_flag=True, help="Print the job, and not its result.")
+
+GLANCE = 0.5
+"""How long each request for a job waits. Why it is queued changes with no event, so it has to be asked."""
+
+
+@click.command(
+    epilog=examples(
+        "shepherd result $JOB > talk.txt",
+        "shepherd result $JOB -o results/",
+        "shepherd result $JOB --name plots/loss.png > loss.png",
+    )
+)
+@click.argument("job_id", metavar="JOB", callback=checked(check_job_id), shell_complete=complete_job)
+@output_option
+@click.option("--name", callback=checked(check_file_name), help="Only the output with this name.")
+@click.option("--wait", callback=duration, metavar="TIME", help="Give up after this long.  [default: never]")
+@follow_option
+@job_json_option
+@remote
+def result(
+    client: Client,
+    job_id: str,
+    output: Path | None,
+    name: str | None,
+    wait: float | None,
+    follow: bool,
+    as_json: bool,
+) -> None:
+    """Wait for JOB, and print its result. If it failed, print why, and exit with 1."""
+    if follow and wait:
+        raise click.UsageError("--follow lasts until the job ends, so it cannot go with --wait.")
+    job = client.job(job_id)
+    await_job(job, follow=follow, limit=wait)
+    deliver(job, output, name=name, as_json=as_json)
+
+
+def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> None:
+    deadline = None if limit is None else time.monotonic() + limit
+    try:
+        with meter() as shown:
+            while not job.final and not (follow and job.state == "running"):
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise WaitTimeout(job.info)
+                _describe(job, shown)
+                try:
+                    job.wait(GLANCE)
+                except WaitTimeout:
+                    continue
+        for text in plain_stream(job.follow()) if follow else ():
+            click.echo(text, err=True, nl=False)
+    except KeyboardInterrupt:
+        say(f"The job carries on. See `shepherd result {job.id}`, or `shepherd cancel {job.id}`.")
+        raise
+
+
+def deliver(job: Job, folder: Path | None, *, name: str | None = None, as_json: bool = False) -> None:
+    names = [file["name"] for file in job.outputs]
+    if name is not None and name not in names:
+        job.check()
+        raise ShepherdError(f"Job `{job.id}` has no output `{name}`; it has {_listed(names) or 'none'}.")
+    if as_json:
+        print_json(job.info)
+    try:
+        if folder is not None:
+            _save(job, folder, name)
+        elif not as_json and (name or job.state == "done"):
+            _print(job, name or "output")
+        job.check()
+    except JobFailed as error:
+        kept = f" It left {count(len(names), 'output')}." if names else ""
+        raise ShepherdError(f"{error}\nFor its log, run `shepherd logs {job.id}`.{kept}") from None
+    if folder is None and name is None and not as_json and (others := [n for n in names if n != "output"]):
+        say(f"The job also made {_listed(others)}. Save them with `shepherd result {job.id} -o FOLDER`.")
+
+
+def _describe(job: Job, shown: Meter) -> None:
+    if job.state == "running":
+        shown.show("Running", job.progress, f"{job.model}:{job.version} on {job.info['sheep']}, job {job.id}")
+    elif waiting := job.info["waiting"]:
+        share = re.search(r"\b(100|[0-9]{1,2})%", waiting["detail"])
+        doing = "Pulling" if " pulling " in waiting["detail"] else "Queued"
+        shown.show(doing, int(share[1]) / 100 if share else None, waiting["detail"])
+
+
+def _save(job: Job, folder: Path, name: str | None) -> None:
+    with meter() as shown:
+        paths = job.download(
+            folder, only=lambda file: name in (None, file["name"]), on_bytes=transfer(shown, "Downloading")
+        )
+    say(f"Saved {paths[0]}." if len(paths) == 1 else f"Saved {count(len(paths), 'file')} in {folder}.")
+
+
+def _print(job: Job, name: str) -> None:
+    if any(file["name"] == name for file in job.outputs):
+        print_result(job.stream(name))
+    elif sys.stdout.isatty() and not job.outputs:
+        say(f"Job `{job.id}` is done, and has no output.")
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return ", ".join(names[:10]) + more

@@ -1,0 +1,115 @@
+"""`shepherd status`: what each sheep is doing, and why jobs wait."""
+
+from typing import Any
+
+import click
+
+from shepherd.cli.remote import json_option, remote_glance
+from shepherd.cli.tables import print_table, seconds_between
+from shepherd.cli.terminal import count, examples, one_line, print_json, span
+from shepherd.client import Client, JobInfo, RequestFailed, SheepInfo
+
+_MOST_RUNNING, _SAMPLE = 1000, 100
+
+
+@click.command(
+    epilog=examples("shepherd status", "watch shepherd status", "shepherd status --json | jq .queues")
+)
+@json_option
+@remote_glance
+def status(client: Client, as_json: bool) -> None:
+    """Show what each sheep is doing, and why jobs wait."""
+    flock = client.sheep()
+    problem = _problem(client)
+    try:
+        running = [job.info for job in client.jobs(state="running", limit=_MOST_RUNNING)]
+        queues = _queues(client)
+    except RequestFailed as error:
+        if error.status != 503:
+            raise
+        running, queues, problem = [], None, problem or str(error)
+    if as_json:
+        state = {"url": client.url, "ready": problem is None, "problem": problem}
+        print_json({**state, "sheep": flock, "running": running, "queues": queues})
+        return
+
+    click.echo(f"{client.url} is {f'NOT READY. {one_line(problem)}' if problem else 'ready.'}\n")
+    if flock:
+        headings = ("SHEEP", "GPUS", "STATE", "MODEL", "LOADS", "PARKED", "JOB")
+        print_table(headings, (_row(sheep, flock, running) for sheep in flock))
+    else:
+        click.echo("There are no sheep.")
+    if queues:
+        click.echo()
+        rows = ((queue["model"], _queued(queue), "; ".join(_reasons(queue))) for queue in queues)
+        print_table(("MODEL", "QUEUED", "WHY"), rows)
+    elif queues is not None:
+        click.echo("\nNo job is waiting.")
+
+
+def _name(sheep: SheepInfo, flock: list[SheepInfo]) -> str:
+    several = len({each["node"] for each in flock}) > 1
+    return f"{sheep['node']}.{sheep['id']}" if several else sheep["id"]
+
+
+def _runs_on(job: JobInfo, sheep: SheepInfo) -> bool:
+    return (job["node"], (job["sheep"] or "").rpartition(".")[2]) == (sheep["node"], sheep["id"])
+
+
+def _problem(client: Client) -> str | None:
+    try:
+        client.request("GET", "/readyz", patient=False)
+    except RequestFailed as error:
+        return str(error)
+    return None
+
+
+def _queues(client: Client) -> list[dict[str, Any]]:
+    """The counts come with the models, which a registry's outage hides. The reasons come with the jobs."""
+    newest = [job.info for job in client.jobs(state="queued", limit=_SAMPLE)]
+    counts: dict[str, int | None] = dict.fromkeys(job["model"] for job in newest)
+    if len(newest) == _SAMPLE:
+        try:
+            models = client.request("GET", "/v1/models", patient=False).json()["models"]
+            counts |= {model["name"]: model["queued"] for model in models if model["queued"]}
+        except RequestFailed as error:
+            if error.status != 503:
+                raise
+    queues = []
+    for model, queued in sorted(counts.items()):
+        if len(newest) < _SAMPLE:
+            queued = len(sample := [job for job in newest if job["model"] == model])
+        else:
+            sample = [job.info for job in client.jobs(state="queued", model=model, limit=_SAMPLE)]
+        # One sentence for each version and cause, though it may name another job each time.
+        causes = {(job["version"], why["reason"]): why for job in sample if (why := job["waiting"])}
+        waiting = [{"version": version, **why} for (version, _), why in causes.items()]
+        queues.append({"model": model, "queued": queued, "waiting": waiting})
+    return queues
+
+
+def _queued(queue: dict[str, Any]) -> str:
+    return "?" if queue["queued"] is None else f"{queue['queued']:,}"
+
+
+def _reasons(queue: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys(why["detail"] for why in queue["waiting"]))
+
+
+def _row(sheep: SheepInfo, flock: list[SheepInfo], running: list[JobInfo]) -> tuple[object, ...]:
+    gpus = ",".join(gpu[:12] for gpu in sheep["gpus"])
+    doing = _doing([job for job in running if _runs_on(job, sheep)])
+    parked = ",".join(sheep["parked"])
+    return _name(sheep, flock), gpus, sheep["state"], sheep["model"], sheep["loads"], parked, doing
+
+
+def _doing(jobs: list[JobInfo]) -> str:
+    if not jobs:
+        return ""
+    job = min(jobs, key=lambda job: job["started_at"] or "~")
+    parts = [job["id"] + (f" for {span(seconds_between(job['started_at']))}" if job["started_at"] else "")]
+    if job["progress"] is not None:
+        parts.append(f"{job['progress']:.0%}")
+    if len(jobs) > 1:
+        parts.append(f"and {count(len(jobs) - 1, 'other')}")
+    return ", ".join(parts)

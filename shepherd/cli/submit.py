@@ -1,0 +1,179 @@
+"""`shepherd submit`: one job, or with `--each` one for every file."""
+
+import os
+import select
+import stat
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shepherd.cli.options import duration, params_options
+from shepherd.cli.progress import meter, transfer
+from shepherd.cli.remote import checked, complete_job, complete_sheep, complete_version, remote
+from shepherd.cli.result import await_job, deliver, follow_option, output_option
+from shepherd.cli.terminal import examples, print_json, say
+from shepherd.client import Client, Content, Inputs, SubmitOptions, Unreachable
+from shepherd.client.uploads import files_under
+from shepherd.errors import Malformed
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference, check_file_name, check_job_id
+
+_FILE = click.Path(exists=True, allow_dash=True)
+_NOT_WITH_EACH = ("text", "named", "detach", "follow", "id", "after", "snapshot")
+_ONLY_WITH_EACH = ("match", "parallel", "fresh")
+
+
+@click.command(
+    epilog=examples(
+        "shepherd submit hello photo.jpg",
+        "shepherd submit whisper:2 talk.wav -p language=cs > talk.txt",
+        "shepherd submit train data/ -p epochs=20 --follow -o run1/",
+        "shepherd submit summarise --after $(shepherd submit whisper talk.wav --detach)",
+        "shepherd submit hello photos/ --each --match '*.jpg' -o results/",
+    )
+)
+@click.argument("model", callback=checked(Reference.parse), shell_complete=complete_version)
+@click.argument("files", nargs=-1, type=_FILE)
+@click.option("-t", "--text", help="Send this text as the input.")
+@click.option("-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name.")
+@params_options
+@output_option
+@click.option("-d", "--detach", is_flag=True, help="Print the job's id, and do not wait.")
+@follow_option
+@click.option("--json", "as_json", is_flag=True, help="Print the job, or the summary of --each.")
+@click.option("--each", is_flag=True, help="Make a job of every file, also in folders. A rerun resumes.")
+@click.option("--match", metavar="PATTERN", help="With --each: of a folder, only files named like this.")
+@click.option(
+    "-j",
+    "--parallel",
+    type=click.IntRange(1, 512),
+    metavar="N",
+    help="With --each: jobs at once.  [default: 64]",
+)
+@click.option("--fresh", is_flag=True, help="With --each: delete the earlier run's results, and start again.")
+@click.option("--id", callback=checked(check_job_id), help="Your own id, which makes a repeat harmless.")
+@click.option(
+    "--priority",
+    type=click.IntRange(MIN_PRIORITY, MAX_PRIORITY),
+    metavar="N",
+    help="Higher goes first; negative is background work.",
+)
+@click.option("--timeout", callback=duration, metavar="TIME", help="Fail it if it runs for longer.")
+@click.option("--expires", callback=duration, metavar="TIME", help="Fail it if it has not started by then.")
+@click.option("--pool", help="Run only in this pool.")
+@click.option("--sheep", shell_complete=complete_sheep, help="Run only on this sheep.")
+@click.option(
+    "--after",
+    metavar="JOB",
+    callback=checked(check_job_id),
+    shell_complete=complete_job,
+    help="Wait for that job, and take its outputs as inputs.",
+)
+@click.option("--webhook", metavar="URL", help="Have the node tell this URL how the job ended.")
+@click.option("--snapshot", metavar="NAME:VERSION", help="Keep a task's container as this version.")
+@remote
+def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) -> None:
+    """Run MODEL on FILES, wait, and print the result.
+
+    MODEL is NAME, NAME:VERSION or NAME@ALIAS. One file, or standard input, is the input named `input`.
+    Several files, and those in a folder, keep their own names.
+    """
+    _check_usage(files, given)
+    options: SubmitOptions = {"params": given["params"] | given["param"] or None}
+    options.update({name: given[name] for name in SubmitOptions.__optional_keys__ - {"params"}})  # type: ignore[typeddict-item]
+    if given["each"]:
+        from shepherd.cli.each import run_each  # It needs sqlite3, which a single job can do without.
+
+        own = {name: given[name] for name in (*_ONLY_WITH_EACH, "as_json")}
+        run_each(client, model, files, given["output"], options, **own)
+        return
+
+    inputs = _inputs(files, given["text"], given["named"], may_read=given["after"] is None)
+    if given["output"] is not None:
+        _prepare(given["output"])
+    try:
+        with meter() as shown:
+            job = client.submit(model, inputs, on_bytes=transfer(shown, "Uploading"), **options)
+    except Unreachable as error:
+        if error.in_doubt:
+            say(f"The job may have been accepted. To be sure of only one, repeat with `--id {error.job_id}`.")
+        raise
+    if not given["detach"]:
+        await_job(job, follow=given["follow"])
+        deliver(job, given["output"], as_json=given["as_json"])
+    elif given["as_json"]:
+        print_json(job.info)
+    else:
+        click.echo(job.id)
+
+
+def _check_usage(files: tuple[str, ...], given: dict[str, Any]) -> None:
+    flags = {each.name: each.opts[-1] for each in submit.params}
+    for name in _NOT_WITH_EACH if given["each"] else _ONLY_WITH_EACH:
+        if given[name]:
+            raise click.UsageError(f"{flags[name]} {'cannot go with' if given['each'] else 'needs'} --each.")
+    if given["each"] and (not files or "-" in files or given["output"] is None):
+        raise click.UsageError("--each needs files or folders to read, and -o FOLDER for the results.")
+    if given["detach"] and (given["output"] or given["follow"]):
+        raise click.UsageError("--detach does not wait. Give -o or --follow to `shepherd result` later.")
+
+
+def _inputs(
+    files: tuple[str, ...], text: str | None, named: tuple[str, ...], *, may_read: bool
+) -> Inputs | None:
+    if not files and text is None and not named:
+        return _piped() if may_read else None
+    entries: list[tuple[str, Content]] = [] if text is None else [("input", _text(text))]
+    try:
+        for file in files:
+            if file == "-":
+                entries.append(("input", sys.stdin.buffer))
+            elif (path := Path(file)).is_dir():
+                inside = "" if len(files) == 1 else f"{path.resolve().name}/"
+                entries += [(inside + name, each) for name, each in files_under(path).items()]
+            else:
+                entries.append(("input" if len(files) == 1 and text is None else path.name, path))
+        entries += map(_named, named)
+        inputs: dict[str, Content] = {}
+        for name, content in entries:
+            if check_file_name(name) in inputs:
+                raise Malformed(f"Two inputs would be named `{name}`. Name them with --input NAME=FILE.")
+            inputs[name] = content
+    except Malformed as error:
+        raise click.UsageError(str(error)) from None
+    return inputs["input"] if inputs.keys() == {"input"} else inputs
+
+
+def _text(text: str) -> Content:
+    """An argument may hold bytes that are no text."""
+    data = os.fsencode(text)
+    return text if data.decode(errors="replace") == text else data
+
+
+def _named(pair: str) -> tuple[str, Content]:
+    name, equals, file = pair.partition("=")
+    if file == "-":
+        return name, sys.stdin.buffer
+    if not equals or not Path(file).exists() or Path(file).is_dir():
+        raise Malformed(f"--input takes NAME=FILE, and {pair!r} names no file.")
+    return name, Path(file)
+
+
+def _piped() -> Content | None:
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+    except (OSError, AttributeError):
+        return None
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        return None
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        say("Waiting for the job's input on standard input. For a job with none, add `< /dev/null`.")
+    return sys.stdin.buffer
+
+
+def _prepare(folder: Path) -> None:
+    """Find out now, and not after an hour's job."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise click.BadParameter(f"{str(folder)!r} is not writable.", param_hint="-o")

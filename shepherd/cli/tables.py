@@ -1,0 +1,38 @@
+"""Columns that read well in a terminal, and that `grep` and `awk` can take apart."""
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+
+from shepherd.cli.terminal import coloured, one_line
+
+_COLOURS = {
+    **dict.fromkeys(["done", "live", "idle"], "green"),
+    **dict.fromkeys(["running", "busy"], "cyan"),
+    **dict.fromkeys(["queued", "loading", "stopping"], "yellow"),
+    **dict.fromkeys(["failed", "withdrawn"], "red"),
+    **dict.fromkeys(["cancelled", "draining", "drained", "rolled_back"], "magenta"),
+}
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column that is empty in every row is left out. The one headed STATE is coloured."""
+    cells = [["" if value is None else one_line(str(value)) for value in row] for row in rows]
+    shown = [column for column in range(len(headings)) if any(row[column] for row in cells)]
+    widths = {column: max(len(row[column]) for row in (headings, *cells)) for column in shown}
+    for row in (headings, *cells):
+        parts = []
+        for column in shown:
+            text = (row[column] or "-").ljust(widths[column] if column != shown[-1] else 0)
+            colour = _COLOURS.get(row[column]) if headings[column] == "STATE" else None
+            parts.append(coloured(text, sys.stdout, colour, bold=row is headings))
+        click.echo("  ".join(parts))
+
+
+def seconds_between(start: str, end: str | None = None) -> float:
+    """With no `end`, until now."""
+    until = datetime.fromisoformat(end).timestamp() if end else time.time()
+    return until - datetime.fromisoformat(start).timestamp()

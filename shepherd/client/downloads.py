@@ -1,0 +1,63 @@
+"""A job's files on their way here: resumed after a break, and saved whole or not at all."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from shepherd.client.errors import TransferFailed
+from shepherd.client.patience import Patience
+from shepherd.client.transport import Broken, Transport
+from shepherd.errors import Malformed
+from shepherd.jobs import check_file_name, quoted
+
+
+def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
+    """The file `name` under a job's `route`, such as /v1/jobs/ID/outputs."""
+    path = f"{route}/{quote(check_file_name(name))}"
+    received, size, patience = 0, None, Patience()
+    while size is None or received < size:
+        headers = {"Range": f"bytes={received}-"} if received else {}
+        try:
+            with transport.request("GET", path, headers=headers, stream=True) as reply:
+                if not received:
+                    length = reply.headers.get("Content-Length", "")
+                    size = int(length) if length.isdecimal() else None
+                elif not reply.headers.get("Content-Range", "").startswith(f"bytes {received}-") or (
+                    size is not None and not reply.headers["Content-Range"].endswith(f"/{size}")
+                ):
+                    raise TransferFailed(f"The download of {quoted(name)} broke off, and cannot be resumed.")
+                for chunk in reply.chunks():
+                    received, patience = received + len(chunk), Patience()
+                    yield chunk
+            if size is None:
+                return
+            if received < size:
+                raise Broken(f"The download of {quoted(name)} keeps breaking off.")
+        except Broken as error:
+            transport.pause(patience, error)
+
+
+def place(folder: Path, name: str) -> Path:
+    """Where a file goes. Neither its name nor a link that is already there can lead out of `folder`."""
+    try:
+        path = folder / check_file_name(name)
+    except Malformed as error:
+        raise TransferFailed(f"The node names a file that cannot be saved. {error}") from None
+    if "/" in name and not path.parent.resolve().is_relative_to(folder.resolve()):
+        raise TransferFailed(f"{quoted(name)} was not saved, because a link leads out of {folder}.")
+    return path
+
+
+def save(chunks: Iterable[bytes], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".shepherd-{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("xb") as file:
+            file.writelines(chunks)
+        draft.replace(path)
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None  # The draft's name means nothing to the user.
+        raise
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,172 @@
+"""A handle on one job."""
+
+import codecs
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from json import loads
+from pathlib import Path
+from typing import Any, Self
+
+from shepherd.client import downloads
+from shepherd.client.errors import RequestFailed, WaitTimeout, failure_of
+from shepherd.client.patience import Patience
+from shepherd.client.records import FINAL, ErrorInfo, Event, FileInfo, JobInfo, JobState, OnBytes
+from shepherd.client.streams import follow_events, follow_log
+from shepherd.client.transport import LONGEST_WAIT, Transport
+from shepherd.jobs import check_job_id
+
+
+class Job:
+    """`info` and the properties are as the node last told them. `refresh` and the waits renew them."""
+
+    def __init__(self, transport: Transport, info: JobInfo) -> None:
+        self.info = info
+        self._transport = transport
+        self._route = f"/v1/jobs/{check_job_id(info['id'])}"
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} {self.model}:{self.version} {self.state}>"
+
+    @property
+    def id(self) -> str:
+        return self.info["id"]
+
+    @property
+    def model(self) -> str:
+        return self.info["model"]
+
+    @property
+    def version(self) -> str:
+        return self.info["version"]
+
+    @property
+    def state(self) -> JobState:
+        return self.info["state"]
+
+    @property
+    def final(self) -> bool:
+        return self.state in FINAL
+
+    @property
+    def progress(self) -> float | None:
+        return self.info["progress"]
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        return self.info["error"]
+
+    @property
+    def outputs(self) -> list[FileInfo]:
+        return self.info["outputs"]
+
+    def refresh(self, wait: float = 0) -> Self:
+        """Ask the node. It holds its answer for up to `wait` seconds, unless the job is final."""
+        self.info = self._transport.request("GET", self._route, {"wait": round(wait, 3) or None}).json()
+        return self
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Return when the job is final, however it ended. Raise `WaitTimeout` if `timeout` comes first."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        patience = Patience()
+        while not self.final:
+            began = time.monotonic()
+            wait = max(0, min(LONGEST_WAIT, deadline - began))
+            if self.refresh(wait).final:
+                break
+            if (now := time.monotonic()) >= deadline:
+                raise WaitTimeout(self.info)
+            if now - began < wait / 2:  # A node that is stopping holds no request.
+                time.sleep(min(patience.next_pause(math.inf) or 0, deadline - now))
+        return self
+
+    def check(self) -> Self:
+        """Raise `JobFailed` if the job has failed or was cancelled."""
+        if self.final and self.state != "done":
+            raise failure_of(self.info)
+        return self
+
+    def result(self, timeout: float | None = None) -> bytes:
+        """Wait, and return the output named `output`; empty if there is none. Raises `JobFailed`."""
+        self.wait(timeout).check()
+        return b"".join(self.stream()) if any(file["name"] == "output" for file in self.outputs) else b""
+
+    def json(self, timeout: float | None = None) -> Any:
+        """The result, parsed. None if the model returned nothing."""
+        return loads(self.result(timeout) or "null")
+
+    def stream(self, name: str = "output") -> Iterator[bytes]:
+        """One output of a job that has ended, in chunks."""
+        return downloads.fetch(self._transport, f"{self._route}/outputs", name)
+
+    def download(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        only: Callable[[FileInfo], bool] | None = None,
+        timeout: float | None = None,
+        on_bytes: OnBytes | None = None,
+    ) -> list[Path]:
+        """Wait, and save the outputs in `folder`. What a failed job has left is saved before `JobFailed`."""
+        folder = Path(folder)
+        files = [file for file in self.wait(timeout).outputs if only is None or only(file)]
+        paths = [downloads.place(folder, file["name"]) for file in files]
+        received, total = 0, sum(file["size"] for file in files)
+
+        def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            nonlocal received
+            for chunk in chunks:
+                yield chunk
+                received += len(chunk)
+                if on_bytes is not None:
+                    on_bytes(received, total)
+
+        for file, path in zip(files, paths, strict=True):
+            downloads.save(counted(self.stream(file["name"])), path)
+        self.check()
+        folder.mkdir(parents=True, exist_ok=True)
+        return paths
+
+    def events(self) -> Iterator[Event]:
+        """Follow the job up to its final `state`. An attempt that is run again emits its outputs again."""
+        for event in follow_events(self._transport, self._route):
+            if event.kind == "state":
+                self.info = event.data
+            elif event.kind == "progress":
+                self.info = {**self.info, "progress": event.data["progress"]}
+            yield event
+
+    def logs(self, tail: int | None = None) -> str:
+        """What the model has printed so far, or the last `tail` lines of it."""
+        reply = self._transport.request("GET", f"{self._route}/logs", {"tail": tail})
+        return reply.content.decode(errors="replace")
+
+    def follow(self, tail: int | None = None) -> Iterator[str]:
+        """The log as it is printed, until the job ends. A piece need not be a whole line."""
+        yield from codecs.iterdecode(follow_log(self._transport, self._route, tail), "utf-8", "replace")
+        self.refresh()
+
+    def cancel(self) -> Self:
+        return self._control("cancel", lambda: self.state == "cancelled")
+
+    def retry(self) -> Self:
+        """Queue a failed or cancelled job again."""
+        return self._control("retry", lambda: self.state not in ("failed", "cancelled"))
+
+    def delete(self) -> None:
+        """Remove a final job, files and all."""
+        try:
+            self._transport.request("DELETE", self._route)
+        except RequestFailed as error:
+            if not (error.repeated and error.code == "unknown_job"):
+                raise
+
+    def _control(self, action: str, has_happened: Callable[[], bool]) -> Self:
+        try:
+            self.info = self._transport.request("POST", f"{self._route}/{action}").json()
+        except RequestFailed as error:
+            # The node refuses a second try if the first one got through, and only its reply was lost.
+            if not (error.repeated and error.status == 409 and self.refresh() and has_happened()):
+                raise
+        return self

@@ -1,0 +1,113 @@
+"""The types of the node's JSON. They are plain dicts, so the fields of a newer node come through."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+FINAL = ("done", "failed", "cancelled")
+
+OnBytes = Callable[[int, int], None]
+"""Is told how many bytes have been moved, and of how many."""
+
+
+class FileInfo(TypedDict):
+    name: str
+    size: int
+    content_type: str
+
+
+class WaitingInfo(TypedDict):
+    reason: str
+    detail: str
+
+
+class ErrorInfo(TypedDict):
+    kind: str
+    message: str
+    traceback: str | None
+
+
+class ChangeInfo(TypedDict):
+    state: JobState
+    at: str
+    sheep: str | None
+    reason: str | None
+
+
+class ContainerInfo(TypedDict):
+    exit_code: int | None
+    oom_killed: bool
+    peak_memory: int | None
+    cpu_seconds: float | None
+
+
+class JobInfo(TypedDict):
+    id: str
+    model: str
+    version: str
+    revision: str | None
+    state: JobState
+    owner: str | None
+    priority: int
+    params: dict[str, Any]
+    attempts: int
+    node: str | None
+    sheep: str | None
+    progress: float | None
+    waiting: WaitingInfo | None
+    inputs: list[FileInfo]
+    outputs: list[FileInfo]
+    error: ErrorInfo | None
+    created_at: str
+    expires_at: str | None
+    started_at: str | None
+    finished_at: str | None
+    history: list[ChangeInfo]
+    after: NotRequired[str | None]
+    container: NotRequired[ContainerInfo | None]
+
+
+class ModelInfo(TypedDict):
+    name: str
+    versions: list[str]
+    aliases: dict[str, dict[str, int]]
+    queued: int
+
+
+class SheepInfo(TypedDict):
+    id: str
+    node: str
+    pool: str
+    gpus: list[str]
+    state: str
+    model: str | None
+    parked: list[str]
+    loads: int
+
+
+class DeploymentInfo(TypedDict):
+    id: str
+    model: str
+    version: str
+    digest: str | None
+    alias: str
+    weight: int
+    smoke: str | None
+    state: str
+    reason: str | None
+    log: str | None
+    created_at: str
+
+
+class RollbackInfo(TypedDict):
+    model: str
+    alias: str
+    versions: dict[str, int]
+    undone: DeploymentInfo
+
+
+class Event(NamedTuple):
+    """`state` carries the job, `progress` a dict with that key, and `output` what the model emitted."""
+
+    kind: str
+    data: Any

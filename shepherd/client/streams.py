@@ -1,0 +1,99 @@
+"""A job's events and its log as they happen, through lost connections and restarts."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from shepherd.client.patience import Patience
+from shepherd.client.records import FINAL, Event
+from shepherd.client.transport import Broken, Transport
+
+_LINE_END = re.compile(rb"\r\n|\n|\r(?!\Z)")
+_OVERLAP = 4096
+_KEEP_ALIVE, _QUIET_LOG = 30, 300
+
+
+def follow_events(transport: Transport, route: str) -> Iterator[Event]:
+    """The last one is always the final `state`."""
+    headers, patience, state = {"Accept": "text/event-stream"}, Patience(), None
+    while True:
+        try:
+            with transport.request(
+                "GET", f"{route}/events", headers=headers, stream=True, silence=_KEEP_ALIVE
+            ) as reply:
+                if reply.status == 204:
+                    job = transport.request("GET", route).json()
+                    if job["state"] in FINAL:
+                        yield Event("state", job)
+                        return
+                    headers.pop("Last-Event-ID", None)  # It has been retried since.
+                for event_id, event in parse_events(reply.chunks()):
+                    if event_id is not None:
+                        headers["Last-Event-ID"] = event_id
+                    # Every connection begins with the present state, which may be no news.
+                    if event is not None and event == state:
+                        continue
+                    patience = Patience()
+                    if event is not None:
+                        yield event
+                        if event.kind == "state" and (state := event).data["state"] in FINAL:
+                            return
+            raise Broken(f"The events of {transport.url}{route} keep breaking off.")
+        except Broken as error:
+            transport.pause(patience, error)
+
+
+def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | None]]:
+    """For each whole block of a server-sent stream: its id and its event, if it has them."""
+    rest = b""
+    fields: dict[bytes, bytes] = {}
+    for chunk in chunks:
+        *lines, rest = _LINE_END.split(rest + chunk)
+        for line in lines:
+            if line:
+                name, _, value = line.partition(b":")
+                before = fields[name] + b"\n" if name == b"data" and name in fields else b""
+                fields[name] = before + value.removeprefix(b" ")
+                continue
+            kind, data = fields.get(b"event", b"message").decode(errors="replace"), fields.get(b"data")
+            event_id = fields[b"id"].decode("latin-1") if b"id" in fields else None
+            yield event_id, Event(kind, json.loads(data)) if data else None
+            fields = {}
+
+
+def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[bytes]:
+    """A log's route has no offset. So after a break, the place is found by the last bytes that were seen."""
+    path, patience = f"{route}/logs", Patience()
+    seen, position, skip = b"", 0, 0
+    while True:
+        try:
+            query = {"follow": 1, "tail": tail}
+            with transport.request("GET", path, query, stream=True, silence=_QUIET_LOG) as reply:
+                for chunk in reply.chunks():
+                    chunk, skip = chunk[skip:], max(0, skip - len(chunk))
+                    if chunk:
+                        seen, position, patience = (
+                            (seen + chunk)[-_OVERLAP:],
+                            position + len(chunk),
+                            Patience(),
+                        )
+                        yield chunk
+            # A node that stops ends the stream as neatly as the job's end does.
+            pauses = transport.pauses
+            if transport.request("GET", route).json()["state"] in FINAL and transport.pauses == pauses:
+                return
+            raise Broken(f"The log of {transport.url}{route} keeps breaking off.")
+        except Broken as error:
+            if not error.silent:
+                transport.pause(patience, error)
+        if seen:
+            tail = None
+            skip = position = resume_at(transport.request("GET", path).content, seen, position)
+
+
+def resume_at(log: bytes, seen: bytes, position: int) -> int:
+    """Where the unseen part of `log` starts. The log of another attempt is new from its start."""
+    if log[:position].endswith(seen):
+        return position
+    found = log.rfind(seen)
+    return found + len(seen) if found >= 0 else 0
