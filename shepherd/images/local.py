@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import docker
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
-from shepherd.errors import BrokenVersion
+from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
 from shepherd.images.names import REQUIREMENTS, RUNNER_LABEL
+from shepherd.images.progress import cause
 from shepherd.jobs import MODEL_NAME
 
 
@@ -17,6 +18,13 @@ def find_image(client: docker.DockerClient, reference: str) -> str | None:
         return client.images.get(reference).id
     except NotFound:
         return None
+
+
+async def tag_image(engine: Engine, image_id: str, repository: str, tag: str) -> None:
+    try:
+        await engine.call(lambda client: client.api.tag(image_id, repository, tag))
+    except APIError as error:
+        raise Unavailable(f"Docker could not tag an image as {repository}:{tag}: {cause(error)}") from error
 
 
 class LocalImages:
@@ -44,6 +52,9 @@ class LocalImages:
         raise BrokenVersion(
             f"The image {digest} of `{model}` is no longer in Docker. Build it again, and send a new job."
         )
+
+    async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
+        await tag_image(self._engine, image_id, model, version)
 
     async def check(self) -> None:
         await self._engine.check()

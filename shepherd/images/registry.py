@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
@@ -11,11 +12,11 @@ from yarl import URL
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
-from shepherd.images.local import find_image
+from shepherd.images.local import find_image, tag_image
 from shepherd.images.names import Location, credentials
 from shepherd.images.progress import StreamError
-from shepherd.images.pull import pull
 from shepherd.images.registry_client import RegistryClient, Reply
+from shepherd.images.transfer import pull, push
 from shepherd.jobs import MODEL_NAME
 
 LOOKUP_TIMEOUT = 5
@@ -36,6 +37,7 @@ class Registry:
         self._location = Location.parse(settings.url)
         self._api = self._location.origin / "v2"
         self._client = RegistryClient(settings, self._location.origin, session)
+        self._pushing = WeakValueDictionary[str, asyncio.Lock]()
 
     async def models(self) -> list[str]:
         async with self._lookup():
@@ -76,6 +78,25 @@ class Registry:
         if image := await self._engine.ask(lambda client: find_image(client, reference)):
             return image
         raise Unavailable(f"Docker's pull of {reference} ended without the image.")
+
+    async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
+        repository = self._location.repository(model)
+        remote = f"{repository}:{version}"
+        # The engine pushes by name, so a second image must not take the name meanwhile.
+        async with self._pushing.setdefault(remote, asyncio.Lock()):
+            await tag_image(self._engine, image_id, model, version)
+            try:
+                await self.check()  # The engine would keep trying a dead registry for a minute.
+                # This name stays after a push: without it, the engine forgets the image's digest too.
+                await tag_image(self._engine, image_id, repository, version)
+                await push(self._engine, repository, version, self._login, report)
+            except (StreamError, Unavailable) as error:
+                with suppress(Unavailable):
+                    await self._engine.ask(lambda client: client.api.remove_image(remote))
+                raise Unavailable(
+                    f"{remote} could not be pushed: {str(error).rstrip('.')}. "
+                    f"The image is kept in this node's Docker as `{model}:{version}`."
+                ) from error
 
     async def check(self) -> None:
         async with self._lookup():

@@ -23,5 +23,11 @@ class ImageSource(Protocol):
         is gone for good.
         """
 
+    async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
+        """Make an image of the engine that version: tag it `MODEL:VERSION`, and push it to the registry.
+
+        The tag stays in the engine even if the push fails, which raises `Unavailable` with the cause.
+        """
+
     async def check(self) -> None:
         """Raise `Unavailable`, within a few seconds, unless versions can be looked up now."""

@@ -13,7 +13,7 @@ from aiohttp.test_utils import RawTestServer
 from shepherd.errors import Unavailable
 from shepherd.images import open_images
 from shepherd.images.progress import StreamError
-from shepherd.images.pull import pull
+from shepherd.images.transfer import pull
 from tests.fixtures.support import free_port
 
 STARTED = b'{"status": "Downloading", "id": "layer"}\r\n'
@@ -76,7 +76,7 @@ async def test_error_inside_a_successful_reply_fails_the_pull(engine, played):
 
 
 async def test_stalled_pull_is_given_up(engine, played, monkeypatch):
-    monkeypatch.setattr("shepherd.images.pull.SILENCE", 0.2)
+    monkeypatch.setattr("shepherd.images.transfer.SILENCE", 0.2)
     played.events = [STARTED]
     with pytest.raises(Unavailable):
         await pull(engine, "embed", "sha256:0", None, print)

@@ -66,6 +66,22 @@ async def test_image_that_is_gone_is_a_broken_version(source, name):
         await source.images.fetch(name, NO_IMAGE, print)
 
 
+async def test_an_image_of_the_engine_becomes_a_version_that_needs_no_pull(source, tiny_image, name):
+    image = tiny_image(f"{name}-scratch:1")
+    await source.images.publish(image, name, "2", print)
+    assert await source.images.fetch(name, await source.images.digest(name, "2"), pytest.fail) == image
+
+
+async def test_refused_push_names_the_cause_and_keeps_the_image(
+    engine, docker_client, registry, tiny_image, name
+):
+    image = tiny_image(f"{name}:1")
+    async with open_images(engine, replace(registry.settings, password="wrong")) as images:
+        with pytest.raises(Unavailable, match=f"could not be pushed.*refused the login.*`{name}:2`"):
+            await images.publish(image, name, "2", print)
+    assert docker_client.images.get(image).tags == [f"{name}:1", f"{name}:2"]
+
+
 async def test_local_image_without_a_runner_is_no_model(engine, tiny_image, name):
     tiny_image(f"{name}:1", labelled=False)
     async with open_images(engine, None) as images:

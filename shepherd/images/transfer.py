@@ -1,4 +1,4 @@
-"""Has the engine pull an image, in a way that can be given up."""
+"""Has the engine pull or push an image, in a way that can be given up."""
 
 import asyncio
 import itertools
@@ -14,11 +14,19 @@ from shepherd.images.progress import Log, StreamError, lines
 # The engine says nothing while it registers a layer, which for gigabytes on a slow disk takes minutes.
 SILENCE = 300
 
+Login = dict[str, str] | None
 
-async def pull(
-    engine: Engine, repository: str, digest: str, login: dict[str, str] | None, report: Log
-) -> None:
-    """Raise `StreamError` if the pull fails, and `Unavailable` if the engine is down or falls silent."""
+
+async def pull(engine: Engine, repository: str, digest: str, login: Login, report: Log) -> None:
+    await _transfer(engine, "images/create", {"fromImage": repository, "tag": digest}, login, report)
+
+
+async def push(engine: Engine, repository: str, tag: str, login: Login, report: Log) -> None:
+    await _transfer(engine, f"images/{repository}/push", {"tag": tag}, login, report)
+
+
+async def _transfer(engine: Engine, route: str, query: dict[str, str], login: Login, report: Log) -> None:
+    """Raise `StreamError` if it fails, and `Unavailable` if the engine is down or falls silent."""
     loop = asyncio.get_running_loop()
     abandoned = threading.Event()
 
@@ -27,10 +35,10 @@ async def pull(
             report(line)
 
     def work(client: docker.DockerClient) -> None:
-        # The SDK's own `pull` has no timeout, and no way to hang up, which is what stops the engine's work.
+        # The SDK's own calls have no way to hang up, which is what stops the engine's work.
         with client.api.post(
-            f"{client.api.base_url}/v{client.api.api_version}/images/create",
-            params={"fromImage": repository, "tag": digest},
+            f"{client.api.base_url}/v{client.api.api_version}/{route}",
+            params=query,
             headers={"X-Registry-Auth": encode_header(login or {})},
             stream=True,
             timeout=SILENCE,
