@@ -3,6 +3,7 @@
 #
 #   export S3_ACCESS_KEY=... S3_SECRET_KEY=... REGISTRY_PASSWORD=... PG_PASSWORD=...
 #   export WEB_TOKEN=$(openssl rand -hex 32) OPS_TOKEN=$(openssl rand -hex 32)
+#   export HOOK_SECRET=whsec_$(openssl rand -base64 32)
 #   shepherd serve -c config/gpu.yaml
 #
 # $VAR and ${VAR} come from the environment; $$ is a dollar sign. docs/config.md has the defaults.
@@ -34,6 +35,8 @@ registry:                     # model whisper:2 is the image registry.example.or
   url: https://registry.example.org
   username: shepherd
   password: ${REGISTRY_PASSWORD}
+  fallback:                   # used while that is down; `shepherd mirror` fills it
+    url: http://127.0.0.1:5001
 
 pools:
   large:
@@ -70,9 +73,26 @@ models:                       # NAME:VERSION wins over NAME, and NAME over "*"
     mounts:                   # containers only
       - /srv/weights/whisper:/weights:ro
     shm_size: 4GiB            # containers only
+    preprocess: resample      # that model runs first, and its outputs become the inputs
   whisper:1.10:
     gpu_memory: 20GiB         # too much for a small sheep
     env: [BEAM_SIZE=5]        # added to the model's own
+  train:
+    mode: task                # any image; each job gets a fresh container, which runs to its end
+    timeout: 2d
+    command: python /src/train.py
+    workdir: /job             # holds params.json, in/ and out/
+    archive: /checkpoints     # becomes the output archive.tar
+    runtime: runc
+    privileged: false         # these three need allow_privileged
+    capabilities: []          # such as [SYS_ADMIN]
+    devices: []               # such as [/dev/fuse]
+
+allow_privileged: false
+
+webhooks:
+  allow: ["https://hooks.example.org/shepherd/"]
+  secret: ${HOOK_SECRET}
 
 scheduler:
   max_wait: 60s               # a version that has waited this long gets the next turn
@@ -89,3 +109,4 @@ shutdown_grace: 30s           # how long running jobs get after SIGTERM
 
 logging:
   level: info
+  format: json                # or text

@@ -24,11 +24,14 @@ def test_the_gpu_example_does_what_its_comments_say(monkeypatch):
         "PG_PASSWORD",
         "WEB_TOKEN",
         "OPS_TOKEN",
+        "HOOK_SECRET",
     ):
         monkeypatch.setenv(name, name[-7:])
     settings = load_settings(ROOT / "config/gpu.yaml")
     assert settings.s3 == S3Settings("http://127.0.0.1:9000", "ESS_KEY", "RET_KEY", "shepherd", "us-east-1")
-    assert settings.registry == RegistrySettings("https://registry.example.org", "shepherd", "ASSWORD")
+    assert settings.registry == RegistrySettings(
+        "https://registry.example.org", "shepherd", "ASSWORD", RegistrySettings("http://127.0.0.1:5001")
+    )
 
     slots = lay_out(settings.pools, [])
     assert [slot.gpu_memory for slot in slots if slot.pool.name == "small"] == [12 * GiB] * 4

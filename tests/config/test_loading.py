@@ -200,3 +200,27 @@ def test_secrets_are_merged_name_by_name_and_found_beside_the_file(load, tmp_pat
     models = load("models: {'*': {secrets: {A: a, B: /b}}, 'm:1': {secrets: {B: keys/b}}}").models
     assert models.settings_for("m", "1").secrets == {"A": tmp_path / "a", "B": tmp_path / "keys/b"}
     assert models.settings_for("m", "2").secrets == {"A": tmp_path / "a", "B": Path("/b")}
+
+
+def test_a_tasks_keys_are_read_as_people_write_them(load):
+    settings = load("""
+        allow_privileged: yes
+        models:
+          train: {command: python train.py --name "a b", workdir: /hyperdock/, capabilities: [cap_sys_admin]}
+          train:2: {mode: task, devices: [/dev/fuse], preprocess: "clean@fast"}
+    """)
+    train = settings.models.settings_for("train", "2")
+    assert train.task.command == ("python", "train.py", "--name", "a b")
+    assert (train.task.workdir, train.task.capabilities) == ("/hyperdock", ("SYS_ADMIN",))
+    assert (train.task.devices, train.preprocess) == (("/dev/fuse:/dev/fuse:rwm",), ("clean", None, "fast"))
+    assert settings.declares("train", "2") and not settings.declares("train", "1")
+
+
+@pytest.mark.parametrize(
+    ("secret", "key"), [("whsec_c2hlZXA=", b"sheep"), ("c2hlZXA", b"sheep"), ("a-b!", b"a-b!")]
+)
+def test_the_webhook_secret_is_a_key_that_runners_do_not_inherit(load, monkeypatch, secret, key):
+    monkeypatch.setenv("HOOK", secret)
+    settings = load("webhooks: {allow: ['https://a.example'], secret: $HOOK}")
+    assert (settings.webhooks.allow, settings.webhooks.key) == (("https://a.example/",), key)
+    assert "HOOK" in settings.secret_variables

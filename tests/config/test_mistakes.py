@@ -25,6 +25,23 @@ def two_pools(first, second):
 @pytest.mark.parametrize(
     ("text", "where", "cause"),
     [
+        (model("mode: tsak"), "models.m.mode", "did you mean `task`?"),
+        (model("command: train"), "models.m.command", "add `mode: task`"),
+        (model("mode: task, command: []"), "models.m.command", "is empty"),
+        (model("mode: task, command: 'say \"hello'"), "models.m.command", "closing quotation"),
+        (model("mode: task, workdir: job"), "models.m.workdir", "absolute path"),
+        (model("mode: task, workdir: /"), "models.m.workdir", "absolute path"),
+        (model("mode: task, privileged: true"), "models.m.privileged", "allow_privileged"),
+        (model("mode: task, capabilities: [SYS_ADMIN]"), "models.m.capabilities", "allow_privileged"),
+        (model("mode: task, devices: [/dev/fuse]"), "models.m.devices", "allow_privileged"),
+        (model("preprocess: Clean"), "models.m.preprocess", "NAME:VERSION"),
+        (model("preprocess: m"), "models.m.preprocess", "circle"),
+        ("allow_privileged: maybe", "allow_privileged", "`true` or `false`"),
+        ("webhooks: {allow: ['http://a/']}", "webhooks.secret", "is required"),
+        ("webhooks: {allow: ['http://a/*'], secret: s}", "webhooks.allow[0]", "with no"),
+        ("webhooks: {allow: ['a/b'], secret: s}", "webhooks.allow[0]", "the start of a URL"),
+        ("webhooks: {secret: 'whsec_!'}", "webhooks.secret", "base64"),
+        ("registry: {fallback: {url: 'http://b'}}", "registry.url", "is required"),
         ("lisen: x", "lisen", "unknown key; did you mean `listen`?"),
         ("limits: {zzz: 1}", "limits.zzz", "use one of: input_size, output_size"),
         ("node: a\nnode: b", "node", "duplicate key, on line 1 and line 2"),
@@ -127,11 +144,9 @@ def test_a_mistake_is_reported_once_with_its_place_and_cause(mistakes, text, whe
 @pytest.mark.parametrize(
     ("text", "where"),
     [
-        *((f"{key}: 1", key) for key in ("webhooks", "allow_privileged")),
-        *((model(f"{key}: a"), f"models.m.{key}") for key in ("mode", "preprocess")),
         ("auth: {users: []}", "auth.users"),
-        ("registry: {fallback: {}}", "registry.fallback"),
-        ("logging: {format: json}", "logging.format"),
+        ("webhooks: {deny: []}", "webhooks.deny"),
+        ("registry: {url: 'http://a', fallback: {url: 'http://b', user: c}}", "registry.fallback.user"),
     ],
 )
 def test_no_key_is_accepted_and_ignored(mistakes, text, where):

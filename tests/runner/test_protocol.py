@@ -28,6 +28,8 @@ messages = st.one_of(
     st.builds(wire.Recalled, st.lists(ticket, max_size=3)),
     st.builds(wire.Secrets, st.dictionaries(text, st.binary(max_size=8), max_size=3)),
     st.builds(wire.Cancel, ticket),
+    st.builds(wire.Progress, ticket, st.floats(0, 1)),
+    st.builds(wire.Emitted, ticket, text.map(lambda value: json.dumps(value).encode())),
     st.sampled_from([wire.Hello(), wire.Recall(), wire.Sleep(), wire.Wake(), wire.Stop()]),
 )
 values = st.recursive(
@@ -110,3 +112,11 @@ def test_the_specification_names_every_message_and_field():
     assert {
         field for kind in (*kinds, wire.Order, wire.Answer, wire.Fault) for field in kind._fields
     } <= words
+
+
+@pytest.mark.parametrize(
+    "data", [b"[1,\n2]", b"1\r", b"words", b'"\xff"', b'"%s"' % (b"x" * wire.MAX_FRAME)], ids=len
+)
+def test_an_emitted_value_is_one_line_of_json(data):
+    with pytest.raises(ProtocolError):
+        decode(encode(wire.Emitted(1, data)))

@@ -31,3 +31,18 @@ def test_a_note_says_who_wrote_it():
     log = Log(0, 100)
     log.note("loading \udcff")
     assert log.content() == b"[shepherd] loading ?\n"
+
+
+def test_a_reader_carries_on_from_where_it_was():
+    log = written(Log(4, 3), b"abcdefghijkl", 1)
+    assert log.written == 12
+    assert log.content(2) == b"cd\n[shepherd] 5 bytes were left out here\njkl"
+    assert log.content(7) == b"\n[shepherd] 2 bytes were left out here\njkl"
+    assert [log.content(start) for start in (9, 11, 12)] == [b"jkl", b"l", b""]
+
+
+@pytest.mark.parametrize("size", [0, 10, JOB_LOG_SIZE - 100, 2 * JOB_LOG_SIZE])
+def test_a_stored_log_has_the_positions_that_it_had_while_live(size):
+    log = written(Log(), b"first" + bytes(size) + b"last", 2**20)
+    restored = Log.restore(log.content())
+    assert (restored.written, restored.content(size + 5)) == (size + 9, b"last")

@@ -158,6 +158,17 @@ class Puppet(Model):
         print(f"err {job.id}", file=sys.stderr)
         subprocess.run(["echo", "child", job.id], check=True)
 
+    def narrate(self, job):
+        """Each step is a word to say, in every way that there is, or a gate to wait for."""
+        for number, step in enumerate(steps := job.params["steps"], 1):
+            if step.startswith("gate"):
+                self.wait_for(step)
+            else:
+                print(step)
+                job.emit({"word": step})
+                job.progress(number / len(steps))
+        return "the end"
+
     def babble(self, job):
         os.write(1, b"first \xff\xfe\0 line\n")
         for _ in range(job.params.get("megabytes", 0)):
