@@ -12,23 +12,27 @@ MASK = b"[secret]"
 _SHORTEST_LINE = 8
 
 
-def read_secrets(files: Iterable[tuple[str, Path]]) -> dict[str, bytes]:
-    """This blocks."""
+def read_secrets(files: Iterable[tuple[str, Path]], *, exact: bool = False) -> dict[str, bytes]:
+    """As values for variables, or `exact` for files. This blocks."""
     values = {}
     for name, file in files:
         try:
-            values[name] = _read(file)
+            values[name] = _read(file, exact=exact)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise BrokenVersion(f"The secret {name} cannot be read from {file}: {cause}.") from None
     return values
 
 
-def _read(file: Path) -> bytes:
+def _read(file: Path, *, exact: bool) -> bytes:
     if file.exists() and not file.is_file():  # A pipe would hold the thread for ever.
         raise ValueError("it is not a plain file")
     with file.open("rb") as stream:
         value = stream.read(LARGEST + 1)
+    if exact:
+        if len(value) > LARGEST:
+            raise ValueError(f"a secret holds up to {LARGEST} bytes")
+        return value
     if len(value) > LARGEST or b"\0" in value:
         raise ValueError(f"a variable holds up to {LARGEST} bytes, and no NUL")
     return re.sub(rb"\r?\n\Z", b"", value)

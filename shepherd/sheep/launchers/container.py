@@ -26,7 +26,7 @@ REMOVED = Exit(signal=signal.SIGKILL, output="The container was removed.")
 
 class Container:
     def __init__(self, name: str, engine: Engine, removals: Removals) -> None:
-        self._name = name
+        self.name = name
         self._engine = engine
         self._removals = removals
         self._started_at = time.time()
@@ -46,13 +46,18 @@ class Container:
             return self._exit
 
     async def stop(self, grace: float) -> None:
-        self._stopping = True
         try:
-            with suppress(Unavailable):
-                if not await self._ends_on(signal.SIGTERM, grace):
-                    await self._ends_on(signal.SIGKILL, KILL_DEADLINE)
+            await self.halt(grace)
         finally:
-            await self._removals.remove(self._name)
+            await self._removals.remove(self.name)
+
+    async def halt(self, grace: float) -> Exit | None:
+        """End it, and leave it in the engine. None if the engine does not say that it has ended."""
+        self._stopping = True
+        with suppress(Unavailable):
+            if not await self._ends_on(signal.SIGTERM, grace):
+                await self._ends_on(signal.SIGKILL, KILL_DEADLINE)
+        return self._exit
 
     async def _ends_on(self, number: signal.Signals, seconds: float) -> bool:
         if self._exit is None:
@@ -66,7 +71,7 @@ class Container:
         """Return when the container may have ended. A cancelled waiter leaves the watch to the next."""
         if self._watch is None:
             client = await self._engine.ask(lambda client: client)
-            self._watch = in_own_thread(lambda: self._block_while_running(client), self._name)
+            self._watch = in_own_thread(lambda: self._block_while_running(client), self.name)
         await asyncio.shield(self._watch)
         self._watch = None
 
@@ -85,22 +90,22 @@ class Container:
     def _block_while_running(self, client: DockerClient) -> None:
         # Whatever ends the wait, it is the inspection after it that says what happened.
         with suppress(DockerException, OSError):
-            client.api.wait(self._name, timeout=WATCH_DEADLINE)
+            client.api.wait(self.name, timeout=WATCH_DEADLINE)
 
     def _signal(self, client: DockerClient, number: signal.Signals) -> None:
         with suppress(APIError):  # It has ended already.
-            client.api.kill(self._name, number.name)
+            client.api.kill(self.name, number.name)
 
     def _inspect(self, client: DockerClient) -> Exit | None:
         try:
-            state = client.api.inspect_container(self._name)["State"]
+            state = client.api.inspect_container(self.name)["State"]
         except NotFound:
             return REMOVED
         if state["Running"]:
             return None
         printed = b""
         with suppress(APIError):  # It is being removed.
-            printed = client.api.logs(self._name, tail=200)
+            printed = client.api.logs(self.name, tail=200)
         ended = Exit(out_of_memory=state["OOMKilled"], output=printed[-KEPT_OUTPUT:].decode(errors="replace"))
         code = state["ExitCode"]
         return (
@@ -108,7 +113,7 @@ class Container:
         )
 
     def _had_oom_event(self, client: DockerClient) -> bool:
-        only = {"container": self._name, "event": "oom"}
+        only = {"container": self.name, "event": "oom"}
         # The stubs allow only whole seconds; the engine takes fractions too.
         events = client.api.events(self._started_at, time.time(), only)  # type: ignore[call-overload]
         return bool(list(events))

@@ -61,6 +61,8 @@ class Listener(Protocol):
 
 class Runner(ABC):
     parks = False
+    secrets_are_files = False
+    """Then they are kept byte for byte."""
     work: Path
     """Holds a folder for each ticket, with `inputs/` and `outputs/`."""
 
@@ -139,13 +141,16 @@ class Runner(ABC):
 
     async def _read_secrets(self) -> None:
         if self.recipe.secrets:
-            self._secrets = await asyncio.to_thread(read_secrets, self.recipe.secrets)
-            self._mask = await asyncio.to_thread(Mask, self._secrets.values())
+            exact = self.secrets_are_files
+            self._secrets = await asyncio.to_thread(read_secrets, self.recipe.secrets, exact=exact)
+            values = [value.rstrip(b"\r\n") for value in self._secrets.values()]
+            self._mask = await asyncio.to_thread(Mask, values)
 
     def _make_folders(self, grounds: Grounds, cache: Path) -> list[Path]:
         cache.mkdir(parents=True, exist_ok=True)
         self._folders.append(grounds.guard.link_folder())
-        self._folders.append(Path(tempfile.mkdtemp(prefix="runner-", dir=grounds.scratch)))
+        prefix = f"runner-{grounds.guard.boot}-"  # Tells it from what a killed node has left.
+        self._folders.append(Path(tempfile.mkdtemp(prefix=prefix, dir=grounds.scratch)))
         return self._folders
 
     def _started(self, tickets: list[int]) -> None:
