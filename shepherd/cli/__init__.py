@@ -25,6 +25,7 @@ SECTIONS = {
     "Run a node": {
         "serve": ("serve", "Run a node."),
         "demo": ("demo", "See a node at work, with nothing to set up."),
+        "check": ("check", "Try a config, and every part that it names."),
     },
     "Work with jobs": {
         "submit": ("submit", "Run a job, or one for each file."),

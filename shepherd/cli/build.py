@@ -2,11 +2,12 @@
 
 import os
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import click
 
+from shepherd.cli.engine_log import engine_log
+from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import ConfigError, Malformed
@@ -22,7 +23,13 @@ SILENCE = 3600
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "shepherd build models/hello/1",
+        "shepherd build models/hello/1 --push -c shepherd.yaml",
+        "shepherd build . --tag hello:2 --base pytorch/pytorch --wheelhouse wheels/",
+    )
+)
 @click.argument("folder", type=FOLDER)
 @click.option(
     "--base", metavar="IMAGE", help=f"An image with Python 3.9+ and pip.  [default: {DEFAULT_BASE}]"
@@ -48,10 +55,13 @@ def build(
     if url and not push:
         raise click.UsageError("--registry says where --push goes; add --push.")
     registry = _registry(config, url) if push else None
-    log = partial(click.echo, err=True)
     with closing(connect(SILENCE)) as client:
-        build_image(client, folder, tag, base=base, wheelhouse=wheelhouse, log=log)
-        click.echo(push_image(client, tag, registry, log=log) if registry else tag)
+        with engine_log(f"Building {tag}") as log:
+            build_image(client, folder, tag, base=base, wheelhouse=wheelhouse, log=log)
+        if registry:
+            with engine_log(f"Pushing {tag}") as log:
+                tag = push_image(client, tag, registry, log=log)
+    click.echo(tag)
 
 
 def _tag(folder: Path, written: str | None) -> str:

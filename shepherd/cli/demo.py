@@ -12,6 +12,7 @@ import click
 import uvloop
 
 from shepherd import examples
+from shepherd.cli import terminal
 from shepherd.cli.serve import catch_signals, obey_signals
 from shepherd.config.settings import PoolSettings, PoolType, Settings
 from shepherd.errors import ShepherdError
@@ -24,7 +25,7 @@ _SENTENCES = (
 )
 
 
-@click.command()
+@click.command(epilog=terminal.examples("shepherd demo", "shepherd demo --serve --port 5000"))
 @click.option("--serve", is_flag=True, help="Stay up afterwards, for requests of your own.")
 @click.option("--port", type=click.IntRange(0, 65535), help="The port.  [default: any free one]")
 def demo(serve: bool, port: int | None) -> None:
@@ -77,7 +78,14 @@ async def _sheep(http: aiohttp.ClientSession) -> Any:
 
 
 def _suggest(url: str) -> None:
-    click.secho("\nTry these in another terminal; Ctrl-C stops the node.", bold=True)
+    click.secho(
+        f"\nWatch {url}/ in a browser, and try these in another terminal. Ctrl-C stops the node.", bold=True
+    )
+    click.echo(f"  export SHEPHERD_URL={url}")
+    click.echo("  shepherd submit language --text 'Wo ist der Bahnhof?'")
+    click.echo("  shepherd deploy language:1")
+    click.echo("  shepherd status")
+    click.secho("\nOr over HTTP:", bold=True)
     for command in (
         ["-d", "Wo ist der Bahnhof?", f"{url}/v1/predict?model=language:2"],
         ["-d", "The weather is fine today.", f"{url}/v1/jobs?model=language:1&id=first"],

@@ -177,7 +177,7 @@ def _note(job: JobInfo) -> str:
 
 
 def _print_job(job: JobInfo) -> None:
-    error, waiting, container = job["error"], job["waiting"], job.get("container")
+    error, waiting, container = job["error"], job["waiting"], job["container"]
     facts = {
         "Job": job["id"],
         "Model": f"{job['model']}:{job['version']}",
@@ -186,7 +186,7 @@ def _print_job(job: JobInfo) -> None:
         "Waiting": waiting and waiting["detail"],
         "Progress": job["progress"] is not None and f"{job['progress']:.0%}",
         "Error": error and f"{error['kind']}: {error['message']}",
-        "After": job.get("after"),
+        "After": job["after"],
         "Owner": job["owner"],
         "Priority": job["priority"],
         "Params": job["params"] and json.dumps(job["params"], ensure_ascii=False),

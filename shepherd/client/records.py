@@ -1,7 +1,7 @@
 """The types of the node's JSON. They are plain dicts, so the fields of a newer node come through."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 FINAL = ("done", "failed", "cancelled")
@@ -63,8 +63,9 @@ class JobInfo(TypedDict):
     started_at: str | None
     finished_at: str | None
     history: list[ChangeInfo]
-    after: NotRequired[str | None]
-    container: NotRequired[ContainerInfo | None]
+    after: str | None
+    snapshot: str | None
+    container: ContainerInfo | None
 
 
 class ModelInfo(TypedDict):

@@ -2,9 +2,9 @@
 
 import json
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import BadStatusLine, RemoteDisconnected
+from time import monotonic, sleep
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -122,7 +122,7 @@ class Transport:
         timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + silence)
         patience, repeated = Patience(), False
         while True:
-            began, asked = time.monotonic(), None
+            began, asked = monotonic(), None
             try:
                 response = self._pool.urlopen(
                     method,
@@ -143,14 +143,14 @@ class Transport:
                 failure: Exception = self._judge(error)
                 arrived = not isinstance(error, trouble.ConnectTimeoutError)
                 # A long wait or upload that was cut was going well until then.
-                patience.spent += time.monotonic() - began if _timed_out(error) else 0
+                patience.spent += monotonic() - began if _timed_out(error) else 0
             else:
                 self._limit = self._patience if refusal.problem else self._limit
                 if reply.status not in _PASSING or refusal.code == "database_refused":
                     raise refusal
                 failure, asked = refusal, retry_after(reply.headers.get("Retry-After"))
                 arrived = reply.status != 429 and refusal.code != "stopping"
-                patience.spent += time.monotonic() - began
+                patience.spent += monotonic() - began
             repeated |= arrived
             if patient and arrived and not repeatable:
                 failure = Unreachable(f"{failure} The request may have taken effect, so it was not repeated.")
@@ -167,7 +167,7 @@ class Transport:
         self.pauses += 1
         if self._on_retry is not None:
             self._on_retry(str(failure))
-        time.sleep(seconds)
+        sleep(seconds)
 
     def _judge(self, error: trouble.HTTPError) -> Unreachable:
         """Raise what no later try could mend, and return the rest."""

@@ -1,0 +1,68 @@
+"""Runs the checks side by side, and prints what they find."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import click
+
+from shepherd.cli.check import machine, services
+from shepherd.cli.check.findings import Finding
+from shepherd.cli.progress import meter
+from shepherd.cli.terminal import coloured, count, examples, one_line, print_json
+from shepherd.config import load_settings
+from shepherd.config.settings import Settings
+from shepherd.errors import ConfigError
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command(epilog=examples("shepherd check -c shepherd.yaml", "shepherd check -c shepherd.yaml --json"))
+@click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+def check(config: Path | None, as_json: bool) -> None:
+    """Try the config, GPUs, folders, secrets, engine, storage, database and registries.
+
+    It is safe beside a running node. It exits with 2 for a mistake in the config, with 1 if a part fails,
+    and with 0 if there are warnings at most.
+    """
+    try:
+        settings = load_settings(config)
+        findings = [
+            Finding("config", "ok", f"{config or 'The default config'} is valid."),
+            *machine.sheep(settings),
+        ]
+    except ConfigError as error:
+        if as_json:
+            _print_json([Finding("config", "failed", line) for line in str(error).splitlines()])
+        raise
+    with meter() as shown:
+        shown.show("Checking")
+        findings += [*machine.address(settings), *machine.files(settings), *asyncio.run(_services(settings))]
+    (_print_json if as_json else _print)(findings)
+    if any(finding.verdict == "failed" for finding in findings):
+        raise click.exceptions.Exit(1)
+
+
+async def _services(settings: Settings) -> list[Finding]:
+    checks = (services.database, services.storage, services.engine, services.registries)
+    return [
+        finding for found in await asyncio.gather(*(each(settings) for each in checks)) for finding in found
+    ]
+
+
+def _print_json(findings: list[Finding]) -> None:
+    passed = all(finding.verdict != "failed" for finding in findings)
+    print_json({"ok": passed, "checks": [finding._asdict() for finding in findings]})
+
+
+def _print(findings: list[Finding]) -> None:
+    width = max(len(finding.part) for finding in findings)
+    for part, verdict, detail in findings:
+        mark = coloured(verdict.ljust(7), sys.stdout, _COLOURS[verdict])
+        click.echo(f"{mark}  {part:<{width}}  {one_line(detail)}")
+    failed, warned = (
+        sum(finding.verdict == verdict for finding in findings) for verdict in ("failed", "warning")
+    )
+    verdict_of_all = f"{count(failed, 'check')} failed" if failed else "Ready to serve"
+    click.echo(f"\n{verdict_of_all}{', with ' + count(warned, 'warning') if warned else ''}.")

@@ -1,0 +1,146 @@
+"""Checks of what a node talks to. Each has the deadline that a node's own calls have."""
+
+import asyncio
+import secrets
+import shutil
+from contextlib import aclosing, closing
+from dataclasses import replace
+from typing import Any
+
+from shepherd.cli.check.findings import Finding
+from shepherd.cli.terminal import count
+from shepherd.config.settings import PoolType, RegistrySettings, Settings
+from shepherd.errors import ConfigError, ShepherdError
+from shepherd.images import Engine, open_images
+from shepherd.images.names import Location
+from shepherd.ledger.database import Connection
+from shepherd.ledger.schema import MIGRATIONS
+from shepherd.ledger.sqlite import SQLite
+from shepherd.node.data_root import DataRoot
+from shepherd.storage import open_store
+
+
+async def database(settings: Settings) -> list[Finding]:
+    """It only reads: opening the ledger as a node does would migrate it, and take a running node's jobs."""
+    try:
+        return [await asyncio.to_thread(_postgres if settings.database else _sqlite, settings)]
+    except (ShepherdError, OSError) as error:
+        advice = ""
+        if settings.database and not isinstance(error, ConfigError):
+            refused = getattr(error, "code", None) == "database_refused"
+            what = "the user, the password and the name" if refused else "that it runs, and the address"
+            advice = f" Check {what} in `database`."
+        return [Finding("database", "failed", f"{error}{advice}")]
+
+
+async def storage(settings: Settings) -> list[Finding]:
+    folder = DataRoot(settings.data_root).files
+    if settings.s3 is None:
+        return [Finding("storage", "ok", f"Files are kept in {folder}.")]
+    try:
+        # No ledger has this prefix, so no node sees the object that comes and goes.
+        async with open_store(settings.s3, folder, f"check-{secrets.token_hex(8)}") as store:
+            await store.check()
+            async with aclosing(store.folders()) as pages:
+                await anext(pages, None)
+    except ShepherdError as error:
+        advice = "" if "Check" in str(error) else " Check that it runs, and `storage`."
+        return [Finding("storage", "failed", f"{error}{advice}")]
+    return [Finding("storage", "ok", f"The bucket `{settings.s3.bucket}` can be written and listed.")]
+
+
+async def engine(settings: Settings) -> list[Finding]:
+    pools = [pool for pool in settings.pools if pool.type is PoolType.DOCKER]
+    if not pools:
+        return []
+    docker = Engine()
+    try:
+        info: dict[str, Any] = await docker.ask(lambda client: client.info())
+    except ShepherdError as error:
+        return [Finding("engine", "failed", str(error))]
+    finally:
+        await docker.close()
+    runtimes = info.get("Runtimes") or {}
+    findings = [Finding("engine", "ok", f"Docker {info.get('ServerVersion')} answers.")]
+    has_toolkit = "nvidia" in runtimes or shutil.which("nvidia-container-runtime-hook")
+    if any(pool.gpus for pool in pools) and not has_toolkit:
+        advice = "Install the NVIDIA Container Toolkit, and restart Docker."
+        findings.append(Finding("engine", "warning", f"Docker seems unable to give out GPUs. {advice}"))
+    if any(pool.memory for pool in pools) and info.get("MemoryLimit") is False:
+        advice = "Turn on the kernel's memory cgroup."
+        findings.append(Finding("engine", "warning", f"Docker cannot enforce `memory`. {advice}"))
+    for key, rule in settings.models.written.items():
+        if (runtime := rule.get("runtime")) and runtime not in runtimes:
+            detail = (
+                f"`{key}` needs the runtime `{runtime}`. Install it, or choose among {', '.join(runtimes)}."
+            )
+            findings.append(Finding("engine", "failed", detail))
+    return findings
+
+
+async def registries(settings: Settings) -> list[Finding]:
+    if (first := settings.registry) is None:
+        return []
+    # Each by itself, or the fallback would hide the other's outage.
+    both = {"registry": replace(first, fallback=None), "registry.fallback": first.fallback}
+    return await asyncio.gather(*(_registry(part, each) for part, each in both.items() if each))
+
+
+async def _registry(part: str, registry: RegistrySettings) -> Finding:
+    try:
+        async with open_images(Engine(), registry) as images:
+            await images.check()
+            models = await images.models()
+    except ShepherdError as error:
+        return Finding(part, "failed", str(error).replace("`registry.", f"`{part}."))
+    listed = f", and lists {count(len(models), 'model')}" if models else ""
+    return Finding(part, "ok", f"{Location.parse(registry.url).origin} lets us in{listed}.")
+
+
+def _sqlite(settings: Settings) -> Finding:
+    def work(db: Connection) -> int:
+        made = db.execute("SELECT count(*) FROM sqlite_master WHERE name = 'migrations'").fetchone()[0]
+        return _format(db) if made else 0
+
+    sqlite = SQLite(path := DataRoot(settings.data_root).ledger)
+    if not path.exists():
+        return _judge(f"SQLite in {path}", 0)
+    with closing(sqlite.session()) as session:
+        return _judge(f"SQLite in {path}", session.transact(work, False))
+
+
+def _postgres(settings: Settings) -> Finding:
+    from shepherd.ledger.postgres import PostgreSQL  # Importing psycopg would slow every other check.
+
+    def work(db: Connection) -> Finding:
+        version, standby, may_create, made = db.execute(
+            "SELECT current_setting('server_version'), pg_is_in_recovery(), "
+            "has_schema_privilege(current_schema(), 'CREATE'), to_regclass('migrations') IS NOT NULL"
+        ).fetchone()
+        name = f"PostgreSQL {version.split()[0]}"
+        if standby:
+            return Finding("database", "failed", f"{name} is a standby. Name the primary in `database`.")
+        if not may_create:
+            advice = "Make it the database's owner, or GRANT CREATE ON SCHEMA public to it."
+            return Finding("database", "failed", f"{name} does not let this user make tables. {advice}")
+        return _judge(name, _format(db) if made else 0)
+
+    with closing(PostgreSQL(settings.database or "").session()) as session:
+        return session.transact(work, False)
+
+
+def _format(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(number), 0) FROM migrations").fetchone()[0])
+
+
+def _judge(name: str, applied: int) -> Finding:
+    known = len(list(MIGRATIONS.glob("*.sql")))
+    if applied > known:
+        detail = f"{name} has format {applied}, and this Shepherd knows up to {known}. Upgrade Shepherd."
+        return Finding("database", "failed", detail)
+    if 0 < applied < known:
+        detail = f"{name} has format {applied}, and the next start makes it {known}. Back it up first."
+        return Finding("database", "warning", detail)
+    return Finding(
+        "database", "ok", f"{name} {'has a ledger' if applied else 'gets its ledger at the start'}."
+    )

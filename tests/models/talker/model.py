@@ -1,0 +1,26 @@
+"""A model that says what it is told to: in its log, its events, its errors and the names of its files."""
+
+import time
+
+from shepherd.runner import BadInput, Model
+
+
+class Talker(Model):
+    def predict(self, job):
+        for step, value in job.params.get("steps", []):
+            if step == "print":
+                print(value)
+            elif step == "emit":
+                job.emit(value)
+            elif step == "progress":
+                job.progress(value)
+            elif step == "write":
+                (job.outputs / value).write_text("written")
+            elif step == "raise":
+                raise ValueError(value)
+            elif step == "gate":
+                while not (self.cache / value).exists() and not job.cancelled:
+                    time.sleep(0.005)
+        if job.bytes().startswith(b"bad"):
+            raise BadInput("that is no good")
+        return job.bytes().upper()
