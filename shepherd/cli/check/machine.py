@@ -22,6 +22,7 @@ from shepherd.sheep import slots
 from shepherd.sheep.secrets import read_secrets
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_TO_ANSWER = 3.0
 
 
 def sheep(settings: Settings) -> Iterator[Finding]:
@@ -159,7 +160,7 @@ def _secret(name: str, file: Path) -> Finding:
 def _is_node(host: str, port: int) -> bool:
     try:
         with Client(
-            f"http://{f'[{host}]' if ':' in host else host}:{port}", "", patience=0, timeout=3
+            f"http://{f'[{host}]' if ':' in host else host}:{port}", "", patience=0, timeout=_TO_ANSWER
         ) as client:
             return bool(client.request("GET", "/healthz").json("status")["status"] == "alive")
     except ShepherdError:
