@@ -1,7 +1,114 @@
+"""What the flock has done lately, gathered from every node's memory."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from typing import Any
+
+from shepherd.documents import Document
+from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
 from shepherd.service.errands import Errands
+from shepherd.service.tallies import STEPS, Histogram, Tallies, Tally, quantile, step_at
+
+SLICES = 300
+"""Detail that is finer than this part of the window is averaged."""
+_TO_ANSWER = 2.0
+_LEFT_ALONE = 5.0
+"""A node that did not answer is not waited for again so soon."""
 
 
 class Activity:
     def __init__(self, ledger: Ledger, errands: Errands) -> None:
-        pass
+        self._ledger = ledger
+        self._errands = errands
+        self._started = time.time()
+        self._tallies = Tallies()
+        self._silent_until: dict[str, float] = {}
+        ledger.on_final.append(self._tallies.count)
+        errands.answers["activity"] = self._own_report
+
+    async def report(self, window: int) -> Document:
+        nodes = [self._errands.node, *(peer.name for peer in self._ledger.cluster.peers if peer.live)]
+        answers = await asyncio.gather(*(self._report_of(node, window) for node in nodes))
+        reports = [answer for answer in answers if answer]
+        now = time.time()
+        return {
+            "now": round(now, 3),
+            "since": round(min(report["since"] for report in reports), 3),
+            "window": window,
+            "step": window // STEPS,
+            "silent": [node for node, answer in zip(nodes, answers, strict=True) if not answer],
+            "sheep": [sheep for report in reports for sheep in report["sheep"]],
+            "models": await self._models(reports, step_at(now, window)),
+        }
+
+    async def _report_of(self, node: str, window: int) -> Any:
+        self._silent_until = {name: end for name, end in self._silent_until.items() if end > time.monotonic()}
+        if node in self._silent_until:
+            return None
+        try:
+            async with asyncio.timeout(None if self._errands.is_here(node) else _TO_ANSWER):
+                return json.loads(await self._errands.ask(node, "activity", window) or "null")
+        except (TimeoutError, Unavailable):
+            self._silent_until[node] = time.monotonic() + _LEFT_ALONE
+            return None
+
+    async def _own_report(self, window: int) -> bytes:
+        flock = []
+        for sheep in list(self._errands.flock.sheep.values()):
+            now = time.time()
+            slices = [
+                {
+                    "start": round(now + each.start, 3),
+                    "end": round(now + each.end, 3),
+                    "state": each.state,
+                    "model": each.target and str(each.target),
+                    "busy": each.busy,
+                }
+                for each in sheep.timesheet.recent(window, window / SLICES)
+            ]
+            flock.append({"id": sheep.slot.id, "node": self._errands.node, "slices": slices})
+            await asyncio.sleep(0)  # Jobs go on between the sheep of a large flock.
+        tallies = defaultdict[str, list[Any]](list)
+        for step, models in self._tallies.recent(window, time.time()):
+            for model, tally in models.items():
+                tallies[model].append([step, tally.encode()])
+            await asyncio.sleep(0)
+        return json.dumps({"since": self._started, "sheep": flock, "tallies": tallies}).encode()
+
+    async def _models(self, reports: list[Any], last_step: int) -> list[Document]:
+        lines = defaultdict[str, list[tuple[int, float]]](list)
+        for line in self._ledger.backlog:
+            lines[line.target.model].append((line.queued, line.oldest))
+        models = []
+        for name in sorted({*lines, *(name for report in reports for name in report["tallies"])}):
+            steps = [Tally() for _ in range(STEPS)]
+            for step, fields in (entry for report in reports for entry in report["tallies"].get(name, ())):
+                if (age := max(0, last_step - step)) < STEPS:  # Another node's clock may be ahead.
+                    steps[-1 - age].add(Tally.decode(fields))
+            queued = sum(count for count, _ in lines[name])
+            oldest = min((since for _, since in lines[name]), default=None)
+            models.append({"name": name, "queued": queued, "oldest_queued": oldest, **_summary(steps)})
+            await asyncio.sleep(0)
+        return models
+
+
+def _summary(steps: list[Tally]) -> Document:
+    total = Tally()
+    for step in steps:
+        total.add(step)
+    return {
+        "done": total.done,
+        "failed": total.failed,
+        "latency": _spread(total.latency),
+        "run": _spread(total.run),
+        "steps": [
+            {"done": each.done, "failed": each.failed, "p50": quantile(each.latency, 0.5)} for each in steps
+        ],
+    }
+
+
+def _spread(times: Histogram) -> Document | None:
+    return {f"p{rank}": quantile(times, rank / 100) for rank in (50, 95, 99)} if times else None

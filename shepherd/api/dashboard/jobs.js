@@ -1,0 +1,116 @@
+// The list of jobs, and its filters. They live in the address, so a view can be shared.
+
+import { get } from "./api.js";
+import { h, show } from "./dom.js";
+import { between, duration, percent } from "./format.js";
+import { poll } from "./live.js";
+import { may } from "./session.js";
+import { openSubmit } from "./submit.js";
+import {
+  badge, button, empty, heading, jobHref, jobLink, jobsHref, meter, prose, segments, table, versionTag, when,
+} from "./widgets.js";
+
+const STATES = ["", "queued", "running", "done", "failed", "cancelled"];
+const PAGE = 50;
+
+export const waited = (job) => between(job.created_at, job.started_at ?? job.finished_at);
+export const ran = (job) => job.started_at && between(job.started_at, job.finished_at);
+
+export function jobsPage(root, scope, query) {
+  const [state, model, cursor] = ["state", "model", "cursor"].map((name) => query.get(name) ?? "");
+  if (!root.firstChild) root.append(frame());
+  const [states, modelForm] = root.querySelector(".filters").children;
+  const list = root.querySelector(".card");
+  const label = (name) => (name ? name[0].toUpperCase() + name.slice(1) : "All");
+  show(states, segments("State", STATES.map((name) => [label(name), jobsHref({ state: name, model }), name === state])));
+  modelForm.elements.text.value = model;
+  modelForm.dataset.state = state;
+
+  let held = false;
+  const pointedAt = () => matchMedia("(hover: hover)").matches && list.querySelector("tbody:hover");
+  poll(scope, 1500, async (signal) => {
+    try {
+      const page = await get("v1/jobs", { state, model, cursor, limit: PAGE }, signal);
+      show(list, view(held && pointedAt() ? inPlace(held, page) : (held = page), { state, model }, cursor));
+    } catch (error) {
+      if (error.status !== 400) throw error;
+      show(list, empty("alert", "That filter cannot be used", h("p", prose(error.message)), clearFilters()));
+      return false;
+    }
+  });
+}
+
+/** Rows that move cannot be clicked. So under the pointer the same jobs stay, each as fresh as is known. */
+function inPlace(shown, fresh) {
+  shown.jobs = shown.jobs.map((job) => fresh.jobs.find(({ id }) => id === job.id) ?? job);
+  return shown;
+}
+
+function frame() {
+  const search = (label, placeholder, href, list) => {
+    const input = h("input", {
+      type: "search", name: "text", "aria-label": label, placeholder, list, autocomplete: "off",
+      autocapitalize: "none", spellcheck: "false",
+    });
+    const go = (event) => {
+      event.preventDefault();
+      location.hash = href(input.value.trim(), input.form.dataset.state) ?? location.hash;
+    };
+    return h("form", { onsubmit: go, onchange: list && go }, input);
+  };
+  const known = h("datalist", { id: "listed-models" });
+  const suggest = ({ models }) =>
+    show(known, models.map(({ name, versions }) =>
+      [name, ...versions.map((version) => `${name}:${version}`)].map((value) => h("option", { value }))));
+  if (may.read()) get("v1/models").then(suggest, () => {}); // Without suggestions, a name can still be typed.
+  return h("div.page",
+    heading("Jobs", !may.read() && "The jobs that this token has submitted."),
+    h("div.filters", h("div"),
+      search("Model", "Model, or model:version", (model, state) => jobsHref({ state, model }), known.id),
+      search("Job id", "Go to a job id", (id) => (id ? jobHref(id) : null)), known),
+    h("section.card", { "aria-label": "Jobs" }));
+}
+
+const clearFilters = () => h("a.button", { href: "#/jobs" }, "Show all jobs");
+
+export function firstJobAdvice() {
+  if (!may.submit()) return h("p", "Jobs appear here as soon as they are submitted.");
+  const url = new URL("v1/predict?model=NAME", location.href);
+  return [
+    h("p", "Submit one here, or from a terminal:"),
+    h("pre", `curl --data-binary @FILE '${url}'`),
+    button("Submit a job", () => openSubmit(), { symbol: "plus" }),
+  ];
+}
+
+function view({ jobs, next }, filters, cursor) {
+  if (!jobs.length && !next) {
+    return filters.state || filters.model || cursor
+      ? empty("search", "No job matches", h("p", "This list updates as jobs come and go."), clearFilters())
+      : empty("jobs", "No jobs yet", firstJobAdvice());
+  }
+  const columns = [
+    ["Job", (job) => jobLink(job.id), "id"],
+    ["State", (job) => badge(job.state)],
+    ["Model", (job) => versionTag(`${job.model}:${job.version}`), "wide"],
+    ["Note", note, "grow wide"],
+    ["Sheep", (job) => job.sheep ?? "–", "wide"],
+    ["Waited", (job) => duration(waited(job)), "number wide"],
+    ["Ran", (job) => duration(ran(job)), "number wide"],
+    ["Submitted", (job) => when(job.created_at), "number"],
+  ];
+  return [
+    table(columns, jobs, (job) => job.id),
+    (cursor || next) && h("footer",
+      cursor && h("a.button", { href: jobsHref(filters), key: "newest" }, "Newest"),
+      next && h("a.button", { href: jobsHref({ ...filters, cursor: next }), key: "older" }, "Older")),
+  ];
+}
+
+function note(job) {
+  if (job.state === "running" && job.progress != null) {
+    return h("span.progress", meter(job.progress, "Progress"), percent(job.progress));
+  }
+  const text = (job.error ? `${job.error.kind}: ${job.error.message}` : job.waiting?.detail)?.slice(0, 300);
+  return text && h("span.clipped", { class: job.error ? "bad" : "faint", title: text }, text);
+}

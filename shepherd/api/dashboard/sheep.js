@@ -1,0 +1,50 @@
+// The flock: what each sheep holds, its log, and draining it.
+
+import { get, post, sheepPath } from "./api.js";
+import { confirm, openDialog } from "./dialog.js";
+import { h, show } from "./dom.js";
+import { count, percent } from "./format.js";
+import { poll } from "./live.js";
+import { logView } from "./log.js";
+import { may } from "./session.js";
+import { busyShare, sheepName } from "./timeline.js";
+import { badge, button, card, empty, facts, heading, meter, prose, toastError, versionTag } from "./widgets.js";
+
+export const noSheep = () =>
+  empty("sheep", "No sheep", h("p", prose("Add `pools` to this node's config and reload it, or start a node that has some.")));
+
+export function sheepPage(root, scope) {
+  const refresh = poll(scope, 1500, async (signal) => {
+    const [{ sheep: flock }, activity] = await Promise.all([get("v1/sheep", {}, signal), get("v1/activity", {}, signal)]);
+    const cards = flock.map((sheep) => {
+      const slices = activity.sheep.find(({ node, id }) => node === sheep.node && id === sheep.id)?.slices;
+      return sheepCard(sheep, sheepName(sheep, flock), slices, refresh);
+    });
+    show(root, heading("Sheep"), flock.length ? h("div.grid", { key: "flock" }, cards) : h("div.card", noSheep()));
+  });
+}
+
+function sheepCard(sheep, name, slices, refresh) {
+  const none = () => h("span.faint", "Nothing");
+  const openLog = () => {
+    const { dialog, signal } = openDialog(`Log of ${name}`, null, "broad");
+    dialog.append(logView(sheepPath(sheep, "/logs"), signal, { repeat: true }));
+  };
+  const drain = () =>
+    confirm(`Drain ${name}?`, "It finishes its job, stops its runners, and takes no more jobs until you resume it.", "Drain",
+      () => post(sheepPath(sheep, "/drain")).then(refresh));
+  const resume = () => post(sheepPath(sheep, "/resume")).then(refresh, toastError);
+  const busy = slices && busyShare(slices);
+  return card(name, badge(sheep.state),
+    facts([
+      ["Awake", sheep.model ? versionTag(sheep.model) : none()],
+      ["Parked", sheep.parked.length ? h("div.legend", sheep.parked.map((version) => versionTag(version))) : none()],
+      ["Working, in 5 min", slices && h("span.progress", meter(busy, "Share of time spent working"), percent(busy))],
+      ["Pool", `${sheep.pool} on ${sheep.node}`],
+      ["GPUs", sheep.gpus.length > 0 && h("code", sheep.gpus.join(", "))],
+      ["Cold starts", count(sheep.loads)],
+    ]),
+    h("footer",
+      button("Log", openLog),
+      may.drain() && (sheep.state === "draining" ? button("Resume", resume, { kind: "primary" }) : button("Drain", drain))));
+}
