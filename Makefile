@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/shepherd demo
 
 test: .venv/installed-dev
+	@$(BIN)/python -m compileall -q -x examples shepherd
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev

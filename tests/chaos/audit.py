@@ -10,6 +10,7 @@ from tests.chaos.caller import fetch_result
 from tests.chaos.checker import Outcome, check
 from tests.chaos.client import Refused
 from tests.chaos.faults import end_node
+from tests.chaos.sequel import PREFIX
 from tests.chaos.traffic import STALLED_AFTER
 
 _SAMPLE = 3000
@@ -22,7 +23,7 @@ async def audit(cluster, client, record, faults, random):
     await _stop_nodes(cluster, record)
     await asyncio.to_thread(cluster.nodes[0].start)
 
-    outcomes, runs = {}, cluster.runs()
+    outcomes, runs = {}, {job: runs for job, runs in cluster.runs().items() if not job.startswith(PREFIX)}
     async for document in client.listed():
         if document["id"] in outcomes:
             record.violate("duplicate", f"{document['id']} is listed twice")

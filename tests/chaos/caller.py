@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tests.chaos.client import Refused
 from tests.chaos.record import FINAL, Answer, Sighting, Story
+from tests.chaos.sequel import check_sequel, submit_sequel
 
 _STATE_OF = {200: "done", 409: "cancelled", 422: "failed", 424: "failed"}
 _RESULTS = [202, *_STATE_OF]
@@ -29,12 +30,16 @@ class Caller:
                 await self._predict()
             else:
                 await self.submit()
+            if order.sequel:
+                await submit_sequel(self._client, self.story)
             if order.cancel_after is not None:
                 await asyncio.sleep(order.cancel_after)
                 await self.cancel()
             if await self.wait() != "done" and order.retry:
                 await self._retry()
                 await self.wait()
+            if order.sequel:
+                await check_sequel(self._client, self._record, self.story)
 
     async def submit(self):
         allowed = [200, 202] if self._order.own_id else [202]

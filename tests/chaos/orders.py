@@ -29,6 +29,8 @@ class Order:
     cancel_after: float | None = None
     retry: bool = False
     """Retry it once if it fails or is cancelled."""
+    sequel: bool = False
+    """Submit a second job that comes after it."""
     input_size: int = 0
     params: dict = field(default_factory=dict)
 
@@ -86,4 +88,5 @@ def make_order(random, number):
         order.retry = random.random() < 0.3
     else:
         order.predict = random.random() < 0.7
+    order.sequel = not (order.retry or order.predict) and random.random() < (0.5 if order.stored else 0.05)
     return order

@@ -103,7 +103,8 @@ class Traffic:
             await asyncio.sleep(0.5)
             with suppress(Refused):
                 for document in (await self._client.ask("GET", "/v1/jobs?limit=20", [200])).json()["jobs"]:
-                    self._record.glimpses.append((document["params"]["order"], Sighting.of(document)))
+                    if not document["after"]:
+                        self._record.glimpses.append((document["params"]["order"], Sighting.of(document)))
 
     async def _watch(self):
         while time.monotonic() - self._progress_at < STALLED_AFTER:
