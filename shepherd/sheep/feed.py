@@ -32,6 +32,8 @@ class Held:
     """It was cancelled while it waited here."""
     settled: bool = False
     """It timed out or was cancelled. The runner is still at it, but that no longer counts."""
+    verdict: Job | None = None
+    """The same, for a task. It is settled like this once its container has stopped, with what that leaves."""
 
 
 class Feed:

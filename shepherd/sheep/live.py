@@ -11,6 +11,7 @@ from typing import Self
 from shepherd.config.settings import MiB
 from shepherd.jobs import File, Job
 from shepherd.sheep.logs import Log
+from shepherd.sheep.workdir import Workdir
 
 EMITTED_SIZE, MOST_EMITTED = 4 * MiB, 100_000
 
@@ -53,11 +54,14 @@ class Live:
     """The jobs of a batch share one."""
     progress: float | None = None
     emitted: Emissions = field(default_factory=Emissions)
+    workdir: Workdir | None = None
+    """A task's."""
 
     def records(self) -> list[File]:
         """What is kept with the job, besides its log."""
         events = self.emitted.content()
-        return [File("events", len(events), "text/plain", None, events)] if self.emitted.count else []
+        records = [File("events", len(events), "text/plain", None, events)] if self.emitted.count else []
+        return records + self.workdir.graphs.records() if self.workdir else records
 
 
 def run_name(job: Job) -> str:

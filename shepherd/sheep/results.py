@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -56,7 +57,8 @@ class Results:
             collected = asyncio.get_running_loop().create_future()
             self._collecting.add(collected)
             collected.add_done_callback(self._collecting.discard)
-            settle = self._settle_outputs if job.state is State.DONE else self._settle_without_outputs
+            keeps = job.state is State.DONE or (answer is not None and job.container is not None)
+            settle = self._settle_outputs if keeps else self._settle_without_outputs
             self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
         elif job.token in self._lives or (job.outputs and not self._stays_inline(job.outputs[0].size)):
             self._tasks.create_task(self._store_and_commit(job, {}))
@@ -184,7 +186,10 @@ def _take(folder: Path, private: Path) -> tuple[dict[str, Path], dict[str, int]]
 
 
 def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
-    job, message = job._replace(outputs=(), finished_at=None), f"The outputs cannot be taken: {error}"
+    job, message = job._replace(outputs=()), f"The outputs cannot be taken: {error}"
+    if job.state is not State.DONE:  # A task, which has ended for a reason of its own.
+        failure = job.failure and replace(job.failure, message=f"{job.failure.message} {message}")
+        return job._replace(failure=failure)
     if is_shortage(error):
-        return job.requeued(time.time(), reason=message)
+        return job._replace(finished_at=None).requeued(time.time(), reason=message)
     return job.failed(Failure(FailureKind.MODEL, message), time.time())

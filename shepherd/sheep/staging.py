@@ -24,7 +24,7 @@ from shepherd.storage import Store
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
 MOST_OUTPUTS = 100_000
-_DEEPEST = 100
+DEEPEST = 100
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
@@ -88,8 +88,8 @@ def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
         if not place.parts:
             subfolders[:] = [name for name in subfolders if name == "outputs"]
             continue
-        if len(place.parts) > _DEEPEST:
-            raise Malformed(f"The folders are nested more than {_DEEPEST} deep.")
+        if len(place.parts) > DEEPEST:
+            raise Malformed(f"The folders are nested more than {DEEPEST} deep.")
         os.fchmod(parent_fd, 0o700)
         for name in names:
             path = private / str(len(found))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shepherd.config.settings import ModelSettings
 from shepherd.errors import NotFound
-from shepherd.jobs import Failure, FailureKind, Job, State, Target
+from shepherd.jobs import ContainerReport, Failure, FailureKind, Job, State, Target
 from shepherd.ledger import StandingClaim
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Progress, Recall
@@ -19,9 +19,11 @@ from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.results import Results, ran_out_of_disk
 from shepherd.sheep.runners import Runner
+from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
 from shepherd.sheep.window import Window
+from shepherd.sheep.workdir import Workdir
 
 _TICK = 0.1
 _FAILURES_IN_A_ROW = 3
@@ -99,7 +101,7 @@ class Turn:
     @property
     def gone_bad(self) -> bool:
         """It used to succeed and now only fails, as after a GPU error."""
-        return (self._failures_since_success or 0) >= _FAILURES_IN_A_ROW
+        return (self._failures_since_success or 0) >= _FAILURES_IN_A_ROW and not self._runner.runs_tasks
 
     def take_jobs(self, wanted: bool) -> None:
         """Leave a claim with the ledger; or withdraw it, and give back all that has not started."""
@@ -199,6 +201,15 @@ class Turn:
         self._overdue = self._overdue and bool(self._running)
         self._update()
 
+    def task_began(self, ticket: int, workdir: Workdir) -> Terms:
+        job = self._feed.held[ticket].job
+        self._supplies.board.of(job).workdir = workdir
+        return Terms(job.options.snapshot, self._supplies.output_limit())
+
+    def task_ended(self, ticket: int, report: ContainerReport) -> None:
+        held = self._feed.held[ticket]
+        held.job = held.job._replace(container=report)
+
     def _deliver(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._feed.add(job)
@@ -218,7 +229,12 @@ class Turn:
         job = _as_started(held)
         if kind == "oom" and self._make_room():
             return job.requeued(now, reason=f"{message} Parked runners make room.")
-        return job.failed(Failure(FailureKind("model" if kind == "disk" else kind), message, traceback), now)
+        if kind == "outage":
+            return job.requeued(now, reason=message)
+        failure = Failure(FailureKind("model" if kind == "disk" else kind), message, traceback)
+        if failure.kind is FailureKind.CRASH:
+            return job.crashed(failure, self._supplies.settings(self._target).attempts, now)
+        return job.failed(failure, now)
 
     def _blame(self, failure: Failure) -> None:
         """Only a job that ran by itself is charged. A runner that starts no job at all charges the first."""
@@ -266,12 +282,15 @@ class Turn:
                 self._cancel(
                     held, job._replace(alone=True).requeued(time.time(), reason="Its batch timed out.")
                 )
-            else:
+            elif job.container is None:  # What follows a task's end, such as its snapshot, is not timed.
                 self._cancel(held, job.failed(failure, time.time()))
 
     def _cancel(self, held: Held, job: Job) -> None:
         """Settle the job now. It stays in the window until the runner lets go of it."""
-        if not held.settled:
+        if self._runner.runs_tasks:
+            held.verdict = job if job.state is State.CANCELLED else held.verdict or job
+            self._runner.send(Cancel(held.ticket))
+        elif not held.settled:
             held.settled = True
             self._deadlines.cancelled_at = time.monotonic()
             self._runner.send(Cancel(held.ticket))
@@ -297,6 +316,8 @@ class Turn:
         self._feed.remove(held)
         if held in self._running:
             self._running.remove(held)
+        if held.verdict is not None:
+            job = held.verdict._replace(container=held.job.container)
         folder: Path | None = None
         if held.on_disk or (answer is not None and (answer.folder or ran_out_of_disk(answer))):
             folder = self._runner.work / str(held.ticket)

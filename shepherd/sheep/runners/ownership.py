@@ -5,8 +5,10 @@ archive into a container: of a folder that the archive names, and of a file to w
 """
 
 import asyncio
+import functools
 import itertools
 import os
+import re
 import stat
 import tarfile
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from shepherd.sheep.staging import remove
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000
+_DAC_OVERRIDE_AND_FOWNER = 0b1010
 _IDLE = {
     # The engine's own program, which prints a line and ends. Nothing of the image runs.
     "init": True,
@@ -42,7 +45,7 @@ async def hand_back(launcher: DockerLauncher, spec: LaunchSpec, image_id: str, f
 
     No container may be able to put a link in the place of `folder` itself. Any image will do.
     """
-    if os.geteuid() == 0 or not await asyncio.to_thread(lambda: any(_foreign(folder))):
+    if _is_mighty() or not await asyncio.to_thread(lambda: any(_foreign(folder))):
         return
     options = {**_IDLE, "labels": {}, "mounts": [Mount(_INSIDE, str(folder), type="bind")]}
     try:
@@ -64,6 +67,15 @@ async def clear_leftovers(launcher: DockerLauncher, spec: LaunchSpec, image_id: 
             with suppress(Unavailable):  # The next runner tries again, or another is at it now.
                 await hand_back(launcher, spec, image_id, folder)
                 await remove(folder)
+
+
+@functools.cache
+def _is_mighty() -> bool:
+    """Whether owners mean nothing to the node. Root in a container may lack the capabilities for that."""
+    with suppress(OSError):
+        if effective := re.search(rb"CapEff:\s*(\w+)", Path("/proc/self/status").read_bytes()):
+            return int(effective[1], 16) & _DAC_OVERRIDE_AND_FOWNER == _DAC_OVERRIDE_AND_FOWNER
+    return os.geteuid() == 0
 
 
 def _take_over(client: DockerClient, container: str, folder: Path) -> None:

@@ -7,18 +7,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shepherd.config.settings import KiB, Mode, Mount, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, FailureKind, Target
+from shepherd.jobs import ContainerReport, Failure, FailureKind, Target
 from shepherd.runner.protocol import Answers, Emitted, Fault, Message, Progress, Ready, clean
 from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec
 from shepherd.sheep.logs import Log
 from shepherd.sheep.secrets import Mask, read_secrets
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import remove
+from shepherd.sheep.workdir import Workdir
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,13 @@ class Grounds:
     caches: Path
 
 
+class Terms(NamedTuple):
+    """What a task's runner must know of a job, besides its order."""
+
+    snapshot: str | None
+    output_limit: int
+
+
 class Listener(Protocol):
     """The turn that the runner is working for."""
 
@@ -57,10 +65,14 @@ class Listener(Protocol):
     def reported(self, message: Progress | Emitted) -> None: ...
     def answered(self, message: Answers) -> None: ...
     def recalled(self, tickets: list[int]) -> None: ...
+    def task_began(self, ticket: int, workdir: Workdir) -> Terms: ...
+    def task_ended(self, ticket: int, report: ContainerReport) -> None: ...
 
 
 class Runner(ABC):
     parks = False
+    runs_tasks = False
+    """Each job has a container of its own, which the runner stops when it is told to."""
     secrets_are_files = False
     """Then they are kept byte for byte."""
     work: Path
@@ -76,7 +88,7 @@ class Runner(ABC):
         self._slot = slot
         self._sheep_log = sheep_log
         self._changed = changed
-        self._log = Log(0, 8 * KiB)
+        self._forget_last_words()
         self._secrets: dict[str, bytes] = {}
         self._mask: Mask | None = None
         self._folders: list[Path] = []
@@ -138,6 +150,9 @@ class Runner(ABC):
     @abstractmethod
     async def _end(self) -> None:
         """Leave no process, container or socket, however far `_launch` has come."""
+
+    def _forget_last_words(self) -> None:
+        self._log = Log(0, 8 * KiB)
 
     async def _read_secrets(self) -> None:
         if self.recipe.secrets:

@@ -1,0 +1,40 @@
+import contextlib
+import os
+
+import pytest
+
+from shepherd.images.snapshot import describe, load_beside
+from tests.tasks.rig import TaskNode
+
+NAME = f"tasks-{os.getpid()}"
+
+
+@pytest.fixture(scope="package")
+def variant(docker_client, base_image):
+    """`variant(version, User=...)` tags the base image's files, with those settings, as a version of `NAME`."""
+    base = docker_client.api.inspect_image(base_image)
+
+    def make(version, **settings):
+        config = {**settings, "Labels": {"made-for": NAME}}
+        docker_client.api.tag(
+            load_beside(docker_client, describe(base, {**base, "Config": config})), NAME, version
+        )
+
+    yield make
+    for image in docker_client.api.images(filters={"label": f"made-for={NAME}"}):
+        docker_client.api.remove_image(image["Id"], force=True)
+
+
+@pytest.fixture(scope="package")
+def start(variant, tmp_path_factory):
+    """`with start(versions, **sections) as node`. Every version is the base image, unless `variant` remakes it."""
+
+    @contextlib.contextmanager
+    def started(versions, kind=TaskNode, **sections):
+        for version in versions:
+            variant(version)
+        node = kind(tmp_path_factory.mktemp("node"), NAME)
+        with contextlib.closing(node.prepare(versions, **sections)):
+            yield node.start()
+
+    return started
