@@ -86,7 +86,7 @@ def load_whole(client: DockerClient, described: Mapping[str, Any], committed: st
 
 def _load(client: DockerClient, *parts: Iterable[bytes]) -> str:
     data = (chunk for part in parts for chunk in part if chunk)
-    said = "\n".join(lines(client.api.load_image(data, quiet=True) or ()))  # type: ignore[arg-type]
+    said = "\n".join(lines(client.api.load_image(data, quiet=True) or ()))  # type: ignore[no-untyped-call]
     if loaded := re.search(r"Loaded image ID: (sha256:[0-9a-f]+)", said):
         return loaded[1]
     raise StreamError(said or "no image was loaded")

@@ -11,7 +11,7 @@ NAME = f"tasks-{os.getpid()}"
 
 @pytest.fixture(scope="package")
 def variant(docker_client, base_image):
-    """`variant(version, User=...)` tags the base image's files, with those settings, as a version of `NAME`."""
+    """`variant(version, User=...)` makes a version from the base image, with those settings."""
     base = docker_client.api.inspect_image(base_image)
 
     def make(version, **settings):
@@ -27,7 +27,7 @@ def variant(docker_client, base_image):
 
 @pytest.fixture(scope="package")
 def start(variant, tmp_path_factory):
-    """`with start(versions, **sections) as node`. Every version is the base image, unless `variant` remakes it."""
+    """`with start(versions, **sections) as node`. Each version starts as the base image."""
 
     @contextlib.contextmanager
     def started(versions, kind=TaskNode, **sections):

@@ -70,7 +70,7 @@ class Meter:
 
 def cgroup_folders(lines: list[str], container_id: str, root: Path = CGROUPS) -> dict[str, Path]:
     """By controller, from the lines of `/proc/PID/cgroup`. Version 2 has the one controller ''."""
-    folders = {}
+    folders: dict[str, Path] = {}
     for line in lines:
         _, controllers, path = line.split(":", 2)
         if container_id in path:
