@@ -11,6 +11,8 @@ RUNNER_FOLDER = "/opt/shepherd"
 RUNNER_LABEL = "shepherd.runner"
 REQUIREMENTS = "shepherd-requirements"
 """The local repository in which builds keep installed requirements."""
+KEPT = "shepherd-kept-"
+"""Starts the tag that holds a mirrored image which no version's tag names. It is no version."""
 
 
 class Location(NamedTuple):

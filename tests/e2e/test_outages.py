@@ -200,10 +200,12 @@ def test_images_that_are_pulled_keep_working_while_the_registry_is_down(own_regi
     running = node.hold("1")
     queued = node.submit("1")
     with stopped(own_registry):
-        late = until_refused(node, "registry")
-        assert_refuses(node, "registry", SMALL)
+        assert is_refusal(node.send("/v1/jobs", "never-seen"), "registry")
+        assert is_refusal(node.get("/readyz"), "registry")
         node.tell("go")
-        assert {node.result(job)["label"] for job in (running, queued, *late)} == {"1"}
+        assert {node.result(job)["label"] for job in (running, queued)} == {"1"}
+        assert node.deploy("1", alias="beta").ok  # It looks the tag up afresh.
+        assert node.predict("1").json()["label"] == "1"
         assert node.predict(None).json()["label"] == "2"  # A deployment has its digest, and asks nobody.
     assert_recovers(node, running, queued)
 

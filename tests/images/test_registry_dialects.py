@@ -93,8 +93,9 @@ async def test_server_that_is_no_working_registry_is_an_outage(images, hosted, s
         await images.versions("embed")
 
 
-async def test_silent_registry_is_given_up(images, hosted, monkeypatch):
-    monkeypatch.setattr("shepherd.images.registry.LOOKUP_TIMEOUT", 0.1)
+async def test_silent_registry_is_given_up(engine, hosted, monkeypatch):
+    monkeypatch.setattr("shepherd.images.LOOKUP_TIMEOUT", 0.1)
     hosted.trouble = asyncio.Event().wait
-    with pytest.raises(Unavailable, match="no answer"):
-        await images.digest("embed", "1")
+    async with open_images(engine, RegistrySettings(hosted.url)) as images:
+        with pytest.raises(Unavailable, match="no answer"):
+            await images.digest("embed", "1")

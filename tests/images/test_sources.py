@@ -99,7 +99,12 @@ async def test_pulled_image_outlasts_an_outage_and_the_rest_wait(engine, registr
         registry.stop()
         try:
             assert await images.fetch(name, one, pytest.fail) == pulled
-            for attempt in (images.check, images.models, lambda: images.fetch(name, two, print)):
+            assert await images.digest(name, "1") == one
+            for attempt in (
+                images.check,
+                lambda: images.digest(name, "2"),
+                lambda: images.fetch(name, two, print),
+            ):
                 with pytest.raises(Unavailable, match=registry.host):
                     await attempt()
         finally:
