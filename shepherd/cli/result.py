@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -24,7 +25,7 @@ output_option = click.option(
 follow_option = click.option("-f", "--follow", is_flag=True, help="Show the job's log while waiting.")
 job_json_option = click.option("--json", "as_json", is_flag=True, help="Print the job, and not its result.")
 
-GLANCE = 0.5
+_GLANCE = 0.5
 """How long each request for a job waits. Why it is queued changes with no event, so it has to be asked."""
 
 
@@ -67,10 +68,11 @@ def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> 
                 if deadline is not None and time.monotonic() >= deadline:
                     raise WaitTimeout(job.info)
                 _describe(job, shown)
-                try:
-                    job.wait(GLANCE)
-                except WaitTimeout:
-                    continue
+                if deadline is None:
+                    job.refresh(_GLANCE)
+                else:  # This one returns in time during an outage too.
+                    with suppress(WaitTimeout):
+                        job.wait(min(_GLANCE, deadline - time.monotonic()))
         for text in plain_stream(job.follow()) if follow else ():
             click.echo(text, err=True, nl=False)
     except KeyboardInterrupt:

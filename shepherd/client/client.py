@@ -1,5 +1,6 @@
 """What can be asked of a node."""
 
+import math
 import os
 import re
 import secrets
@@ -204,7 +205,7 @@ class Client:
             headers=headers,
             stream=stream,
             repeatable=repeatable,
-            patient=patient,
+            deadline=math.inf if patient else -math.inf,
         )
 
     def _send(

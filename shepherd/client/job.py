@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from shepherd.client import downloads
-from shepherd.client.errors import RequestFailed, WaitTimeout, failure_of
-from shepherd.client.patience import Patience
+from shepherd.client.errors import RequestFailed, Unreachable, WaitTimeout, failure_of
 from shepherd.client.records import FINAL, ErrorInfo, Event, FileInfo, JobInfo, JobState, OnBytes
 from shepherd.client.streams import follow_events, follow_log
 from shepherd.client.transport import LONGEST_WAIT, Transport
 from shepherd.jobs import check_job_id
+
+_LEAST_BETWEEN = 0.25
 
 
 class Job:
@@ -62,23 +63,21 @@ class Job:
         return self.info["outputs"]
 
     def refresh(self, wait: float = 0) -> Self:
-        """Ask the node. It holds its answer for up to `wait` seconds, unless the job is final."""
-        self.info = self._transport.request("GET", self._route, {"wait": round(wait, 3) or None}).json()
-        return self
+        """Ask the node. Unless the job is final, the answer takes up to `wait` seconds."""
+        return self._ask(wait, math.inf)
 
     def wait(self, timeout: float | None = None) -> Self:
         """Return when the job is final, however it ended. Raise `WaitTimeout` if `timeout` comes first."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        patience = Patience()
         while not self.final:
-            began = time.monotonic()
-            wait = max(0, min(LONGEST_WAIT, deadline - began))
-            if self.refresh(wait).final:
-                break
-            if (now := time.monotonic()) >= deadline:
+            try:
+                self._ask(max(0, min(LONGEST_WAIT, deadline - time.monotonic())), deadline)
+            except Unreachable as error:
+                if time.monotonic() >= deadline:
+                    raise WaitTimeout(self.info) from error
+                raise
+            if not self.final and time.monotonic() >= deadline:
                 raise WaitTimeout(self.info)
-            if now - began < wait / 2:  # A node that is stopping holds no request.
-                time.sleep(min(patience.next_pause(math.inf) or 0, deadline - now))
         return self
 
     def check(self) -> Self:
@@ -161,6 +160,13 @@ class Job:
         except RequestFailed as error:
             if not (error.repeated and error.code == "unknown_job"):
                 raise
+
+    def _ask(self, wait: float, deadline: float) -> Self:
+        began, query = time.monotonic(), {"wait": round(wait, 3) or None}
+        self.info = self._transport.request("GET", self._route, query, deadline=deadline).json("history")
+        if not self.final:  # A node that is stopping holds no request, and a loop must not hammer it.
+            time.sleep(max(0, began + min(wait, _LEAST_BETWEEN) - time.monotonic()))
+        return self
 
     def _control(self, action: str, has_happened: Callable[[], bool]) -> Self:
         try:

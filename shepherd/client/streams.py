@@ -15,7 +15,8 @@ _KEEP_ALIVE, _QUIET_LOG = 30, 300
 
 def follow_events(transport: Transport, route: str) -> Iterator[Event]:
     """The last one is always the final `state`."""
-    headers, patience, state = {"Accept": "text/event-stream"}, Patience(), None
+    headers, patience = {"Accept": "text/event-stream"}, Patience()
+    latest: dict[str, Event] = {}
     while True:
         try:
             with transport.request(
@@ -30,13 +31,14 @@ def follow_events(transport: Transport, route: str) -> Iterator[Event]:
                 for event_id, event in parse_events(reply.chunks()):
                     if event_id is not None:
                         headers["Last-Event-ID"] = event_id
-                    # Every connection begins with the present state, which may be no news.
-                    if event is not None and event == state:
+                    # Every connection begins with the present state and progress, which may be no news.
+                    if event is not None and event.kind != "output" and event == latest.get(event.kind):
                         continue
                     patience = Patience()
                     if event is not None:
+                        latest[event.kind] = event
                         yield event
-                        if event.kind == "state" and (state := event).data["state"] in FINAL:
+                        if event.kind == "state" and event.data["state"] in FINAL:
                             return
             raise Broken(f"The events of {transport.url}{route} keep breaking off.")
         except Broken as error:

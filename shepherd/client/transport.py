@@ -1,6 +1,8 @@
 """Sends one request, and sends it again while the node is away or asks for a pause."""
 
 import json
+import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import BadStatusLine, RemoteDisconnected
@@ -21,6 +23,7 @@ BLOCK = 2**18
 LONGEST_WAIT = 20.0
 """Of one request. Proxies cut connections that are silent for much longer."""
 
+_MOST_IDLE = 1024
 _PASSING = (429, 502, 503, 504)
 
 
@@ -95,11 +98,12 @@ class Transport:
         self._patience = patience
         self._limit = min(patience, first_patience)
         self._on_retry = on_retry
-        self._pool = urllib3.connection_from_url(self.url, maxsize=1024, retries=False)
+        self._renew_pool()
 
     def close(self) -> None:
         """Close the idle connections. A later request makes new ones."""
-        pool, self._pool = self._pool, urllib3.connection_from_url(self.url, maxsize=1024, retries=False)
+        pool = self._pool
+        self._renew_pool()
         pool.close()
 
     def request(
@@ -112,10 +116,15 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         stream: bool = False,
         repeatable: bool = True,
-        patient: bool = True,
+        deadline: float = math.inf,
         silence: float = 0,
     ) -> Reply:
-        """`body` is iterated anew for each try. The reply may rightly be silent for `wait` or `silence`."""
+        """`body` is iterated anew for each try. No try follows the `deadline`, a monotonic time.
+
+        The reply may rightly be silent for the query's `wait`, and for `silence`.
+        """
+        if self._process != os.getpid():  # After a fork, two processes would read each other's replies.
+            self._renew_pool()
         options = {name: value for name, value in (query or {}).items() if value is not None}
         target = self._prefix + path + (f"?{urlencode(options, errors='replace')}" if options else "")
         silence += float(options.get("wait", 0))
@@ -152,11 +161,11 @@ class Transport:
                 arrived = reply.status != 429 and refusal.code != "stopping"
                 patience.spent += monotonic() - began
             repeated |= arrived
-            if patient and arrived and not repeatable:
+            if arrived and not repeatable:
                 failure = Unreachable(f"{failure} The request may have taken effect, so it was not repeated.")
             if isinstance(failure, Unreachable):
                 failure.in_doubt = repeated
-            if not patient or (arrived and not repeatable):
+            if monotonic() + (asked or 0) >= deadline or (arrived and not repeatable):
                 raise failure
             self.pause(patience, failure, asked)
 
@@ -168,6 +177,10 @@ class Transport:
         if self._on_retry is not None:
             self._on_retry(str(failure))
         sleep(seconds)
+
+    def _renew_pool(self) -> None:
+        self._pool = urllib3.connection_from_url(self.url, maxsize=_MOST_IDLE, retries=False)
+        self._process = os.getpid()
 
     def _judge(self, error: trouble.HTTPError) -> Unreachable:
         """Raise what no later try could mend, and return the rest."""

@@ -123,6 +123,7 @@ def test_another_request_needs_another_folder_or_a_fresh_start(each):
 def test_results_inside_the_input_folder_are_not_inputs(each):
     write({"a": "a"})
     assert [each("talker:1", ".")["total"] for _ in range(2)] == [1, 1]
+    assert each("talker:1", "a", "out")["total"] == 1
 
 
 def test_a_model_that_does_not_load_stops_the_run(each, node):

@@ -186,6 +186,23 @@ def test_a_deployment_that_outlasts_its_request_is_followed_to_its_end(client, m
         client.deploy("talker:1", alias="slow", smoke=client.submit("talker:1", "bad"))
 
 
+def test_a_prediction_outlasts_its_request(client, monkeypatch):
+    monkeypatch.setattr("shepherd.client.client.LONGEST_WAIT", 0.001)
+    assert client.predict("puppet:1", "slow", params={**ECHO, "seconds": 0.1}) == b"slow"
+
+
+def test_forked_processes_get_their_own_replies(node):
+    code = """if True:
+        import multiprocessing, sys
+        from shepherd.client import Client
+        client = Client(sys.argv[1], "", timeout=20, patience=0)
+        def shout(text): return client.predict("talker:1", text).decode()
+        print(shout("a"), *multiprocessing.get_context("fork").Pool(3).map(shout, "bcdefg", 1))
+    """
+    done = subprocess.run([sys.executable, "-c", code, node.url], capture_output=True, text=True)
+    assert done.stdout == "A B C D E F G\n", done.stderr
+
+
 def test_a_sheep_is_drained_and_resumed(client):
     assert client.drain("cpu-0")["state"] == client.sheep()[0]["state"] == "draining"
     job = client.submit("talker:1", "x")

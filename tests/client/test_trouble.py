@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from shepherd.client import Client, RequestFailed, TransferFailed, Unreachable
+from shepherd.client import Client, RequestFailed, TransferFailed, Unreachable, WaitTimeout
 from shepherd.client.patience import retry_after
 from shepherd.client.streams import parse_events, resume_at
 from tests.client.rig import open_gate, scripted, steps
@@ -145,6 +145,16 @@ def test_a_node_that_has_never_answered_gets_less_patience(pauses):
     with pytest.raises(Unreachable, match="Connection refused") as raised:
         Client(url, first_patience=3).submit("m", "x")
     assert (round(sum(pauses)), raised.value.in_doubt) == (3, False)
+
+
+def test_a_wait_ends_on_time_while_the_node_is_away(client, node):
+    job = client.submit("talker:1", "x", params=steps(("gate", "never")))
+    with scripted(lambda exchange, number: number == 1 and exchange.answer(*exchange.ask(node))) as proxy:
+        far = Client(proxy.url, patience=3600).job(job.id)
+        with pytest.raises(WaitTimeout) as raised:
+            far.wait(0.1)
+    job.cancel()
+    assert isinstance(raised.value.__cause__, Unreachable)
 
 
 def test_a_silent_node_is_given_up(node):

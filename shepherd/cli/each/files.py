@@ -22,6 +22,10 @@ class Sources:
         # Not resolved: a link keeps its own name.
         paths = dict.fromkeys(Path(os.path.normpath(Path(argument).absolute())) for argument in arguments)
         self._folders = {path for path in paths if path.is_dir()}
+        for folder in [folder for folder in self._folders if folder.resolve() == self._results]:
+            if len(paths) > 1:  # On a rerun, the shell's `*` includes it.
+                self._folders.remove(folder)
+                del paths[folder]
         self._paths = [path for path in paths if self._folders.isdisjoint(path.parents)]
         self.root = Path(
             os.path.commonpath({path if path in self._folders else path.parent for path in paths})

@@ -19,7 +19,6 @@ from shepherd.client import (
     ShepherdError,
     SubmitOptions,
     TransferFailed,
-    WaitTimeout,
 )
 from shepherd.client.client import new_job_id
 from shepherd.jobs import Reference
@@ -150,8 +149,7 @@ class Work:
         while not job.final:
             self._go_on()
             self.waiting = waiting["detail"] if (waiting := job.info["waiting"]) else self.waiting
-            with suppress(WaitTimeout):
-                job.wait(_GLANCE)
+            job.refresh(_GLANCE)
         self.waiting = ""
         return job
 
