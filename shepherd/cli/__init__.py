@@ -22,6 +22,7 @@ SECTIONS = {
         "init": ("init", "Start a model's folder."),
         "run": ("run", "Try a model on files, with no server."),
         "build": ("build", "Make an image of a model."),
+        "mirror": ("mirror", "Copy images to the fallback registry."),
     },
     "Run a node": {
         "serve": ("serve", "Run a node."),
@@ -35,6 +36,7 @@ SECTIONS = {
         "logs": ("jobs", "Print the log of a job or a sheep."),
         "cancel": ("jobs", "Stop jobs."),
         "retry": ("jobs", "Queue failed or cancelled jobs again."),
+        "tensorboard": ("tensorboard", "Open a task's event files in TensorBoard."),
     },
     "Operate": {
         "status": ("status", "Show what each sheep is doing, and why jobs wait."),

@@ -4,15 +4,15 @@ import asyncio
 import secrets
 import shutil
 from contextlib import aclosing, closing
-from dataclasses import replace
 from typing import Any
 
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.terminal import count
 from shepherd.config.settings import PoolType, RegistrySettings, Settings
 from shepherd.errors import ConfigError, ShepherdError
-from shepherd.images import Engine, open_images
-from shepherd.images.names import Location
+from shepherd.images import LOOKUP_TIMEOUT, Engine
+from shepherd.images.registry import Registry
+from shepherd.images.registry_client import RegistryClient, open_session
 from shepherd.ledger.database import Connection
 from shepherd.ledger.schema import MIGRATIONS
 from shepherd.ledger.sqlite import SQLite
@@ -82,19 +82,20 @@ async def registries(settings: Settings) -> list[Finding]:
     if (first := settings.registry) is None:
         return []
     # Each by itself, or the fallback would hide the other's outage.
-    both = {"registry": replace(first, fallback=None), "registry.fallback": first.fallback}
+    both = {"registry": first, "registry.fallback": first.fallback}
     return await asyncio.gather(*(_registry(part, each) for part, each in both.items() if each))
 
 
 async def _registry(part: str, registry: RegistrySettings) -> Finding:
     try:
-        async with open_images(Engine(), registry) as images:
+        async with open_session() as session:
+            images = Registry(Engine(), RegistryClient(registry, part, session), LOOKUP_TIMEOUT)
             await images.check()
             models = await images.models()
     except ShepherdError as error:
-        return Finding(part, "failed", str(error).replace("`registry.", f"`{part}."))
+        return Finding(part, "failed", str(error))
     listed = f", and lists {count(len(models), 'model')}" if models else ""
-    return Finding(part, "ok", f"{Location.parse(registry.url).origin} lets us in{listed}.")
+    return Finding(part, "ok", f"{images.name} grants access{listed}.")
 
 
 def _sqlite(settings: Settings) -> Finding:
