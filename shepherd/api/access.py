@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from aiohttp import hdrs, web
 
+from shepherd.api.classic_edge import is_classic
+from shepherd.config.classic import EVERYWHERE
 from shepherd.config.names import is_loopback
 from shepherd.config.settings import Role, Settings
 from shepherd.errors import ShepherdError
@@ -22,6 +24,17 @@ DEPLOY = (Role.DEPLOY, Role.ADMIN)
 ADMIN = (Role.ADMIN,)
 
 Roles = tuple[Role, ...] | None
+
+CLASSIC: dict[str, Roles] = {
+    "POST /start-job": SUBMIT,
+    "GET /jobs/{id}/status": ANY,
+    "GET /jobs/{id}/wait_ready": ANY,
+    "GET /jobs/{id}/result": ANY,
+    "GET /jobs/{id}/result/{name}": ANY,
+    "GET /jobs/{id}/input": ANY,
+    "GET /jobs/{id}/input/{name}": ANY,
+    "GET /status": READ,
+}
 
 ROLES: dict[str, Roles] = {
     "POST /v1/predict": SUBMIT,
@@ -56,6 +69,7 @@ ROLES: dict[str, Roles] = {
     "GET /dashboard/{name}": OPEN,
     "GET /healthz": OPEN,
     "GET /readyz": OPEN,
+    **CLASSIC,
     "* /{unknown}": ANY,
 }
 """A node does not start with a route that is missing here."""
@@ -90,6 +104,7 @@ class Caller(NamedTuple):
 
 CALLER = web.RequestKey("caller", Caller)
 _ANYONE = Caller(None, Role.ADMIN)
+_CLASSIC_OWNER = "classic"
 
 
 def route_name(route: web.AbstractRoute) -> str:
@@ -107,10 +122,15 @@ class Access:
 
     def admit(self, request: web.Request) -> None:
         """Note in the request who its caller is, or refuse it."""
-        if (roles := self._roles.get(request.match_info.route, ANY)) is OPEN:
-            return
         if (settings := self._present()) is not self._settings:
             self._adopt(settings)
+        if settings.classic_is_open and request.path not in ("/healthz", "/readyz"):
+            if is_classic(request):
+                request[CALLER] = self._classic_caller(request)
+                return
+            self._check_peer(request)
+        if (roles := self._roles.get(request.match_info.route, ANY)) is OPEN:
+            return
         caller = self._bearer(request) if self._callers else self._anyone(request)
         if caller.role not in roles:
             raise Forbidden(
@@ -133,18 +153,35 @@ class Access:
                 return caller
         raise Unauthorized("The token is not one of this node's `auth.tokens`.")
 
+    def _classic_caller(self, request: web.Request) -> Caller:
+        """One whom the other routes would refuse sees only the jobs that came by the classic ones."""
+        try:
+            self._check_peer(request)
+            return self._anyone(request)._replace(name=_CLASSIC_OWNER)
+        except Forbidden:
+            return Caller(_CLASSIC_OWNER, Role.SUBMIT)
+
+    def _check_peer(self, request: web.Request) -> None:
+        if not self._settings.open_to_all and not is_loopback(request.remote or ""):
+            raise Forbidden(
+                "Without tokens this route answers only callers on the node's own machine, over loopback. "
+                "Add `auth.tokens` to its config.",
+                code="not_loopback",
+            )
+
     def _anyone(self, request: web.Request) -> Caller:
         """With no token to show, a browser would lend its place on the network to any page."""
         headers = request.headers
         host = headers.get(hdrs.HOST, "localhost")
         if not self._settings.open_to_all:
-            if not self._on_loopback:
+            if not self._on_loopback and not self._settings.classic_start:
                 raise Forbidden(
                     "This node listens beyond loopback, and its config has lost its `auth`. "
                     "Put that back and send the node SIGHUP, or restart it.",
                     code="auth_removed",
                 )
-            if not _names_loopback(host):
+            as_started = self._settings.classic_start and host.partition(":")[0] == EVERYWHERE
+            if not _names_loopback(host) and not as_started:
                 raise Forbidden(
                     f"Without tokens this node answers only as localhost, and not as {quoted(host)}. "
                     "Add `auth.tokens`, or `auth: none`, to its config.",

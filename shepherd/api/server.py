@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from shepherd.api.access import Access
+from shepherd.api.classic_edge import allow_any_origin, as_message, is_classic, preflight
 from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
 from shepherd.api.dashboard_routes import DashboardRoutes
@@ -36,6 +37,8 @@ def make_server(service: Service) -> web.AppRunner:
         app.add_routes([web.route(route.method, route.path, route.handler, expect_handler=_not_yet)])
     settings = service.operations.settings
     app.middlewares.append(_boundary(Access(app.router, settings), settings))
+    if settings().classic_start:
+        allow_any_origin(app, settings)
     return BoundedRunner(app, shutdown_timeout=2)
 
 
@@ -43,13 +46,15 @@ def _boundary(access: Access, settings: Callable[[], Settings]) -> Middleware:
     @web.middleware
     async def admit_and_answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            if request.method == hdrs.METH_OPTIONS and (answer := preflight(request, settings())) is not None:
+                return answer
             access.admit(request)
             return await handler(request)
         except Exception as error:  # noqa: BLE001
             reply = explain(request, error, settings())
             if not request.content.is_eof():  # The rest may never come, and a next request would pass for it.
                 reply.force_close()
-            return reply
+            return as_message(reply) if is_classic(request) else reply
 
     return admit_and_answer
 

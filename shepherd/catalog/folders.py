@@ -1,4 +1,7 @@
-"""Versions that are folders: `models_dir/NAME/VERSION/model.py`. All of this blocks."""
+"""Versions that are folders: `models_dir/NAME/VERSION/model.py`, or a classic `config.yaml`.
+
+All of this blocks.
+"""
 
 import functools
 import hashlib
@@ -32,13 +35,14 @@ def revision(folder: Path) -> str | None:
     if not _is_version(folder):
         return None
     stamps = []
+    counted = ("requirements.txt",) if _has(folder, "model.py") else ("config.yaml",)
     for parent, subfolders, names in os.walk(folder):
         if "pyvenv.cfg" in names and Path(parent) != folder:
             subfolders.clear()
             continue
         subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__pycache__"]
         for name in names:
-            if not name.startswith(".") and (name.endswith(".py") or name == "requirements.txt"):
+            if not name.startswith(".") and (name.endswith(".py") or name in counted):
                 with suppress(OSError):  # An editor is replacing it.
                     path = Path(parent, name)
                     status = path.stat()
@@ -57,7 +61,11 @@ def _hash(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> str:
 
 
 def _is_version(folder: Path) -> bool:
-    return os.path.isfile(folder / "model.py")  # noqa: PTH113 (`Path.is_file` raises without permission)
+    return _has(folder, "model.py") or _has(folder, "config.yaml")
+
+
+def _has(folder: Path, name: str) -> bool:
+    return os.path.isfile(folder / name)  # noqa: PTH113 (`Path.is_file` raises without permission)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -28,9 +28,19 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port; 0 picks a free one.")
 def serve(config: Path | None, host: str | None, port: int | None) -> None:
     """Run a node. With no config: one bare sheep over ./models, and data in ./shepherd-data."""
-    read = partial(load_settings, config, host=host, port=port)
+    run_node(partial(load_settings, config, host=host, port=port))
+
+
+def run_node(read: Callable[[], Settings]) -> None:
     settings = read()
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, settings.log_format)
+    if settings.classic_is_open:
+        logger.warning(
+            "There are no `auth.tokens`, so the classic routes are open: anyone who can reach %s, and any "
+            "web page that they visit, can run jobs and read their files.%s",
+            settings.host,
+            "" if settings.open_to_all else " The other routes answer only loopback callers.",
+        )
     make_room_for(settings.limits.waiters)
     uvloop.run(_serve(settings, read))
 

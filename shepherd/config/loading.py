@@ -8,6 +8,7 @@ from typing import Any
 
 from shepherd.config import schema
 from shepherd.config.auth import read_tokens
+from shepherd.config.classic import EVERYWHERE, modernised, read_sheep
 from shepherd.config.document import read_document
 from shepherd.config.mistakes import Mistakes
 from shepherd.config.models import read_models
@@ -18,17 +19,24 @@ from shepherd.config.variables import variables_in
 from shepherd.jobs import quoted
 
 
-def load_settings(path: Path | None, *, host: str | None = None, port: int | None = None) -> Settings:
+def load_settings(
+    path: Path | None, *, host: str | None = None, port: int | None = None, classic_start: bool = False
+) -> Settings:
     """Read the config, or take the defaults. A `ConfigError` has one line for each mistake."""
     mistakes = Mistakes(str(path or "the default config"))
     document = read_document(path, mistakes) if path else {}
-    folder = path.parent.resolve() if path else Path.cwd()
+    classic = "sheep" in document
+    folder = path.parent.resolve() if path and not classic else Path.cwd()
+    sheep = read_sheep(document["sheep"], folder, mistakes) if classic else ()
+    document = modernised(document, mistakes) if classic else document
     top = schema.FileSchema.read(document, "", mistakes)
 
-    host, port = _address(top, host, port, mistakes, has_auth="auth" in document)
+    if classic_start:
+        top.setdefault("listen", (EVERYWHERE, Settings.port))
+    host, port = _address(top, host, port, mistakes, may_be_reached="auth" in document or classic_start)
     s3, inline_below = _storage(top.get("storage", {}), mistakes)
     registry = _registry(top.get("registry", {}), mistakes)
-    pools = top.get("pools", DEFAULT_POOLS)
+    pools = dict.fromkeys(pool.name for pool in sheep) if classic else top.get("pools", DEFAULT_POOLS)
     _check_sharing(document, top, mistakes)
     # A model may name the pools of other nodes; and unreadable `pools` are nothing to check against.
     pool_names = () if "database" in document or ("pools" in document and "pools" not in top) else pools
@@ -39,7 +47,7 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
     settings = Settings(
         node=top.get("node") or socket.gethostname(),
         data_root=anchored(top.get("data_root", Path("shepherd-data")), folder),
-        pools=read_pools(pools, folder, mistakes),
+        pools=sheep if classic else read_pools(pools, folder, mistakes),
         host=host,
         port=port,
         tokens=() if auth == "none" else read_tokens(auth, mistakes),
@@ -59,6 +67,8 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
         webhooks=_webhooks(top.get("webhooks", {}), mistakes),
         log_level=logging.get("level", Settings.log_level),
         log_format=logging.get("format", Settings.log_format),
+        classic=classic,
+        classic_start=classic_start,
         secret_variables=_secret_variables(document, top),
     )
     mistakes.raise_any()
@@ -66,7 +76,7 @@ def load_settings(path: Path | None, *, host: str | None = None, port: int | Non
 
 
 def _address(
-    top: Mapping[str, Any], host: str | None, port: int | None, mistakes: Mistakes, *, has_auth: bool
+    top: Mapping[str, Any], host: str | None, port: int | None, mistakes: Mistakes, *, may_be_reached: bool
 ) -> tuple[str, int]:
     written_host, written_port = top.get("listen", (Settings.host, Settings.port))
     where = "listen" if host is None else "--host"
@@ -75,7 +85,7 @@ def _address(
     except ValueError as error:
         mistakes.add(where, f"{quoted(host or '')} is not valid: {error}")
         host = Settings.host
-    if not is_loopback(host) and not has_auth:
+    if not is_loopback(host) and not may_be_reached:
         mistakes.add(
             where,
             f"{host} is not a loopback address, so anyone who can reach it could run and read jobs; "

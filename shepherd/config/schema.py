@@ -13,7 +13,7 @@ from shepherd.config.settings import MiB, Mode, PoolType, Role
 from shepherd.config.units import parse_count, parse_duration, parse_lease, parse_retention, parse_size
 
 
-class Schema(Model):  # type: ignore[misc]
+class Keys(Model):  # type: ignore[misc]
     @classmethod
     def read(cls, written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
         """The keys that are written and valid, converted. The others go to `mistakes`."""
@@ -28,6 +28,10 @@ class Schema(Model):  # type: ignore[misc]
             for path, cause in _causes(error.to_primitive(), where):
                 mistakes.add(path, cause)
         return {key: value for key, value in values.items() if value is not None}
+
+
+class Schema(Keys):
+    """A section of the native config."""
 
 
 def _causes(errors: Any, where: str) -> Iterator[tuple[str, str]]:

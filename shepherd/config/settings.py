@@ -40,6 +40,18 @@ class PoolType(StrEnum):
 
 
 @dataclass(frozen=True)
+class ClassicSheep:
+    """What an entry of a classic config's `sheep` has, and a pool does not."""
+
+    port: int | None = None
+    devices: tuple[int, ...] = ()
+    """The N of each `/dev/nvidiaN`."""
+    keep_containers: bool = False
+    stdout_file: Path | None = None
+    stderr_file: Path | None = None
+
+
+@dataclass(frozen=True)
 class PoolSettings:
     name: str
     type: PoolType
@@ -53,6 +65,8 @@ class PoolSettings:
     parked: int = 2
     models_dir: Path | None = None
     """Set for bare pools, and only for them."""
+    classic: ClassicSheep | None = None
+    """Then the pool is one sheep, which has the pool's name."""
 
 
 @dataclass(frozen=True)
@@ -175,8 +189,15 @@ class Settings:
     log_format: str = "text"
     classic: bool = False
     """The file has `sheep` in place of `pools`."""
+    classic_start: bool = False
+    """The node was started with no subcommand."""
     secret_variables: frozenset[str] = frozenset()
     """The environment variables that hold Shepherd's own credentials. No runner inherits them."""
+
+    @property
+    def classic_is_open(self) -> bool:
+        """Anyone, and any web page, may use the classic routes."""
+        return self.classic_start and not self.tokens
 
     def declares(self, model: str, version: str) -> bool:
         """Whether an image of that name is a version even with no runner in it."""

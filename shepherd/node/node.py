@@ -21,7 +21,7 @@ from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
 from shepherd.service.activity import Activity
 from shepherd.service.admission import Admission
-from shepherd.service.classic import Classic
+from shepherd.service.classic import Buckets, Classic, Starts
 from shepherd.service.deployments import Deployments
 from shepherd.service.errands import Errands
 from shepherd.service.following import Following
@@ -38,7 +38,7 @@ from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments,
 from shepherd.sheep.runners import Grounds
 from shepherd.sheep.slots import Slot, discover_gpus, lay_out
 from shepherd.sheep.staging import Staging
-from shepherd.storage import Store, open_store
+from shepherd.storage import Store, open_job_buckets, open_store
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ _NEED_RESTART = {
     "registry": "registry",
     "log_level": "logging",
     "log_format": "logging",
+    "classic": "sheep",
 }
 
 
@@ -77,6 +78,7 @@ class Node:
         ledger = await stack.enter_async_context(open_ledger(where, node_id, settings.node, settings.lease))
         self._ledger = ledger
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
+        self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
         engine = Engine()
         stack.push_async_callback(engine.close)
         images = await stack.enter_async_context(
@@ -119,6 +121,8 @@ class Node:
         flock.peers.uploading = submissions.uploading
         jobs = Jobs(ledger, store, catalog, errands, admission)
         following = Following(ledger, jobs, errands, admission)
+        buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
+        starts = Starts(self._present, ledger, store, catalog, admission, submissions, jobs, errands, buckets)
 
         tasks.create_task(keep_expiring(ledger))
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
@@ -136,7 +140,7 @@ class Node:
             Operations(ledger, store, catalog, errands, admission, self._present, engine.check, self.reload),
             Activity(ledger, errands),
             Metrics(ledger, flock),
-            Classic(self._present, ledger, submissions, jobs, errands, tasks),
+            Classic(starts, tasks),
         )
 
     def _present(self) -> Settings:
@@ -150,7 +154,8 @@ class Node:
             self._admission.check_open()
             kept = {name: getattr(self._settings, name) for name in _NEED_RESTART}
             pending = sorted({_NEED_RESTART[name] for name in kept if getattr(new, name) != kept[name]})
-            if not (is_loopback(self._settings.host) or new.tokens or new.open_to_all):
+            guarded = new.tokens or new.open_to_all or self._settings.classic_is_open
+            if not (is_loopback(self._settings.host) or guarded):
                 raise ConfigError(
                     f"The node is listening on {self._settings.host}, so it must keep its `auth`."
                 )
@@ -199,8 +204,10 @@ async def _background_tasks() -> AsyncIterator[asyncio.TaskGroup]:
 def _slots(settings: Settings) -> list[Slot]:
     for pool in settings.pools:
         if pool.models_dir is not None and not pool.models_dir.is_dir():
-            logger.warning("pools.%s.models_dir: there is no folder %s yet", pool.name, pool.models_dir)
-    return lay_out(settings.pools, discover_gpus() if any(pool.gpus for pool in settings.pools) else [])
+            key = f"sheep.{pool.name}.working_directory" if pool.classic else f"pools.{pool.name}.models_dir"
+            logger.warning("%s: there is no folder %s yet", key, pool.models_dir)
+    has_gpus = any(pool.gpus or (pool.classic and pool.classic.devices) for pool in settings.pools)
+    return lay_out(settings.pools, discover_gpus() if has_gpus else [])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -89,6 +89,33 @@ class Submissions:
         with self._ledger.watch(request.id or key) as watch:
             job, new = await self._accept(key, request, body, target, unhurried=wait >= 1)
             return Submitted(await watch.wait(job, wait), new)
+
+    async def submit_with(
+        self,
+        commit: Callable[[Sequence[Job]], Awaitable[None]],
+        request: Request,
+        body: Body,
+        unchecked: Target | None = None,
+    ) -> None:
+        """Store the inputs, and leave it to `commit` to accept the job, behind its pre-processing.
+
+        An `unchecked` target need not exist, since that job is not going to run.
+        """
+        key = new_key()
+        upload = Upload(self._store, key, self._inline_below, self._admission.limits.input_size, hashed=False)
+        self.uploading.add(key)
+        try:
+            plan = (
+                Plan(request.options, "", []) if unchecked else await self._plan_unless_known(request, None)
+            )
+            assert plan is not None  # The request has no id.
+            job = await self._make_job(key, request, plan, await upload.receive(body), None, unchecked)
+            upload.stored = False  # If the commit is in doubt, the sweeper decides.
+            await commit(make_chain(job, plan.steps))
+        finally:
+            self.uploading.discard(key)
+            if upload.stored:
+                self._tasks.create_task(self._discard(key))
 
     async def _accept(
         self, key: str, request: Request, body: Body, target: Target | None, *, unhurried: bool

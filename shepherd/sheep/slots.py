@@ -2,8 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pynvml
 
@@ -22,6 +24,8 @@ class Gpu:
     name: str
     memory: int | None
     """None where the GPU has no memory of its own to report."""
+    device: int | None = field(default=None, compare=False)
+    """The N of its `/dev/nvidiaN`, which need not be its index."""
 
 
 @dataclass(frozen=True)
@@ -87,17 +91,23 @@ def _describe(index: int) -> Gpu | None:
         # One card that has fallen off the bus must not take the others with it.
         logger.warning("GPU %d does not answer: %s", index, error)
         return None
-    try:
-        return Gpu(index, uuid, name, pynvml.nvmlDeviceGetMemoryInfo(device).total)
-    except pynvml.NVMLError:
-        return Gpu(index, uuid, name, None)
+    memory = number = None
+    with suppress(pynvml.NVMLError):
+        memory = pynvml.nvmlDeviceGetMemoryInfo(device).total
+    with suppress(pynvml.NVMLError):
+        number = pynvml.nvmlDeviceGetMinorNumber(device)
+    return Gpu(index, uuid, name, memory, number)
 
 
-def lay_out(pools: Iterable[PoolSettings], gpus: Sequence[Gpu]) -> list[Slot]:
+def lay_out(pools: Sequence[PoolSettings], gpus: Sequence[Gpu]) -> list[Slot]:
     """Name every sheep, POOL-N by position, and give it its GPUs."""
     slots = []
     owners: dict[str, str] = {}
+    sharers = Counter(number for pool in pools if pool.classic for number in pool.classic.devices)
     for pool in pools:
+        if pool.classic is not None:
+            slots.append(_classic_slot(pool, pool.classic.devices, gpus, sharers))
+            continue
         shares: list[tuple[tuple[str, ...], int | None]] = [] if pool.gpus else [((), 0)] * pool.sheep
         for group in _groups(pool, gpus):
             members = [_take(pool, written, gpus, owners) for written in group]
@@ -106,6 +116,21 @@ def lay_out(pools: Iterable[PoolSettings], gpus: Sequence[Gpu]) -> list[Slot]:
             shares += [(tuple(name for name, _ in members), share)] * pool.sheep_per_gpu
         slots += [Slot(f"{pool.name}-{number}", pool, *share) for number, share in enumerate(shares)]
     return slots
+
+
+def _classic_slot(
+    pool: PoolSettings, devices: Sequence[int], gpus: Sequence[Gpu], sharers: Counter[int]
+) -> Slot:
+    """Sheep that name the same device divide its memory."""
+    names, shares = [], []
+    for number in devices:
+        gpu = next((gpu for gpu in gpus if gpu.device == number), None)
+        if gpu is None:
+            logger.warning("sheep.%s.devices: the driver does not show /dev/nvidia%d", pool.name, number)
+        elif gpu.memory is not None:
+            shares.append(gpu.memory // sharers[number])
+        names.append(gpu.uuid if gpu else str(number))
+    return Slot(pool.name, pool, tuple(names), sum(shares) if len(shares) == len(names) else None)
 
 
 def _groups(pool: PoolSettings, gpus: Sequence[Gpu]) -> Sequence[tuple[str, ...]]:

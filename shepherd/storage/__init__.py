@@ -3,12 +3,16 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shepherd.config.settings import S3Settings
 from shepherd.storage.folder import FolderStore
 from shepherd.storage.store import Store
 
-__all__ = ["Store", "open_store"]
+if TYPE_CHECKING:
+    from shepherd.storage.classic import Bucket
+
+__all__ = ["Store", "open_job_buckets", "open_store"]
 
 
 @asynccontextmanager
@@ -23,3 +27,10 @@ async def open_store(s3: S3Settings | None, folder: Path, prefix: str) -> AsyncI
 
         with closing(S3Store(s3, prefix)) as remote:
             yield remote
+
+
+def open_job_buckets(s3: S3Settings) -> "closing[Bucket]":
+    """The way to the buckets of classic jobs."""
+    from shepherd.storage.classic import Bucket
+
+    return closing(Bucket(s3))

@@ -35,7 +35,7 @@ class S3Connection:
     def __init__(self, settings: S3Settings, connections: int) -> None:
         url = urlsplit(settings.url)
         host = url.netloc.rpartition("@")[2]
-        self._place = f"{url.scheme}://{host} (bucket `{settings.bucket}`)"
+        self.place = f"{url.scheme}://{host} (bucket `{settings.bucket}`)"
         self._last_silence = float("-inf")
         # Only a prompt "try again" is retried. Trying a silent server twice would double the wait.
         retries = urllib3.Retry(
@@ -60,14 +60,14 @@ class S3Connection:
                 http_client=self._pool,
             )
         except ValueError as error:
-            raise ConfigError(f"Storage at {self._place} cannot be used: {error}.") from error
+            raise ConfigError(f"Storage at {self.place} cannot be used: {error}.") from error
 
     def boundary(self) -> AbstractContextManager[None]:
         """Made when a call is queued, and entered when it runs."""
         return self._explained(queued_at=time.monotonic())
 
     def unavailable(self, cause: str) -> Unavailable:
-        return Unavailable(f"Storage at {self._place} is unavailable: {cause}.")
+        return Unavailable(f"Storage at {self.place} is unavailable: {cause}.")
 
     def close(self) -> None:
         self._pool.clear()

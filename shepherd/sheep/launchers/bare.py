@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,6 +28,8 @@ class BareLauncher:
         self._hidden = hidden
 
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
+        if not await self.has_runner(target):
+            return  # A classic runner brings its own environment.
         with _machine_errors(target):
             await self._environments.provide(
                 await self._folder(target), self._inherited(), self._guard, report
@@ -52,6 +54,14 @@ class BareLauncher:
         if environment:
             self._guard.own(self._environments.keep_for(runner, environment))
         return runner
+
+    def run(self, spec: LaunchSpec, command: Sequence[str]) -> Process:
+        """Start any program in `models_dir`, with the variables of a runner."""
+        with _machine_errors(spec.target):
+            try:
+                return ProcessGroup(command, self._models_dir, self._variables(spec, None), self._guard)
+            except ValueError as error:
+                raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
 
     async def _folder(self, target: Target) -> Path:
         folder = self._models_dir / target.model / target.version

@@ -3,7 +3,7 @@
 from shepherd.config.settings import Mode
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import Launcher
-from shepherd.sheep.runners.classic import ClassicRunner
+from shepherd.sheep.runners.classic import ClassicContainer, ClassicProcess
 from shepherd.sheep.runners.native import NativeRunner
 from shepherd.sheep.runners.runner import Grounds, Recipe, Runner
 from shepherd.sheep.runners.task import TaskRunner
@@ -17,8 +17,10 @@ async def runner_kind(recipe: Recipe, launcher: Launcher, *, classic_config: boo
         return TaskRunner
     if recipe.mode is Mode.RUNNER and await launcher.has_runner(recipe.target):
         return NativeRunner
-    if recipe.mode is Mode.CLASSIC or classic_config or recipe.models_dir is not None:
-        return ClassicRunner
+    if recipe.models_dir is not None:
+        return ClassicProcess
+    if recipe.mode is Mode.CLASSIC or classic_config:
+        return ClassicContainer
     raise BrokenVersion(
         f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
         "or give its model `mode: task`."

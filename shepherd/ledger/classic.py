@@ -1,0 +1,23 @@
+"""Accepts a classic job, which may take the place of an earlier run, and may have failed already."""
+
+from collections.abc import Sequence
+
+from shepherd.jobs import Job
+from shepherd.ledger import chains, lookup
+from shepherd.ledger.database import Connection
+from shepherd.ledger.ledger import Ledger
+
+
+async def accept(ledger: Ledger, chain: Sequence[Job], earlier: Job | None) -> bool:
+    """One transaction, so that the id always names one run or the other. Say whether the id was free."""
+
+    def work(db: Connection) -> bool:
+        if earlier is not None:
+            lookup.delete_if_final(db, earlier.key)
+        return chains.insert(db, chain)
+
+    accepted = await ledger.writer.write(work)
+    if accepted and chain[-1].state.final:
+        for listener in ledger.on_final:
+            listener(chain[-1])
+    return accepted

@@ -1,5 +1,0 @@
-from shepherd.sheep.runners.native import NativeRunner
-
-
-class ClassicRunner(NativeRunner):
-    pass

@@ -1,0 +1,146 @@
+"""A classic runner in a container, which runs as its image's user: in old images, root."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from docker.types import DeviceRequest, Mount
+
+from shepherd.config.settings import KiB
+from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.sheep.launchers import DockerLauncher, Launcher, LaunchSpec, Process
+from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.results import patiently
+from shepherd.sheep.runners.classic.outputs import copy_small_outputs
+from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
+from shepherd.sheep.runners.foreign import FOLLOWED_LOG, follow_output, write_secrets
+from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
+from shepherd.sheep.runners.runner import Grounds
+
+logger = logging.getLogger(__name__)
+
+ROOT = "/run/shepherd/jobs"
+PORT = "9999/tcp"
+KEEP_LABEL = "shepherd.keep"
+_PORT_TAKEN = re.compile("port is already allocated|address already in use")
+_LAG, _LONGEST_LAG = 0.01, 1.0
+
+
+class ClassicContainer(ClassicRunner):
+    secrets_are_files = True
+    _container: Container | None = None
+    _last_output = b""
+
+    async def start(self, launcher: Launcher, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
+        self._guard = grounds.guard
+        await super().start(launcher, grounds, tasks)
+
+    async def _begin(
+        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
+    ) -> Process:
+        assert isinstance(launcher, DockerLauncher)
+        self._engine, self._keep = launcher.engine, self._sheep.keep_containers
+        image_id = (await launcher.image(spec.target))["Id"]
+        await clear_leftovers(launcher, spec, image_id)
+        self._hand_back = partial(hand_back, launcher, spec, image_id, self._root)
+        secrets = await asyncio.to_thread(write_secrets, self._secrets, spec.link / "secrets")
+        info = await self._engine.ask(lambda client: client.info()) if spec.gpus else {}
+        mounts = [Mount(ROOT, str(self._root), type="bind"), *secrets]
+        options = container_options(spec, port, mounts, list(info.get("Runtimes") or ()), keep=self._keep)
+        try:
+            self._container = container = await launcher.run(spec, image_id, options)
+        except (BrokenVersion, Unavailable) as error:
+            if self._sheep.port and _PORT_TAKEN.search(str(error)):
+                raise await self._port_taken(spec.sheep, port) from error
+            raise
+        self._heard = asyncio.Event()
+        self._follower = tasks.create_task(follow_output(self._engine, container.name, self._hear))
+        return container
+
+    def _root_inside(self) -> str:
+        return ROOT
+
+    async def _catch_up(self) -> None:
+        """Its output comes by way of the engine, and so behind its answer."""
+        assert self._container is not None
+        name = self._container.name
+        await asyncio.sleep(_LAG)
+        with suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(_LONGEST_LAG):
+                last_line = await self._engine.ask(lambda client: client.api.logs(name, tail=1))
+                while last_line not in self._last_output:
+                    self._heard.clear()
+                    await self._heard.wait()
+
+    async def _reclaim(self, job: Path) -> None:
+        await asyncio.to_thread(copy_small_outputs, job)
+        await patiently(self._hand_back)
+
+    async def _finish(self) -> None:
+        if (container := self._container) is None:
+            return
+        kept = False
+        try:
+            kept = self._keep and await container.halt(TO_TERMINATE) is not None
+        finally:
+            self._follower.cancel()
+            if kept:
+                self._guard.release("container", container.name)
+            else:
+                await container.stop(TO_TERMINATE)
+        try:
+            await self._hand_back()
+        except Unavailable as error:
+            logger.warning("%s may stay until the node's next start: %s", self._root, error)
+
+    def _hear(self, data: bytes) -> None:
+        self._printed(data)
+        self._last_output = self._last_output[-32 * KiB :] + data
+        self._heard.set()
+
+    async def _port_taken(self, sheep: str, port: int) -> BrokenVersion:
+        names = [
+            container["Names"][0].lstrip("/")
+            for container in await self._engine.ask(lambda client: client.api.containers())
+            if any(binding.get("PublicPort") == port for binding in container.get("Ports") or ())
+        ]
+        holder = f"the container {names[0]}" if names else "another program"
+        return BrokenVersion(
+            f"Sheep {sheep} cannot have port {port}: {holder} has it. "
+            "Stop that, or give the sheep another `port`."
+        )
+
+
+def container_options(
+    spec: LaunchSpec, port: int, mounts: Sequence[Mount], runtimes: Sequence[str], *, keep: bool
+) -> dict[str, Any]:
+    """The arguments of `containers.create`. Old images expect Docker's default capabilities."""
+    runtime = "nvidia" if spec.gpus and "nvidia" in runtimes else None
+    # Asking for a GPU that the driver does not show would keep a config from being tried elsewhere.
+    shown = [gpu for gpu in spec.gpus if not gpu.isdigit()]
+    labels = {"shepherd.sheep": spec.sheep, "shepherd.model": str(spec.target)}
+    return {
+        "labels": {**labels, KEEP_LABEL: "true"} if keep else labels,
+        # Empty and not `void`: old runners count the names in it.
+        "environment": {"PYTHONUNBUFFERED": "1", **spec.env, "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpus)},
+        "mounts": [
+            *mounts,
+            *(Mount(m.target, str(m.source), type="bind", read_only=m.read_only) for m in spec.mounts),
+        ],
+        "ports": {PORT: (LOOPBACK, port)},
+        "init": True,
+        "security_opt": ["no-new-privileges"],
+        "mem_limit": spec.memory,
+        "memswap_limit": spec.memory,
+        "shm_size": spec.shm_size,
+        "log_config": FOLLOWED_LOG,
+        "runtime": runtime,
+        "device_requests": (
+            [DeviceRequest(device_ids=shown, capabilities=[["gpu"]])] if shown and not runtime else None
+        ),
+    }

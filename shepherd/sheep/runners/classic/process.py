@@ -1,0 +1,135 @@
+"""A classic runner as a process: the old package's `shepherd-runner`, on a bare sheep."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from shepherd.errors import BrokenVersion
+from shepherd.sheep.launchers import BareLauncher, Launcher, LaunchSpec, Process
+from shepherd.sheep.runners.classic.runner import TO_TERMINATE, ClassicRunner, free_port
+from shepherd.sheep.secrets import Mask
+
+logger = logging.getLogger(__name__)
+
+PROGRAM = "shepherd-runner"
+_REDIRECTED = ("/bin/sh", "-c", 'out=$1 err=$2; shift 2; exec "$@" >"$out" 2>"$err"', "sh")
+_PIPE_SIZE = 2**20
+"""The most that a pipe can hold, so one read empties it."""
+
+
+class ClassicProcess(ClassicRunner):
+    _group: Process | None = None
+    _streams: tuple["_Stream", ...] = ()
+
+    async def _begin(
+        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
+    ) -> Process:
+        assert isinstance(launcher, BareLauncher) and self.recipe.models_dir is not None
+        config = f"{spec.target.model}/{spec.target.version}/config.yaml"
+        program = await asyncio.to_thread(_find_program, spec, self.recipe.models_dir / config)
+        try:
+            free_port(port)  # Or the node would talk to whatever has it.
+        except OSError as error:
+            raise BrokenVersion(
+                f"Sheep {spec.sheep} cannot have port {port}: {error.strerror}. "
+                "Stop what has it, or give the sheep another `port`."
+            ) from None
+        pipes = (spec.link / "stdout", spec.link / "stderr")
+        for pipe, file in zip(pipes, (self._sheep.stdout_file, self._sheep.stderr_file), strict=True):
+            mask = Mask(self._secrets.values()) if self._secrets and file else None
+            self._streams += (_Stream(pipe, self._printed, file, mask),)
+        secrets = {name: os.fsdecode(value) for name, value in self._secrets.items()}
+        command = [*_REDIRECTED, *map(str, pipes), program, "-p", str(port), config]
+        self._group = launcher.run(replace(spec, env={**spec.env, **secrets}), command)
+        return self._group
+
+    def _root_inside(self) -> str:
+        return str(self._root)
+
+    async def _catch_up(self) -> None:
+        for stream in self._streams:
+            await stream.catch_up()
+
+    async def _reclaim(self, job: Path) -> None:
+        """It runs as the node's user."""
+
+    async def _finish(self) -> None:
+        try:
+            if self._group is not None:
+                await self._group.stop(TO_TERMINATE)
+        finally:
+            for stream in self._streams:
+                stream.close()
+
+
+def _find_program(spec: LaunchSpec, config: Path) -> str:
+    if not config.is_file():
+        raise BrokenVersion(f"{spec.target} is classic, so it needs the file {config}.")
+    if (program := shutil.which(PROGRAM, path=spec.env.get("PATH"))) is None:
+        raise BrokenVersion(
+            f"{spec.target} is a classic folder, and `{PROGRAM}` is not on the PATH. Install the old package "
+            "in an environment of its own, and add its `bin` to the end of the node's PATH."
+        )
+    return str(Path(program).absolute())
+
+
+class _Stream:
+    """Standard output or error. It goes to the job's log, and to the sheep's file if that has one."""
+
+    def __init__(
+        self, pipe: Path, printed: Callable[[bytes], None], file: Path | None, mask: Mask | None
+    ) -> None:
+        os.mkfifo(pipe, 0o600)
+        self._pipe: int | None = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # So that it never reads as ended.
+        self._printed = printed
+        self._file = file
+        self._mask = mask
+        self._loop = asyncio.get_running_loop()
+        self._writer = ThreadPoolExecutor(1, "classic-output")
+        self._writing: asyncio.Future[None] | None = None
+        self._resume()
+
+    async def catch_up(self) -> None:
+        self._read()
+        if self._writing is not None:
+            await asyncio.wait([self._writing], timeout=TO_TERMINATE)
+
+    def close(self) -> None:
+        if self._pipe is not None:
+            self._read()
+            self._loop.remove_reader(self._pipe)
+            os.close(self._pipe)
+            self._pipe = None
+            if self._mask is not None:
+                self._writer.submit(self._append, self._mask.flush())
+            self._writer.shutdown(wait=False)
+
+    def _resume(self, _: object = None) -> None:
+        if self._pipe is not None:
+            self._loop.add_reader(self._pipe, self._read)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            if self._pipe is not None and (data := os.read(self._pipe, _PIPE_SIZE)):
+                self._printed(data)
+                if self._file is not None:
+                    self._loop.remove_reader(self._pipe)  # A slow disk slows the runner, and not the node.
+                    data = self._mask.feed(data) if self._mask else data
+                    self._writing = self._loop.run_in_executor(self._writer, self._append, data)
+                    self._writing.add_done_callback(self._resume)
+
+    def _append(self, data: bytes) -> None:
+        if (file := self._file) is not None:
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("ab") as stream:
+                    stream.write(data)
+            except OSError as error:
+                logger.warning("A runner's output no longer goes to %s: %s.", file, error.strerror)
+                self._file = None

@@ -1,0 +1,152 @@
+"""The conversation with a classic runner: a DEALER to its ROUTER, and one job at a time."""
+
+import asyncio
+import os
+import socket
+from abc import abstractmethod
+from pathlib import Path
+
+import zmq
+import zmq.asyncio
+
+from shepherd.config.settings import ClassicSheep, MiB
+from shepherd.jobs import FailureKind
+from shepherd.runner.protocol import Answer, Fault, Order
+from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
+from shepherd.sheep.runners.classic.messages import input_message, read_answer
+from shepherd.sheep.runners.serial import SerialRunner
+
+LOOPBACK = "127.0.0.1"
+TO_TERMINATE = 2.0
+_LONGEST_MESSAGE = 64 * MiB
+
+
+class ClassicRunner(SerialRunner):
+    """Its kinds start it, and pass on what it prints."""
+
+    loading = True
+    """It loads its model during its first job."""
+    _root: Path
+    """Holds the folder of the job in hand, under the job's id."""
+    _socket: zmq.asyncio.Socket | None = None
+    _chores: tuple[asyncio.Task[None], ...] = ()
+    _listening = False
+
+    @property
+    def _sheep(self) -> ClassicSheep:
+        return self._slot.pool.classic or ClassicSheep()
+
+    @abstractmethod
+    async def _begin(
+        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
+    ) -> Process:
+        """Start it, so that it will listen at that port of the loopback address."""
+
+    @abstractmethod
+    def _root_inside(self) -> str:
+        """What the runner calls `_root`."""
+
+    @abstractmethod
+    async def _catch_up(self) -> None:
+        """Pass on what it has printed by now."""
+
+    @abstractmethod
+    async def _reclaim(self, job: Path) -> None:
+        """Make what it has written the node's own."""
+
+    @abstractmethod
+    async def _finish(self) -> None:
+        """Leave nothing running, however far `_begin` has come."""
+
+    async def _launch(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+        """It sends no greeting, and Docker's proxy accepts before it listens. ZeroMQ's handshake tells."""
+        await super()._launch(launcher, spec, tasks)
+        ready, self.ready = self.ready, None
+        self._socket = dealer = zmq.asyncio.Context.instance().socket(zmq.DEALER)
+        dealer.linger, dealer.maxmsgsize, dealer.rcvhwm, dealer.reconnect_ivl = 0, _LONGEST_MESSAGE, 4, 50
+        self._handshakes = dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        dealer.connect(f"tcp://{LOOPBACK}:{self._port}")
+
+        async def greet() -> None:
+            await self._handshakes.recv_multipart()
+            dealer.disable_monitor()
+            self.ready, self._listening = ready, True
+            self._changed()
+
+        self._chores = (tasks.create_task(greet()), tasks.create_task(self._watch()))
+
+    async def _open(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+        self._root = spec.work / "jobs"
+        await asyncio.to_thread(self._root.mkdir)
+        await asyncio.to_thread(self._root.chmod, 0o755)
+        self._port = self._sheep.port or free_port()
+        self._process = await self._begin(launcher, spec, self._port, tasks)
+
+    async def _run(self, order: Order, folder: Path) -> Answer:
+        assert self._socket is not None
+        job = self._root / order.id
+        self._started([order.ticket])
+        try:
+            await asyncio.to_thread(_lend, folder, job)
+            await self._socket.send(input_message(order.id, self._root_inside()))
+            fault = await self._answer(self._socket, order.id)
+            self.loading = False
+            await self._catch_up()
+            await self._reclaim(job)
+            await asyncio.to_thread(_take_back, job, folder)
+        except OSError as error:
+            self.give_up(FailureKind.CRASH, f"The job's folder cannot be moved: {error.strerror}.")
+        except ValueError as error:
+            self.give_up(FailureKind.CRASH, f"The runner sent a message that cannot be read ({error}).")
+        else:
+            return Answer(order.ticket, fault)
+        never: asyncio.Future[Answer] = asyncio.Future()
+        return await never  # The runner's failure is the job's.
+
+    def _cancel(self, ticket: int) -> None:
+        """The protocol has no word for it. A runner that does not end its job soon is stopped."""
+
+    async def _close(self) -> None:
+        try:
+            for chore in self._chores:
+                chore.cancel()
+            if self._socket is not None:
+                self._socket.disable_monitor()
+                self._handshakes.close(0)
+                self._socket.close()
+        finally:
+            await self._finish()
+
+    async def _answer(self, dealer: zmq.asyncio.Socket, job_id: str) -> Fault | None:
+        while True:
+            answered, fault = read_answer((await dealer.recv_multipart())[-1])
+            if answered == job_id:
+                return fault
+            await asyncio.sleep(0)  # With a backlog, receiving never yields.
+
+    async def _watch(self) -> None:
+        ending = await self._process.wait()
+        await self._catch_up()
+        self._exited(ending, loaded=self._listening)
+
+
+def free_port(port: int = 0) -> int:
+    """That port, or any. Raises `OSError` if it is taken."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((LOOPBACK, port))
+        return int(probe.getsockname()[1])
+
+
+def _lend(folder: Path, job: Path) -> None:
+    """An image may run as any user. What keeps others out is the runner's folder, further up."""
+    for parent, _, names in os.walk(folder):
+        Path(parent).chmod(0o777)
+        for name in names:
+            Path(parent, name).chmod(0o644)
+    folder.rename(job)
+
+
+def _take_back(job: Path, folder: Path) -> None:
+    if os.path.lexists(job):  # The model may have removed it.
+        job.rename(folder)
