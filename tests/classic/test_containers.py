@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from shepherd.jobs import Target
-from shepherd.node.data_root import DataRoot
 from shepherd.sheep.launchers import LaunchSpec
 from shepherd.sheep.runners.classic.container import container_options
 from tests.classic.rig import RUNNER, ClassicNode
@@ -115,7 +114,7 @@ def test_a_stopped_node_leaves_only_the_containers_that_it_is_to_keep(node, dock
     assert node.stop() == 0
     left = node.containers(docker_client)
     assert {(found["Labels"]["shepherd.sheep"], found["State"]) for found in left} == {("keeper", "exited")}
-    assert list(DataRoot(node.data).scratch.iterdir()) == []
+    assert not (node.data / "scratch").exists()
 
 
 @pytest.mark.parametrize(

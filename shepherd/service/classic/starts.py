@@ -133,8 +133,9 @@ class Starts:
             body, size = self._inputs_of(await self.first_step(earlier)), None
         else:
             raise no_such_job(start.job_id)
+        owner = start.owner if earlier is None else earlier.owner
         try:
-            await self._submit(start, request._replace(size=size), body, earlier)
+            await self._submit(start, request._replace(size=size, owner=owner), body, earlier)
         except NotFound:
             raise no_such_job(start.job_id) from None  # An input was removed while it was read.
         if earlier is not None:
