@@ -3,45 +3,23 @@
 import asyncio
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from tests.bench.node import connect, expect, node
+from tests.bench import services
+from tests.bench.node import SHEEP, connect, expect, node
 from tests.bench.outcome import Figure, Outcome, Target
-from tests.bench.run import BenchError, Run, scratch
+from tests.bench.run import Run
 from tests.bench.server import Server
-from tests.fixtures.minio import MinioServer, minio_binary
 
 JOBS, FEW_JOBS, SIZE = 200, 25, 256 * 1024
 STAMPS = struct.Struct("dd")  # As in models/busy.
-SHEEP = "cpu-0"
-
-
-def require_minio() -> None:
-    if not minio_binary():
-        raise BenchError(
-            "MinIO is neither on PATH nor in .cache/minio. Install it with "
-            '`micromamba create -y -p "$PWD/.cache/minio" -c conda-forge minio-server`.'
-        )
 
 
 def measure(run: Run) -> Outcome:
-    with _storage() as storage, node("busy", storage=storage) as server:
+    with services.minio() as minio, node("busy", storage=services.bucket(minio)) as server:
         asyncio.run(_round(server, FEW_JOBS))  # To warm up.
         rounds = [asyncio.run(_round(server, FEW_JOBS if run.quick else JOBS)) for _ in range(run.rounds)]
     ours, limit = Figure("in the model", "%", rounds), Figure("limit", "%", [100])
     return Outcome([limit, ours], [Target(ours, limit, ">=", 0.97)])
-
-
-@contextmanager
-def _storage() -> Iterator[dict[str, str]]:
-    with scratch() as folder:
-        minio = MinioServer(folder)
-        try:
-            minio.start()
-            yield {"url": minio.url, "access_key": minio.access_key, "secret_key": minio.secret_key}
-        finally:
-            minio.stop()
 
 
 async def _round(server: Server, count: int) -> float:

@@ -1,6 +1,7 @@
 """A virtual environment for each peer, so that none shares a dependency with Shepherd or with another."""
 
 import hashlib
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tests.bench.run import HOME, BenchError
 def python_with(requirements: Sequence[str]) -> Path:
     """The interpreter of an environment that has these packages. It is made on first use."""
     digest = hashlib.sha256(repr((sys.version, requirements)).encode()).hexdigest()[:8]
-    folder = HOME / "envs" / f"{requirements[0].replace('==', '-')}-{digest}"
+    folder = HOME / "envs" / f"{re.sub(r'[^A-Za-z0-9.]+', '-', requirements[0])}-{digest}"
     python, complete = folder / "bin/python", folder / "complete"
     if not (complete.exists() and python.exists()):
         print(f"  Installing {', '.join(requirements)}", file=sys.stderr)

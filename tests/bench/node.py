@@ -4,7 +4,8 @@ import json
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -14,19 +15,28 @@ from tests.bench.server import Server, serving
 
 PATIENCE = 120
 """Seconds. No request of any workload should take nearly as long."""
+SHEEP = "cpu-0"
+"""The one sheep of the default pool."""
 
 
 @contextmanager
 def node(model: str, versions: int = 1, **config: Any) -> Iterator[Server]:
-    """Versions are named from 1. Whatever `config` leaves out has Shepherd's default."""
     with scratch() as folder:
-        for version in range(1, versions + 1):
-            shutil.copytree(SOURCES / "models" / model, folder / "models" / model / str(version))
-        path = folder / "shepherd.yaml"
-        path.write_text(json.dumps(config))
-        command = [sys.executable, "-m", "shepherd", "serve", "-c", path]
-        with serving("Shepherd", command, folder, ready="/readyz") as server:
+        furnish(folder, model, versions, **config)
+        with started(folder) as server:
             yield server
+
+
+def furnish(folder: Path, model: str, versions: int = 1, **config: Any) -> None:
+    """Versions are named from 1. Whatever `config` leaves out has Shepherd's default."""
+    for version in range(1, versions + 1):
+        shutil.copytree(SOURCES / "models" / model, folder / "models" / model / str(version))
+    (folder / "shepherd.yaml").write_text(json.dumps(config))
+
+
+def started(folder: Path) -> AbstractContextManager[Server]:
+    command = [sys.executable, "-m", "shepherd", "serve", "-c", folder / "shepherd.yaml"]
+    return serving("Shepherd", command, folder, ready="/readyz")
 
 
 class Client:
@@ -50,6 +60,9 @@ class Client:
 
     async def loads(self) -> int:
         return sum(sheep["loads"] for sheep in json.loads(await self._call("GET", "/v1/sheep"))["sheep"])
+
+    async def jobs(self, **query: str | int) -> list[dict[str, Any]]:
+        return json.loads(await self._call("GET", "/v1/jobs", **query))["jobs"]
 
     async def count_done(self) -> int:
         count, position = 0, {}

@@ -25,8 +25,8 @@ class Target:
     reference: Figure
     relation: Literal[">=", "<="]
     bound: float
-    later: bool = False
-    """A goal that is shown, but not yet promised."""
+    beyond: bool = False
+    """A goal that is shown, but not promised."""
 
     @property
     def ratio(self) -> float:
@@ -39,5 +39,15 @@ class Target:
 
 @dataclass(frozen=True)
 class Outcome:
-    figures: Sequence[Figure]
-    targets: Sequence[Target]
+    figures: Sequence[Figure] = ()
+    targets: Sequence[Target] = ()
+    skipped: str | None = None
+    """Why it does not apply to this machine."""
+    failure: str | None = None
+    summary: str = ""
+    seconds: float = 0
+
+
+def ratio(ours: Figure, reference: Figure, name: str | None = None) -> Figure:
+    """A ratio that is worth knowing, but has no target."""
+    return Figure(name or f"{ours.name} / {reference.name}", "x", [ours.median / reference.median])

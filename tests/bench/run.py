@@ -19,6 +19,12 @@ class Run:
     rounds: int
     quick: bool
 
+    def each_round(self, order: list) -> Iterator[int]:
+        """Between rounds, the first in `order` goes to its end."""
+        for number in range(self.rounds):
+            yield number
+            order.append(order.pop(0))
+
 
 class BenchError(click.ClickException):
     """Something is missing or an answer is wrong, so there is no figure to give."""

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import urllib3
 
 from tests.bench.run import BenchError
-from tests.fixtures.support import free_port
+from tests.fixtures.support import CACHE, free_port
 
 START_SECONDS, STOP_SECONDS = 90, 10
 
@@ -28,7 +29,8 @@ class Server:
             "HOME": str(folder),
             "DO_NOT_TRACK": "1",
             "OTEL_SDK_DISABLED": "true",
-        }
+            "EMBED_WEIGHTS": str(CACHE / "all-MiniLM-L6-v2"),
+        } | {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [*command, "--port", str(port)],
@@ -39,6 +41,7 @@ class Server:
                 stderr=log,
                 start_new_session=True,
             )
+        self.process = psutil.Process(self._process.pid)
 
     def await_ready(self, path: str) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -13,11 +13,13 @@ from tests.scheduling.simulator import Costs, Job, Sheep, Simulation
 SHEEP, VERSIONS, SECONDS = 8, 50, 4 * 3600
 ZIPF, LARGEST_BURST, MODEL_SHARE = 1.1, 40, 0.4
 SEEDS = range(1, 11)
+POLICIES = {"baseline": (None, 0), "parked_0": (plan, 0), "parked_2": (plan, 2)}
+"""The planner, and how many runners a sheep may park."""
 TARGETS = {"parked_0": 0.9, "parked_2": 0.5}
 """The most that the mean wait may be, as a share of the baseline's."""
 
 
-def workload(seed: int) -> tuple[dict[Target, Costs], list[Job]]:
+def workload(seed: int, seconds: float = SECONDS) -> tuple[dict[Target, Costs], list[Job]]:
     rng = random.Random(seed)
     costs = {}
     for rank in range(1, VERSIONS + 1):
@@ -28,7 +30,7 @@ def workload(seed: int) -> tuple[dict[Target, Costs], list[Job]]:
     mean_job = statistics.fmean([cost.run for cost in costs.values()], popularity)
     bursts_per_second = MODEL_SHARE * SHEEP / (mean_job * (1 + LARGEST_BURST) / 2)
     jobs, now = [], 0.0
-    while (now := now + rng.expovariate(bursts_per_second)) < SECONDS:
+    while (now := now + rng.expovariate(bursts_per_second)) < seconds:
         [target] = rng.choices(targets, popularity)
         jobs += [Job(target, now) for _ in range(rng.randint(1, LARGEST_BURST))]
     return costs, jobs
@@ -54,9 +56,9 @@ def baseline(costs: Mapping[Target, Costs], now, demand, flock, profiles, policy
     return assignments
 
 
-def simulate(seed: int, planner: Callable | None, parked: int) -> dict[str, float]:
+def simulate(seed: int, planner: Callable | None, parked: int, seconds: float = SECONDS) -> dict[str, float]:
     """Run one seed until its last job is done. With no planner, run the baseline."""
-    costs, jobs = workload(seed)
+    costs, jobs = workload(seed, seconds)
     flock = [Sheep(f"gpu-{index}", parking=parked) for index in range(SHEEP)]
     if planner:
         simulation = Simulation(flock, costs, planner=planner).run(jobs)
@@ -74,7 +76,7 @@ def measure(seeds: Iterable[int] = SEEDS) -> dict[str, dict[str, float]]:
     """Waits are seconds from a job's arrival to its start. Each figure is the mean over the seeds."""
     seeds = list(seeds)
     figures = {}
-    for name, planner, parked in (("baseline", None, 0), ("parked_0", plan, 0), ("parked_2", plan, 2)):
+    for name, (planner, parked) in POLICIES.items():
         runs = [simulate(seed, planner, parked) for seed in seeds]
         row = figures[name] = {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
         row["mean_ratio"] = row["mean_wait"] / figures["baseline"]["mean_wait"]

@@ -3,9 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.bench import busy, races, simulated, swap_back, swaps
+from tests.bench import (
+    big_files,
+    busy,
+    deep_queue,
+    gpu,
+    idle,
+    races,
+    real_model,
+    scale,
+    setups,
+    simulated,
+    swap_back,
+    swaps,
+)
+from tests.bench.contestants import require_redis
 from tests.bench.outcome import Outcome
 from tests.bench.run import Run
+from tests.bench.services import require_docker, require_minio, require_postgres
 from tests.bench.wrk import require_wrk
 
 
@@ -13,16 +28,32 @@ from tests.bench.wrk import require_wrk
 class Workload:
     summary: str
     measure: Callable[[Run], Outcome]
-    needs: tuple[Callable[[], None], ...] = ()
-    """Checked before anything runs, so that a missing program does not end a run halfway."""
+    needs: tuple[Callable[[], object], ...] = ()
+    """Each says how to install what is missing."""
 
 
+NO_OP = "no-op model, 100-byte body"
 WORKLOADS = {
-    "overhead": Workload("no-op model, 100-byte body, 64 connections", races.overhead, (require_wrk,)),
-    "latency": Workload("no-op model, 100-byte body, 1 connection", races.latency, (require_wrk,)),
+    "overhead": Workload(f"{NO_OP}, 64 connections", races.overhead, (require_wrk, require_redis)),
+    "latency": Workload(f"{NO_OP}, 1 connection", races.latency, (require_wrk, require_redis)),
     "batching": Workload("10 ms a batch and 0.2 ms a job, 32 at most", races.batching, (require_wrk,)),
+    "real-model": Workload("all-MiniLM-L6-v2 on the CPU, 64 connections", real_model.measure, (require_wrk,)),
+    "docker": Workload("overhead on a Docker sheep", setups.on_docker, (require_wrk, require_docker)),
+    "minio": Workload("overhead with files in MinIO", setups.on_minio, (require_wrk, require_minio)),
+    "postgresql": Workload(
+        "overhead with the ledger in PostgreSQL, and a sheep on each node",
+        setups.on_postgres,
+        (require_wrk, require_minio, require_postgres),
+    ),
     "swaps": Workload("300 interleaved jobs, 6 versions, 2 sheep, no parking", swaps.measure),
-    "skewed": Workload("50 versions on 8 simulated sheep, for 4 hours", simulated.skewed_traffic),
     "swap-back": Workload("two versions with a 2 s load take turns on one sheep", swap_back.measure),
-    "busy": Workload("20 ms jobs, 256 KiB in and out, in MinIO", busy.measure, (busy.require_minio,)),
+    "busy": Workload("20 ms jobs, 256 KiB in and out, in MinIO", busy.measure, (require_minio,)),
+    "idle": Workload("a loaded runner and no jobs, as a share of one core", idle.measure),
+    "gpu": Workload("two versions of all-MiniLM-L6-v2 take turns on one GPU", gpu.measure),
+    "scale": Workload("the scheduler and the ledger, from 8 to 1,000 simulated sheep", scale.measure),
+    # These two kinds leave the disk with much to write, so nothing that syncs often comes after them.
+    "deep-queue": Workload("100,000 and 1,000,000 queued jobs", deep_queue.measure),
+    "big-files": Workload("2 GiB in and out, in a folder", big_files.in_folder),
+    "big-files-minio": Workload("2 GiB in and out, in MinIO", big_files.in_minio, (require_minio,)),
+    "skewed": Workload("50 versions on 8 simulated sheep, for 4 hours", simulated.skewed_traffic),
 }

@@ -17,7 +17,18 @@ class Batching(LitAPI):
         return data
 
 
-MODELS = {"noop": (Noop, {}), "batching": (Batching, {"max_batch_size": MAX_BATCH, "batch_timeout": 0})}
+class MiniLM(LitAPI):
+    def setup(self, device):
+        from encoder import Encoder  # Only this model's environment has its libraries.
+
+        self.encoder = Encoder()
+
+    def predict(self, data):
+        return self.encoder.answer(data)
+
+
+BATCHED = {"max_batch_size": MAX_BATCH, "batch_timeout": 0}
+MODELS = {"noop": (Noop, {}), "batching": (Batching, BATCHED), "minilm": (MiniLM, BATCHED)}
 
 if __name__ == "__main__":
     chosen = arguments(*MODELS)

@@ -25,7 +25,19 @@ class Batching(Compact):
         return data
 
 
-MODELS = {"noop": (Noop, {}), "batching": (Batching, {"max_batch_size": MAX_BATCH, "max_wait_time": 1})}
+class MiniLM(Compact):
+    def __init__(self):
+        from encoder import Encoder  # Only this model's environment has its libraries.
+
+        super().__init__()
+        self.encoder = Encoder()
+
+    def forward(self, data):
+        return self.encoder.answer(data)
+
+
+BATCHED = {"max_batch_size": MAX_BATCH, "max_wait_time": 1}
+MODELS = {"noop": (Noop, {}), "batching": (Batching, BATCHED), "minilm": (MiniLM, BATCHED)}
 
 if __name__ == "__main__":
     chosen = arguments(*MODELS)

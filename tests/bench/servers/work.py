@@ -14,4 +14,5 @@ def arguments(*models: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("model", choices=models)
     parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--redis", help="The path of redis-server, for Celery.")
     return parser.parse_args()

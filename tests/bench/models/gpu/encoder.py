@@ -1,0 +1,1 @@
+../minilm/encoder.py
