@@ -84,7 +84,8 @@ def _pool(name: str, values: Mapping[str, Any], folder: Path) -> PoolSettings:
         stderr_file=paths.get("stderr_file"),
     )
     models_dir = paths.get("working_directory", folder) if kind is PoolType.BARE else None
-    return PoolSettings(name, kind, models_dir=models_dir, classic=sheep)
+    gpus = (tuple(f"/dev/nvidia{number}" for number in sheep.devices),) if sheep.devices else ()
+    return PoolSettings(name, kind, gpus, models_dir=models_dir, classic=sheep)
 
 
 def _filled(section: Mapping[str, Any]) -> dict[str, Any]:

@@ -206,8 +206,7 @@ def _slots(settings: Settings) -> list[Slot]:
         if pool.models_dir is not None and not pool.models_dir.is_dir():
             key = f"sheep.{pool.name}.working_directory" if pool.classic else f"pools.{pool.name}.models_dir"
             logger.warning("%s: there is no folder %s yet", key, pool.models_dir)
-    has_gpus = any(pool.gpus or (pool.classic and pool.classic.devices) for pool in settings.pools)
-    return lay_out(settings.pools, discover_gpus() if has_gpus else [])
+    return lay_out(settings.pools, discover_gpus() if any(pool.gpus for pool in settings.pools) else [])
 
 
 def _listen(host: str, port: int) -> socket.socket:

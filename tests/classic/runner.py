@@ -22,13 +22,14 @@ def work(job, arguments):
     if order == "await":
         while not Path(detail).exists():
             time.sleep(0.01)
-    if order == "sleep":
-        time.sleep(float(detail))
-    if order == "nest":
+    if order in ("nest", "nest-and-stay"):
         (outputs / "deep/er").mkdir(parents=True, mode=0o700)
         (outputs / "deep/er/note.txt").write_text("hidden")
         (outputs / "deep/er/note.txt").chmod(0o600)
         (outputs / "link").symlink_to("/etc/hostname")
+    if order == "nest-and-stay":
+        print("nested")
+        time.sleep(600)
     if order == "secret":
         secret = Path("/run/secrets", detail)
         value = secret.read_text() if secret.exists() else os.environ[detail]

@@ -11,9 +11,17 @@ from shepherd.sheep.launchers import LaunchSpec
 from shepherd.sheep.runners.classic.container import container_options
 from tests.classic.rig import RUNNER, ClassicNode
 from tests.fixtures.docker import locked
-from tests.fixtures.support import free_port
+from tests.fixtures.support import free_port, missing, until
 
 MODEL = f"classic-{os.getpid()}"
+
+
+class HumbleNode(ClassicNode):
+    def command(self):
+        """Root without its capabilities is bound by owners and modes, as any user is."""
+        if os.geteuid() != 0:
+            return super().command()
+        return [shutil.which("setpriv") or missing("setpriv"), "--bounding-set=-all", *super().command()]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +43,7 @@ def images(docker_client, base_image, wheelhouse, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def node(tmp_path_factory, images, docker_client):
-    node = ClassicNode(tmp_path_factory.mktemp("classic"), MODEL)
+    node = HumbleNode(tmp_path_factory.mktemp("classic"), MODEL)
     (node.folder / "key").write_text("open-sesame\n")
     node.configure(
         sheep={
@@ -82,6 +90,8 @@ def test_a_swap_removes_the_container_and_an_image_may_have_its_own_user(node, d
     node.finish("x", sheep_id="plain")
     job_id = node.finish("x" * 1_000_000, version="2", sheep_id="plain")
     assert node.about(job_id)["uid"] == 4321
+    private = node.finish("nest", version="2", sheep_id="plain")
+    assert node.get(f"/jobs/{private}/result/deep/er/note.txt").text == "hidden"
     (container,) = containers_of(node, docker_client, "plain")
     assert container["Labels"]["shepherd.model"] == f"{MODEL}:2"
 
@@ -110,7 +120,8 @@ def test_a_foreign_container_on_the_port_is_reported_and_left_alone(node, docker
 
 
 def test_a_stopped_node_leaves_only_the_containers_that_it_is_to_keep(node, docker_client):
-    node.finish("x", sheep_id="keeper")
+    job_id = node.begin("nest-and-stay", version="2", sheep_id="keeper")
+    until(lambda: "nested" in node.job_log(job_id))
     assert node.stop() == 0
     left = node.containers(docker_client)
     assert {(found["Labels"]["shepherd.sheep"], found["State"]) for found in left} == {("keeper", "exited")}
@@ -127,6 +138,6 @@ def test_a_stopped_node_leaves_only_the_containers_that_it_is_to_keep(node, dock
 )
 def test_gpus_are_given_as_the_engine_can(gpus, runtimes, runtime, requested):
     spec = LaunchSpec(Target("m", "1"), "a", Path(), Path(), Path(), gpus, None, {}, (), 1)
-    options = container_options(spec, 9001, [], runtimes, keep=False)
+    options = container_options(spec, 9001, [], runtimes)
     assert (options["runtime"], options["environment"]["NVIDIA_VISIBLE_DEVICES"]) == (runtime, ",".join(gpus))
     assert (options["device_requests"] and options["device_requests"][0]["DeviceIDs"]) == requested

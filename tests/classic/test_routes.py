@@ -153,6 +153,14 @@ def test_a_job_that_cannot_run_is_accepted_and_fails(node, minio, payload, name,
     node.finish(job_id=job_id, sheep_id="second")
 
 
+def test_a_cancel_stops_a_runner_that_is_at_work(node, tmp_path):
+    job_id = node.begin(f"await {tmp_path}/never", sheep_id="second")
+    until(lambda: "working on" in node.job_log(job_id))
+    node.post(f"/v1/jobs/{job_id}/cancel")
+    assert node.get(f"/jobs/{job_id}/result").status_code == 500
+    node.finish("next", sheep_id="second")
+
+
 def test_a_port_that_is_taken_is_reported(node):
     port = node.config["sheep"]["third"]["port"]
     node.post("/v1/sheep/third/drain")

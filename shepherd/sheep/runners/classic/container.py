@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 ROOT = "/run/shepherd/jobs"
 PORT = "9999/tcp"
-KEEP_LABEL = "shepherd.keep"
 _PORT_TAKEN = re.compile("port is already allocated|address already in use")
 _LAG, _LONGEST_LAG = 0.01, 1.0
 
@@ -51,7 +50,7 @@ class ClassicContainer(ClassicRunner):
         secrets = await asyncio.to_thread(write_secrets, self._secrets, spec.link / "secrets")
         info = await self._engine.ask(lambda client: client.info()) if spec.gpus else {}
         mounts = [Mount(ROOT, str(self._root), type="bind"), *secrets]
-        options = container_options(spec, port, mounts, list(info.get("Runtimes") or ()), keep=self._keep)
+        options = container_options(spec, port, mounts, list(info.get("Runtimes") or ()))
         try:
             self._container = container = await launcher.run(spec, image_id, options)
         except (BrokenVersion, Unavailable) as error:
@@ -117,15 +116,14 @@ class ClassicContainer(ClassicRunner):
 
 
 def container_options(
-    spec: LaunchSpec, port: int, mounts: Sequence[Mount], runtimes: Sequence[str], *, keep: bool
+    spec: LaunchSpec, port: int, mounts: Sequence[Mount], runtimes: Sequence[str]
 ) -> dict[str, Any]:
     """The arguments of `containers.create`. Old images expect Docker's default capabilities."""
     runtime = "nvidia" if spec.gpus and "nvidia" in runtimes else None
     # Asking for a GPU that the driver does not show would keep a config from being tried elsewhere.
     shown = [gpu for gpu in spec.gpus if not gpu.isdigit()]
-    labels = {"shepherd.sheep": spec.sheep, "shepherd.model": str(spec.target)}
     return {
-        "labels": {**labels, KEEP_LABEL: "true"} if keep else labels,
+        "labels": {"shepherd.sheep": spec.sheep, "shepherd.model": str(spec.target)},
         # Empty and not `void`: old runners count the names in it.
         "environment": {"PYTHONUNBUFFERED": "1", **spec.env, "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpus)},
         "mounts": [

@@ -14,8 +14,6 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 def copy_small_outputs(job: Path) -> None:
     """Only the plain files right in `outputs/`. The runner is still there, so no link is followed."""
-    if os.geteuid() == 0:
-        return
     with suppress(OSError), ExitStack() as stack:
         stack.callback(os.close, parent := os.open(job, _FOLDER))
         stack.callback(os.close, outputs := os.open("outputs", _FOLDER, dir_fd=parent))

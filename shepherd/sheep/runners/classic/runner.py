@@ -24,8 +24,6 @@ _LONGEST_MESSAGE = 64 * MiB
 class ClassicRunner(SerialRunner):
     """Its kinds start it, and pass on what it prints."""
 
-    loading = True
-    """It loads its model during its first job."""
     _root: Path
     """Holds the folder of the job in hand, under the job's id."""
     _socket: zmq.asyncio.Socket | None = None
@@ -90,7 +88,6 @@ class ClassicRunner(SerialRunner):
             await asyncio.to_thread(_lend, folder, job)
             await self._socket.send(input_message(order.id, self._root_inside()))
             fault = await self._answer(self._socket, order.id)
-            self.loading = False
             await self._catch_up()
             await self._reclaim(job)
             await asyncio.to_thread(_take_back, job, folder)
