@@ -156,6 +156,7 @@ def _leaves(error: Exception) -> list[Exception]:
         "shepherd serve",
         "shepherd submit hello --text 'Good morning'",
         "shepherd submit hello photos/ --each -o results/",
+        "shepherd -c FILE [-h HOST] [-p PORT]    # the classic start, with no command",
     ),
 )
 @click.version_option(__version__, prog_name="shepherd")

@@ -106,6 +106,16 @@ def test_real_services_pass_and_wrong_logins_fail(check, s3, minio, database_url
     assert "`storage.secret_key`" in failed["storage"]
 
 
+def test_a_classic_config_is_checked_too(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    Path("old/m/1").mkdir(parents=True)
+    Path("old/m/1/config.yaml").touch()
+    sheep = {"type": "bare", "port": 9001, "working_directory": "old", "devices": ["/dev/nvidia97"]}
+    warnings = check(sheep={"dolly": sheep})["warning"]
+    assert "/dev/nvidia97" in warnings["GPUs"]
+    assert "no `shepherd-runner`" in warnings["models_dir"]
+
+
 def test_a_ledger_from_a_newer_shepherd_fails(check):
     Path("shepherd-data").mkdir()
     with closing(sqlite3.connect("shepherd-data/ledger.db")) as ledger:

@@ -40,6 +40,14 @@ def test_a_commands_examples_and_manual_agree_with_its_options(cli, name):
         assert {word for word in shlex.split(example) if re.match("--?[a-z]", word)} <= options | {"--help"}
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["-c no.yml", "-cno.yml", "--config-file=no.yml", "-h 127.0.0.1 -c no.yml", "--port 0 --config no.yml"],
+)
+def test_options_with_no_command_are_the_classic_start(cli, line):
+    assert cli(*line.split(), code=2).stderr.startswith("Error: no.yml")
+
+
 @pytest.mark.parametrize("folder", ["models/hello/1", "hello", "models/team/3d-none/v2", "models/model/1"])
 def test_init_writes_a_model_that_runs_and_overwrites_nothing(cli, folder):
     file = Path(cli("init", folder).stdout.strip())

@@ -15,7 +15,7 @@ from shepherd.catalog import folders
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.terminal import count, size
 from shepherd.client import Client
-from shepherd.config.settings import GiB, Settings
+from shepherd.config.settings import GiB, PoolSettings, Settings
 from shepherd.errors import BrokenVersion, ShepherdError
 from shepherd.jobs import Pin
 from shepherd.sheep import slots
@@ -28,7 +28,7 @@ _TO_ANSWER = 3.0
 def sheep(settings: Settings) -> Iterator[Finding]:
     """Raises `ConfigError` if two names turn out to be one GPU."""
     with _warnings_of(slots.logger) as warnings:
-        gpus = slots.discover_gpus() if any(pool.gpus for pool in settings.pools) else []
+        gpus = slots.discover_gpus() if any(map(has_gpus, settings.pools)) else []
         flock = slots.lay_out(settings.pools, gpus)
     for pool in settings.pools:
         names = [slot.id for slot in flock if slot.pool == pool]
@@ -51,6 +51,10 @@ def sheep(settings: Settings) -> Iterator[Finding]:
             yield Finding(
                 "models", "warning", f"No sheep can run `{key}`: {causes}. Change `models`, or a pool."
             )
+
+
+def has_gpus(pool: PoolSettings) -> bool:
+    return bool(pool.gpus or (pool.classic and pool.classic.devices))
 
 
 def address(settings: Settings) -> Iterator[Finding]:
@@ -128,6 +132,14 @@ def _models_dir(folder: Path) -> Iterator[Finding]:
             yield Finding(
                 "models_dir", "warning", f"{child}/model.py has no version. Move it into {child}/1."
             )
+    places = [folder / model / version for model, found in versions.items() for version in found]
+    if (classic := [place for place in places if not (place / "model.py").exists()]) and not shutil.which(
+        "shepherd-runner"
+    ):
+        advice = "Install the classic package in an environment of its own, and add its bin/ to PATH."
+        yield Finding(
+            "models_dir", "warning", f"{classic[0]} is classic, and there is no `shepherd-runner`. {advice}"
+        )
     for model, version in sorted((name, each) for name, found in versions.items() for each in found):
         if mistake := _syntax_error(folder / model / version / "model.py"):
             yield Finding(

@@ -7,6 +7,7 @@ from contextlib import aclosing, closing
 from typing import Any
 
 from shepherd.cli.check.findings import Finding
+from shepherd.cli.check.machine import has_gpus
 from shepherd.cli.terminal import count
 from shepherd.config.settings import PoolType, RegistrySettings, Settings
 from shepherd.errors import ConfigError, ShepherdError
@@ -63,7 +64,7 @@ async def engine(settings: Settings) -> list[Finding]:
     runtimes = info.get("Runtimes") or {}
     findings = [Finding("engine", "ok", f"Docker {info.get('ServerVersion')} answers.")]
     has_toolkit = "nvidia" in runtimes or shutil.which("nvidia-container-runtime-hook")
-    if any(pool.gpus for pool in pools) and not has_toolkit:
+    if any(map(has_gpus, pools)) and not has_toolkit:
         advice = "Install the NVIDIA Container Toolkit, and restart Docker."
         findings.append(Finding("engine", "warning", f"Docker seems unable to give out GPUs. {advice}"))
     if any(pool.memory for pool in pools) and info.get("MemoryLimit") is False:
