@@ -1,5 +1,6 @@
 // Calls the node. Addresses are relative, so the dashboard also works under a proxy's path prefix.
 
+import { noteNodeTime } from "./format.js";
 import { token } from "./session.js";
 
 /** A refusal, with the fields of the node's reply. Status 0 means that there was no reply. */
@@ -8,10 +9,6 @@ export class Problem extends Error {
     super(reply.detail ?? (status ? `The node answered with status ${status}.` : "The node does not answer."));
     this.status = status;
     this.reply = reply;
-  }
-
-  get isOutage() {
-    return this.status === 0 || this.status >= 502;
   }
 }
 
@@ -41,6 +38,7 @@ export async function request(path, { query, headers, signal, ...options } = {})
   })
     .catch((error) => Promise.reject(signal?.aborted ? error : new Problem(0)))
     .finally(() => clearTimeout(timer));
+  noteNodeTime(reply.headers.get("Date"));
   if (!reply.ok) throw refusal(reply.status, await reply.json().catch(() => null));
   return reply;
 }

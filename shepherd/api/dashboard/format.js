@@ -21,8 +21,16 @@ export function size(bytes) {
   return `${rounded(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+let skew = 0;
+
+/** Ages go by the node's clock where this machine's is plainly another. A `Date` header has whole seconds. */
+export function noteNodeTime(date) {
+  const ahead = Date.parse(date) + 500 - Date.now();
+  skew = Math.abs(ahead) > 3000 ? ahead : 0;
+}
+
 /** Seconds from one RFC 3339 time to another, or to now. */
-export const between = (start, end) => ((end ? Date.parse(end) : Date.now()) - Date.parse(start)) / 1000;
+export const between = (start, end) => ((end ? Date.parse(end) : Date.now() + skew) - Date.parse(start)) / 1000;
 
 export function ago(time) {
   const seconds = between(time);

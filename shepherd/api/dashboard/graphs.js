@@ -8,7 +8,7 @@ import { button, card, notice, prose } from "./widgets.js";
 
 export function followGraphs(root, id, running, scope) {
   const logarithmic = new Set();
-  let graphs, note;
+  let graphs, labels, note;
 
   function figure(graph, index) {
     const log = logarithmic.has(index);
@@ -18,7 +18,7 @@ export function followGraphs(root, id, running, scope) {
     };
     return h("figure",
       h("figcaption", h("h3", graph.name), button("Log scale", toggle, { kind: "small", "aria-pressed": String(log) })),
-      plot(graph, log));
+      plot(graph, labels, log));
   }
 
   function draw() {
@@ -29,6 +29,7 @@ export function followGraphs(root, id, running, scope) {
   poll(scope, 2000, async (signal) => {
     const reply = await request(jobPath(id, "/graphs"), { signal });
     [graphs, note] = [await reply.json(), reply.headers.get("Shepherd-Note")];
+    labels = [...new Set(graphs.flatMap(({ series }) => series.map(({ label }) => label)))];
     draw();
     return running;
   });

@@ -84,6 +84,11 @@ export function jobAside(job) {
         badge(change.state),
         h("time", { datetime: change.at, title: change.at },
           index ? `+ ${duration(between(job.history[index - 1].at, change.at))}` : moment(change.at)),
-        (change.reason || change.state === "running") && h("small", prose(change.reason ?? `On ${change.sheep}`)))))),
+        remark(change))))),
   ];
+}
+
+function remark({ state, sheep, reason }) {
+  const text = { running: sheep && `On ${sheep}`, failed: FAILURES[reason] }[state] ?? reason;
+  return text && h("small", prose(text));
 }

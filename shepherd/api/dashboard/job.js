@@ -17,7 +17,14 @@ export function jobPage(root, scope, id) {
   const [top, outputs, graphs, emitted, log, inputs, aside] = Array.from({ length: 7 }, () => h("div.stack"));
   const parts = [top, h("div.columns", h("div.stack", outputs, graphs, emitted, log, inputs), aside)];
   const [nextPhase, nextInputs] = [succession(scope), succession(scope)];
-  let job, phase, created;
+  const drawnFrom = {};
+  let job;
+
+  function whenChanged(part, value, redraw) {
+    if (drawnFrom[part] === JSON.stringify(value)) return;
+    drawnFrom[part] = JSON.stringify(value);
+    redraw();
+  }
 
   const draw = () => {
     show(top, jobHeading(job, refresh), jobNotices(job));
@@ -37,15 +44,19 @@ export function jobPage(root, scope, id) {
     }
     if (root.firstChild !== top) root.replaceChildren(...parts);
     draw();
-    if (created !== (created = job.created_at)) inputs.replaceChildren(...filesCard(job, "inputs", nextInputs()));
-    if (phase !== (phase = [job.state, job.started_at, job.finished_at].join())) enterPhase(nextPhase());
+    // Inputs change too: a job that waits for another gets them when that one is done.
+    whenChanged("inputs", job.inputs, () => inputs.replaceChildren(...filesCard(job, "inputs", nextInputs())));
+    whenChanged("phase", [job.state, job.started_at, job.finished_at], () => enterPhase(nextPhase()));
   });
 
   function enterPhase(signal) {
     const running = job.state === "running";
     outputs.replaceChildren(...filesCard(job, "outputs", signal));
     log.replaceChildren();
-    if (job.started_at) log.append(card("Log", null, logView(jobPath(id, "/logs"), signal, { follow: running })));
+    if (job.started_at) {
+      const { screen, tools } = logView(jobPath(id, "/logs"), signal, { follow: running });
+      log.append(card("Log", tools, screen));
+    }
     followGraphs(graphs, id, running, signal);
     if (job.finished_at) return;
     emitted.replaceChildren();
@@ -58,7 +69,6 @@ export function jobPage(root, scope, id) {
     poll(phaseScope, 1000, async (signal) => {
       const headers = last ? { "Last-Event-ID": last } : {};
       const reply = await request(jobPath(id, "/events"), { headers, signal });
-      if (reply.status === 204) return false;
       for await (const { event, data, id: position } of events(reply)) {
         last = position ?? last;
         if (event === "state") refresh();
@@ -76,7 +86,7 @@ export function jobPage(root, scope, id) {
   }
 
   function showEmitted(list, data) {
-    if (!list.isConnected) emitted.append(card("Live output", h("small", `The latest ${EMITTED_KEPT} at most`), list));
+    if (!list.isConnected) emitted.append(card("Live output", h("small", "Newest first"), list));
     list.prepend(data.length > EMITTED_LENGTH ? h("pre", `${data.slice(0, EMITTED_LENGTH)}…`) : jsonView(data, false));
     list.children[EMITTED_KEPT]?.remove();
   }

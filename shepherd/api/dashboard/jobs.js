@@ -12,6 +12,7 @@ import {
 
 const STATES = ["", "queued", "running", "done", "failed", "cancelled"];
 const PAGE = 50;
+const HOLD_STILL = 3000;
 
 export const waited = (job) => between(job.created_at, job.started_at ?? job.finished_at);
 export const ran = (job) => job.started_at && between(job.started_at, job.finished_at);
@@ -26,12 +27,14 @@ export function jobsPage(root, scope, query) {
   modelForm.elements.text.value = model;
   modelForm.dataset.state = state;
 
-  let held = false;
-  const pointedAt = () => matchMedia("(hover: hover)").matches && list.querySelector("tbody:hover");
+  let shown = null;
+  let touchedAt = -Infinity;
+  list.onpointermove = list.onkeydown = () => (touchedAt = performance.now());
   poll(scope, 1500, async (signal) => {
     try {
       const page = await get("v1/jobs", { state, model, cursor, limit: PAGE }, signal);
-      show(list, view(held && pointedAt() ? inPlace(held, page) : (held = page), { state, model }, cursor));
+      shown = shown?.jobs.length && performance.now() - touchedAt < HOLD_STILL ? inPlace(shown, page) : page;
+      show(list, view(shown, { state, model }, cursor));
     } catch (error) {
       if (error.status !== 400) throw error;
       show(list, empty("alert", "That filter cannot be used", h("p", prose(error.message)), clearFilters()));
@@ -40,10 +43,9 @@ export function jobsPage(root, scope, query) {
   });
 }
 
-/** Rows that move cannot be clicked. So under the pointer the same jobs stay, each as fresh as is known. */
-function inPlace(shown, fresh) {
-  shown.jobs = shown.jobs.map((job) => fresh.jobs.find(({ id }) => id === job.id) ?? job);
-  return shown;
+/** Rows that move cannot be picked. So while the user aims, the same jobs stay, each as fresh as is known. */
+function inPlace({ jobs, next }, fresh) {
+  return { jobs: jobs.map((job) => fresh.jobs.find(({ id }) => id === job.id) ?? job), next };
 }
 
 function frame() {
@@ -90,7 +92,7 @@ function view({ jobs, next }, filters, cursor) {
       : empty("jobs", "No jobs yet", firstJobAdvice());
   }
   const columns = [
-    ["Job", (job) => jobLink(job.id), "id"],
+    ["Job", (job) => [jobLink(job.id), h("small.narrow", `${job.model}:${job.version}`)], "id"],
     ["State", (job) => badge(job.state)],
     ["Model", (job) => versionTag(`${job.model}:${job.version}`), "wide"],
     ["Note", note, "grow wide"],
@@ -100,7 +102,7 @@ function view({ jobs, next }, filters, cursor) {
     ["Submitted", (job) => when(job.created_at), "number"],
   ];
   return [
-    table(columns, jobs, (job) => job.id),
+    table(columns, jobs, (job) => job.id, (job) => jobHref(job.id)),
     (cursor || next) && h("footer",
       cursor && h("a.button", { href: jobsHref(filters), key: "newest" }, "Newest"),
       next && h("a.button", { href: jobsHref({ ...filters, cursor: next }), key: "older" }, "Older")),

@@ -41,5 +41,5 @@ export function logView(path, scope, { follow = false, repeat = false }) {
     draw();
     return follow || repeat;
   });
-  return h("div", screen, h("footer", status, downloadLink(path, "log.txt", "Download the log")));
+  return { screen, tools: h("div.actions.log-tools", status, downloadLink(path, "log.txt", "Download the log")) };
 }

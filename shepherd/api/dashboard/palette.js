@@ -1,6 +1,6 @@
 // A colour for each version. It keeps its colour on every page, and after a reload of this tab.
 
-const HUES = [255, 165, 65, 305, 205, 0, 125, 40, 280, 95, 335, 230];
+const HUES = [255, 165, 65, 305, 355, 205, 115, 35, 280, 140, 330, 90];
 const KEY = "shepherd-colours";
 const seen = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
 

@@ -12,23 +12,24 @@ function figure(number) {
   return magnitude && (magnitude < 1e-3 || magnitude >= 1e7) ? Number(value.toPrecision(3)).toExponential() : String(value);
 }
 
-export function plot({ name, x_axis, y_axis, series }, logarithmic) {
+/** A series is coloured by its place among `labels`, so it looks the same in all of a job's plots. */
+export function plot({ name, x_axis, y_axis, series }, labels, logarithmic) {
   const height = (y) => (y == null ? NaN : logarithmic ? Math.log10(y) : y);
   const lines = series.map(({ label, x, y }) => {
     const points = x.map((across, index) => ({ x: across, y: height(y[index]), value: y[index] }));
-    return { label, points, drawn: points.filter(isDrawn) };
+    return { label, style: hue(labels.indexOf(label)), points, drawn: points.filter(isDrawn) };
   });
   const all = lines.flatMap((line) => line.drawn);
   if (!all.length) return h("p.faint", logarithmic ? "No value is above zero." : "No points yet.");
   const [across, up] = [scale(all.map(({ x }) => x), false), scale(all.map(({ y }) => y), true)];
-  const tag = (line, index, value) =>
-    h("span.version.tinted", { style: hue(index) }, h("span", line.label), value != null && h("strong", figure(value)));
+  const tag = ({ label, style }, value) =>
+    h("span.version.tinted", { style }, h("span", label), value != null && h("strong", figure(value)));
 
   function describe(position) {
     const distance = (point) => Math.abs(across.share(point.x) - position);
     const nearest = (points) => points.reduce((best, point) => (distance(point) < distance(best) ? point : best), points[0]);
     const { x } = nearest(all);
-    const values = lines.map((line, index) => line.drawn.length > 0 && tag(line, index, nearest(line.drawn).value));
+    const values = lines.map((line) => line.drawn.length > 0 && tag(line, nearest(line.drawn).value));
     return [h("small", `${x_axis ?? ""} ${figure(x)}`), values.slice(0, 12)];
   }
 
@@ -40,10 +41,10 @@ export function plot({ name, x_axis, y_axis, series }, logarithmic) {
       up.ticks.map((tick) => h("i.level", level(tick), h("span", levelName(tick)))),
       across.ticks.map((tick) => h("span.x-tick", { style: { left: `${100 * across.share(tick)}%` } }, figure(tick))),
       svg("svg", { viewBox: `0 0 ${COLUMNS} 1000`, preserveAspectRatio: "none" },
-        lines.map((line, index) =>
-          svg("path.tinted", { class: line.drawn.length === 1 && "lone", style: hue(index), d: path(line.points, across, up) })))),
+        lines.map(({ drawn, style, points }) =>
+          svg("path.tinted", { class: drawn.length === 1 && "lone", style, d: path(points, across, up) })))),
     h("small.x-name", x_axis),
-    h("div.legend", lines.map((line, index) => tag(line, index, line.drawn.at(-1)?.value))));
+    h("div.legend", lines.map((line) => tag(line, line.drawn.at(-1)?.value))));
 }
 
 const isDrawn = ({ x, y }) => Number.isFinite(x) && Number.isFinite(y);

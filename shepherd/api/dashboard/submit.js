@@ -27,7 +27,7 @@ export function openSubmit(model = "") {
   const known = h("datalist", { id: "known-models" });
   const name = h("input", {
     name: "model", value: model, list: known.id, required: true, autofocus: true, autocomplete: "off",
-    autocapitalize: "none", spellcheck: "false", placeholder: "NAME, NAME:VERSION or NAME@ALIAS",
+    autocapitalize: "none", spellcheck: "false", placeholder: "name, or name:version",
   });
   const picker = h("input", { type: "file", multiple: true, "aria-label": "Files", onchange: describeFiles });
   const chosen = h("span");

@@ -37,7 +37,7 @@ export function timeline(activity, flock) {
       return describeSlice(slices.findLast((slice) => slice.start <= time));
     };
     return h("div.lane", { key: name },
-      h("div.who", h("strong", { title: name }, name), badge(sheep.state)),
+      h("div.who", h("div", h("strong", { title: name }, name), h("small", sheep.model ?? "no version")), badge(sheep.state)),
       h("div.track", probed(`${name} was working ${busy} of the time`, describe),
         ticks.map((time) => h("i.rule", at(time))), turns(slices).map((turn) => drawTurn(turn, share))),
       h("div.share", h("strong", slices.length ? busy : "–"), h("small", "working")));

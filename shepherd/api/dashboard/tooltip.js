@@ -9,7 +9,7 @@ let position = 1;
 
 document.body.append(box);
 addEventListener("hashchange", hide);
-addEventListener("scroll", hide);
+addEventListener("wheel", hide);
 
 /** The attributes of a chart, where `describe(share of its width)` says what is there. */
 export function probed(label, describe) {
@@ -22,7 +22,7 @@ export function probed(label, describe) {
     const x = Math.min(left + position * width - box.offsetWidth / 2, innerWidth - box.offsetWidth - 8);
     const above = top - box.offsetHeight - 6;
     box.style.translate = `${Math.max(8, x)}px ${above > 0 ? above : bottom + 6}px`;
-    chart.style.setProperty("--probe", `${100 * position}%`);
+    document.body.style.setProperty("--probe", `${100 * position}%`); // An update would clear it on the chart.
   }
   return {
     class: "probed", role: "img", tabindex: 0, "aria-label": label, onpointerleave: hide, onblur: hide,

@@ -56,7 +56,8 @@ function bars(model, activity) {
 
 function trend(model, activity) {
   const slowest = Math.max(...model.steps.map(({ p50 }) => p50 ?? 0)) || 1;
-  const points = model.steps.flatMap(({ p50 }, x) => (p50 == null ? [] : `${x + 0.5} ${0.94 - (0.88 * p50) / slowest}`));
+  const pen = (x) => (model.steps[x - 1]?.p50 == null ? "M" : "L"); // The line breaks where nothing finished.
+  const point = ({ p50 }, x) => (p50 == null ? "" : `${pen(x)}${x + 0.5} ${0.94 - (0.88 * p50) / slowest}h0`);
   return chart(`Median latency of ${model.name} over time`, model, activity,
-    points.length > 0 && svg("path.trend", { d: `M${points.join("L")}h0` }));
+    svg("path.trend", { d: model.steps.map(point).join("") }));
 }

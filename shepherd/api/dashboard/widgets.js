@@ -56,10 +56,16 @@ export const facts = (pairs) =>
   h("dl.facts", pairs.filter(([, value]) => value != null && value !== false)
     .map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
 
-/** `columns` are [title, cell(item), classes]. The class `wide` drops a column on a narrow screen. */
-export function table(columns, items, key) {
+/**
+ * `columns` are [title, cell(item), classes]. The class `wide` drops a column on a narrow screen.
+ * With `href(item)`, a click anywhere on a row goes there.
+ */
+export function table(columns, items, key, href) {
+  const opener = (item) => (event) => {
+    if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = href(item);
+  };
   const row = (item) =>
-    h("tr", { key: key(item) }, columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item))));
+    h("tr", { key: key(item), class: href && "linked", onclick: href && opener(item) }, columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item))));
   const titles = columns.map(([title, , classes]) => h("th", { class: classes, scope: "col" }, title));
   return h("div.scroll", { key: "table" }, h("table", h("thead", h("tr", titles)), h("tbody", items.map(row))));
 }

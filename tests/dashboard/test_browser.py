@@ -1,0 +1,339 @@
+"""The dashboard in a real browser. It is one file, so that one browser and one node serve it all."""
+
+import base64
+import io
+import re
+import wave
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import quote
+
+from playwright.sync_api import expect
+
+from tests.fixtures.support import until
+
+HOSTILE = "<img src=x onerror=localStorage.owned=1><script>localStorage.owned=1</script>'&amp;"
+SCRIPT = "<script>localStorage.owned=1</script>"
+DRAWING = f'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">{SCRIPT}</svg>'.encode()
+ONE_PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAkQBADs=")
+
+
+def go(page, place):
+    page.evaluate("place => { location.hash = place }", f"#/{place}")
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def confirm(page, verb):
+    button(page.get_by_role("dialog"), verb).click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def state(page):
+    return page.locator(".heading .badge")
+
+
+def one_second_of_silence():
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(16000))
+    return file.getvalue()
+
+
+def test_empty_pages_say_what_to_do(page):
+    go(page, "jobs?model=nothing")
+    expect(page.get_by_role("heading", name="No job matches")).to_be_visible()
+    go(page, "jobs/nothing")
+    expect(page.get_by_role("heading", name="There is no such job")).to_be_visible()
+    go(page, "constructor")
+    expect(page.get_by_role("heading", name="There is no such page")).to_be_visible()
+
+
+def test_a_file_is_submitted_by_keyboard_and_a_refusal_loses_nothing(page, node):
+    go(page, "jobs")
+    expect(button(page, "Submit job")).to_be_visible()
+    page.keyboard.press("n")
+    page.keyboard.type("pupet:1")
+    file = {
+        "name": "a.json",
+        "mimeType": "text/plain",
+        "buffer": b'{"seed":12345678901234567890,"c":"\\u010d"}',
+    }
+    page.get_by_label("Files").set_input_files(file)
+    page.get_by_label("Parameters").fill('{"do": "echo", "seed": 98765432109876543210}')
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("pupet")
+    page.get_by_role("dialog").get_by_label("Model").fill("puppet:1")
+    page.keyboard.press("Enter")
+
+    expect(state(page)).to_have_text("done")
+    expect(card(page, "Outputs").locator("pre")).to_have_text('{ "seed": 12345678901234567890, "c": "č" }')
+    expect(card(page, "Parameters")).to_contain_text("98765432109876543210")
+    expect(card(page, "History").locator(".badge")).to_have_text(["queued", "running", "done"])
+    job = page.url.rpartition("/")[2]
+    assert node.get(f"/v1/jobs/{job}/inputs/input").content == file["buffer"]
+
+    page.keyboard.type("gj")
+    expect(page.get_by_role("link", name=job)).to_be_visible()
+    page.keyboard.press("j")
+    node.run(id="newer")
+    expect(page.get_by_role("link", name="newer")).to_be_visible()
+    page.keyboard.press("Enter")  # The focus has stayed with its job while the list moved.
+    expect(page.get_by_role("heading", name=job)).to_be_visible()
+
+
+def test_a_running_job_is_followed_and_its_streams_close_when_nobody_looks(page, node):
+    streams = set()
+    page.on("request", lambda call: re.search("/events|follow=1", call.url) and streams.add(call))
+    for ending in ("requestfinished", "requestfailed"):
+        page.on(ending, lambda call: streams.discard(call))
+
+    def until_streams_are(count):
+        until(lambda: page.title() and len(streams) == count)  # Events arrive only during a call.
+
+    def set_hidden(hidden):
+        page.evaluate(
+            """value => {
+                Object.defineProperty(document, "hidden", { value, configurable: true });
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    job = node.submit(do="narrate", params={"steps": ["one", "gate-a", "two", "gate-b"]})
+    go(page, f"jobs/{job}")
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "25")
+    expect(card(page, "Live output")).to_contain_text("one")
+    until_streams_are(2)
+    set_hidden(True)
+    until_streams_are(0)
+    node.tell("gate-a")
+    set_hidden(False)
+    expect(card(page, "Live output").locator("pre")).to_have_text(['{"word": "two"}', '{"word": "one"}'])
+    expect(page.get_by_label("Log text")).to_have_text("one two")
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "75")
+
+    go(page, "jobs?state=running")
+    until_streams_are(0)
+    expect(page.locator("tbody tr")).to_have_text([re.compile(f"{job}.*75%")])
+    page.get_by_text("75%").click()
+    node.tell("gate-b")
+    expect(card(page, "Outputs")).to_contain_text("the end")
+
+
+def test_a_drained_flock_explains_its_queue_and_jobs_are_cancelled_retried_and_deleted(page, node):
+    go(page, "sheep")
+    button(page, "Drain").click()
+    confirm(page, "Drain")
+    expect(card(page, "cpu-0")).to_contain_text("draining")
+    job = node.submit()
+    go(page, "overview")
+    expect(card(page, "Queues and latency")).to_contain_text("is drained: cpu-0")
+    card(page, "Queues and latency").locator("a.waiting").click()
+    page.get_by_role("link", name=job).click()
+    expect(page.locator(".notice")).to_contain_text("is drained: cpu-0")
+
+    button(page, "Cancel").click()
+    confirm(page, "Cancel job")
+    expect(state(page)).to_have_text("cancelled")
+    button(page, "Retry").click()
+    expect(state(page)).to_have_text("queued")
+    go(page, "sheep")
+    button(page, "Resume").click()
+    assert node.wait(job)["state"] == "done"
+    button(page, "Log").click()
+    expect(page.get_by_role("dialog")).to_contain_text("loading puppet:1")
+
+    go(page, f"jobs/{job}")
+    button(page, "Delete").click()
+    confirm(page, "Delete job")
+    assert node.get(f"/v1/jobs/{job}").status_code == 404
+
+
+def test_versions_are_deployed_and_rolled_back_and_the_timeline_tells_them_apart(page, node):
+    assert node.deploy("1").status_code == 200
+    node.tell("load-3", "raise")
+    go(page, "models")
+    button(page, "Deploy").click()
+    button(page.get_by_role("dialog"), "Deploy").click()
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("the weights are missing")
+    page.get_by_role("combobox", name="Version").select_option("2")
+    page.get_by_label("Share of jobs").fill("10")
+    confirm(page, "Deploy")
+    expect(card(page, "puppet")).to_contain_text("2 · 10%")
+    assert node.aliases() == {"default": {"1": 90, "2": 10}}
+    button(page, "Roll back").click()
+    confirm(page, "Roll back")
+    expect(card(page, "Deployments").locator(".badge")).to_have_text(["rolled back", "failed", "live"])
+    assert node.aliases() == {"default": {"1": 100}}
+
+    for version in "12":
+        node.run(version, params={"seconds": 0.6})
+    go(page, "overview?window=60")
+    bands = [page.locator(".turn", has_text=f"puppet:{version}").last.locator(".band") for version in "12"]
+    assert len({band.evaluate("band => getComputedStyle(band).fill") for band in bands}) == 2
+    page.get_by_role("img", name="cpu-0 was working").press("End")
+    expect(page.locator(".tooltip")).to_contain_text("puppet:2")
+    expect(card(page, "Queues and latency")).to_contain_text("p95")
+
+
+def test_hostile_text_stays_text_and_fits_a_phone(page, node):
+    def check_page():
+        assert page.locator("main img[src=x], main script").count() == 0
+        assert page.evaluate("[localStorage.owned, document.documentElement.scrollWidth]") == [None, 360]
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    longest = "constructor..__proto__".ljust(128, "W")
+    node.run(id=longest, do=HOSTILE, params={HOSTILE: HOSTILE})
+    go(page, f"jobs/{longest}")
+    expect(page.locator(".notice .message")).to_contain_text(HOSTILE)
+    expect(page.get_by_label("Traceback")).to_contain_text(HOSTILE)
+    expect(card(page, "Parameters")).to_contain_text(f'"{HOSTILE}": "{HOSTILE}"')
+    check_page()
+
+    name = "<img src=x onerror=localStorage.owned=1>/%2e%2e/a?b#c" + "W" * 200
+    steps = [HOSTILE, "\x1b[31mred\x1b[0m", "10%\r100%", "\u202eW" + "W" * 500, "gate-c"]
+    job = node.submit(do="narrate", params={"steps": steps}, files={name: HOSTILE})
+    go(page, f"jobs/{job}")
+    expect(card(page, "Live output")).to_contain_text(HOSTILE)
+    expect(page.get_by_label("Log text")).to_have_text(f"{HOSTILE} red 100% \ufffd{'W' * 501}")
+    expect(card(page, "Inputs").locator("bdi")).to_have_text(name)
+    expect(card(page, "Inputs").locator("pre")).to_have_text(HOSTILE)
+    check_page()
+    node.tell("gate-c")
+
+    for place, text in {
+        "jobs?state=failed": "constructor",
+        f"jobs?model={quote(HOSTILE)}": "That filter cannot be used",
+        "jobs/..%2F..%2Fv1%2Fsheep<img>": "There is no such job",
+        "overview": "Timeline",
+        "models": "Deployments",
+        "sheep": "Cold starts",
+    }.items():
+        go(page, place)
+        expect(page.get_by_role("main")).to_contain_text(text)
+        check_page()
+    page.set_viewport_size({"width": 1100, "height": 700})
+
+
+def test_outputs_are_previewed_by_their_bytes_and_cannot_run_script(page, node):
+    files = {"a": ONE_PIXEL, "b.svg": DRAWING, "c": one_second_of_silence(), "d.html": SCRIPT, "e": b"\0\xff"}
+    job = node.run(do="copy", files={**files, "f": "é" * 50_000})["id"]
+    go(page, f"jobs/{job}")
+    outputs = card(page, "Outputs")
+    for name in ("c", "d.html", "e", "f"):
+        outputs.get_by_text(name, exact=True).click()
+    expect(outputs.get_by_alt_text("a", exact=True)).to_have_js_property("naturalWidth", 1)
+    expect(outputs.get_by_alt_text("b.svg")).to_have_js_property("naturalWidth", 9)
+    expect(outputs.locator("audio")).to_have_js_property("duration", 1)
+    for text in (SCRIPT, "There is no preview", "These are the first 64 KiB"):
+        expect(outputs).to_contain_text(text)
+    with page.expect_download() as download:
+        outputs.get_by_label("Download d.html").click()
+    assert (download.value.suggested_filename, download.value.path().read_text()) == ("d.html", SCRIPT)
+
+    other = page.context.new_page()
+    as_previewed = outputs.get_by_alt_text("b.svg").get_attribute("src")
+    for address in (f"/v1/jobs/{job}/outputs/d.html", f"/v1/jobs/{job}/outputs/b.svg", as_previewed):
+        other.goto(address)
+        assert other.evaluate("[origin, document.querySelectorAll('script').length]") == ["null", 1]
+    other.close()
+    assert page.evaluate("localStorage.owned") is None
+
+
+def test_a_page_of_another_origin_can_neither_submit_nor_frame(tab, node, tmp_path):
+    target = f"{node.url}/v1/jobs?model=puppet:1&id=forged"
+    (tmp_path / "index.html").write_text(
+        f'<form method=post action="{target}"></form><iframe src="{node.url}">'
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        Thread(target=site.serve_forever, daemon=True).start()
+        other = tab.context.new_page()
+        other.goto(f"http://127.0.0.1:{site.server_port}")
+        site.shutdown()
+    assert other.frames[1].url.startswith("chrome-error:")
+    for attempt in (
+        "url => fetch(url, { method: 'POST', mode: 'no-cors', body: 'x' }).then(() => null, () => null)",
+        "() => document.forms[0].submit()",
+    ):
+        with other.expect_response(target) as reply:
+            other.evaluate(attempt, target)
+        assert reply.value.status == 403
+    other.close()
+    assert node.get("/v1/jobs/forged").status_code == 404
+
+
+def test_the_files_are_guarded_and_cached_and_nothing_else_is_served(node):
+    reply = node.get("/dashboard/main.js")
+    assert "script-src 'self';" in node.get("/").headers["Content-Security-Policy"]
+    assert (
+        node.request(
+            "GET", "/dashboard/main.js", headers={"If-None-Match": reply.headers["ETag"]}
+        ).status_code
+        == 304
+    )
+    assert node.get("/dashboard/..%2Fdashboard_routes.py").json()["code"] == "unknown_route"
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen_and_an_outage_is_shown(page):
+    def is_dark():
+        return page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)) < 128")
+
+    go(page, "jobs")
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    button(page, "Switch between light and dark").click()
+    page.reload()
+    assert not is_dark()
+
+    page.context.set_offline(True)
+    expect(page.locator("#outage")).to_contain_text("The node does not answer")
+    page.context.set_offline(False)
+    expect(page.locator("#outage")).to_be_empty()
+
+
+def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(page, node, reconfigure):
+    def sign_in(role):
+        page.get_by_label("Token").fill(f"{role}-0123456789abcdef")
+        page.keyboard.press("Enter")
+
+    tokens = [
+        {"name": role, "token": f"{role}-0123456789abcdef", "role": role}
+        for role in ("submit", "read", "admin")
+    ]
+    go(page, "jobs")
+    reconfigure(auth={"tokens": tokens})
+    node.headers = {"Authorization": "Bearer admin-0123456789abcdef"}
+    node.run(id="not-mine", do="fail")
+    sign_in("nobody")
+    expect(page.get_by_role("main").get_by_role("alert")).to_contain_text("The token is not one of")
+
+    sign_in("submit")
+    expect(page.get_by_role("heading", name="No jobs yet")).to_be_visible()
+    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs"])
+    button(page, "Submit a job").click()
+    page.keyboard.type("puppet:1")
+    files = [{"name": name, "mimeType": "image/gif", "buffer": ONE_PIXEL} for name in ("á.gif", "b.gif")]
+    page.get_by_label("Files").set_input_files(files)
+    confirm(page, "Submit")
+    expect(page.get_by_alt_text("á.gif")).to_have_js_property("naturalWidth", 1)
+    with page.expect_download() as download:
+        page.get_by_label("Download b.gif").click()
+    assert download.value.path().read_bytes() == ONE_PIXEL
+
+    button(page, "Sign out").click()
+    assert "0123456789abcdef" not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+    sign_in("read")
+    for place, text in {"jobs/not-mine": "no good", "models": "Deployments", "sheep": "Cold starts"}.items():
+        go(page, place)
+        expect(page.get_by_role("main")).to_contain_text(text)
+        assert (
+            page.get_by_role("button", name=re.compile("Submit|Retry|Delete|Deploy|Roll|Drain")).count() == 0
+        )
