@@ -3,7 +3,8 @@
 import posixpath
 import signal
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -45,10 +46,7 @@ def tensorboard(client: Client, job_id: str, logdir: str, port: int | None) -> N
     """Show the event files of a running or finished task in a TensorBoard on this machine, until Ctrl-C."""
     command = find_tensorboard()
     job = client.job(job_id)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="shepherd-tensorboard-") as scratch:
+    with _until_stopped(), tempfile.TemporaryDirectory(prefix="shepherd-tensorboard-") as scratch:
         (copy := Path(scratch, "events")).mkdir()
         files = EventFiles(client, job.id, logdir, copy, lambda warning: say(warning, "yellow"))
         files.update()
@@ -62,6 +60,21 @@ def tensorboard(client: Client, job_id: str, logdir: str, port: int | None) -> N
             _follow(job, files, board, logdir)
         finally:
             board.stop()
+
+
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    """Being told to stop is this command's normal end. Under `nohup`, a hang-up stays ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _follow(job: Job, files: EventFiles, board: Board, logdir: str) -> None:

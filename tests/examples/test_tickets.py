@@ -1,0 +1,22 @@
+"""What the tutorial's models do with bad input. `tests/e2e/test_tutorial.py` has the rest."""
+
+import pytest
+
+from shepherd.runner import BadInput
+from tests.examples.loading import job, load
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [
+        ("", "must name the columns"),
+        ("label,text\nbilling,Hello", "must name the columns"),
+        ("team,text\nbilling\ndelivery,Hello,there", "two teams or more"),
+        ("team,text\nbilling," + "a" * 200_000, "is not CSV"),
+        (b"\xff\xfe", "UTF-8"),
+    ],
+    ids=["empty", "other columns", "too few", "huge field", "not text"],
+)
+def test_a_file_that_is_no_table_of_tickets_is_bad_input(table, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        load("tickets-tidy/1", "Tidy").predict(job(table))
