@@ -14,7 +14,9 @@ from shepherd.client import Client, Unreachable
 
 @pytest.fixture
 def rig(tmp_path):
-    rig = SimpleNamespace(files={}, ranges=[], warnings=[], obeys_ranges=True, cut=None, copy=tmp_path / "copy")
+    rig = SimpleNamespace(
+        files={}, ranges=[], warnings=[], obeys_ranges=True, cut=None, copy=tmp_path / "copy"
+    )
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

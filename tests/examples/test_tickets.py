@@ -2,8 +2,8 @@
 
 import pytest
 
-from shepherd.runner import BadInput
-from tests.examples.loading import job, load
+from shepherd.examples import FOLDER
+from shepherd.runner import BadInput, try_model
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ from tests.examples.loading import job, load
 )
 def test_a_file_that_is_no_table_of_tickets_is_bad_input(table, complaint):
     with pytest.raises(BadInput, match=complaint):
-        load("tickets-tidy/1", "Tidy").predict(job(table))
+        try_model(FOLDER / "tickets-tidy/1", {"input": table})

@@ -38,7 +38,10 @@ def test_scalars_are_followed_live_across_a_restart_and_a_retry(node, tmp_path):
         assert board.await_scalars("a run #1%", 2) == [(1, 10.25), (2, 10.5)]
         assert node.job(job)["state"] == "running"
         sockets = [each for child in board.children() for each in child.net_connections()]
-        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} <= {"127.0.0.1", "::1"}
+        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} <= {
+            "127.0.0.1",
+            "::1",
+        }
         assert len(list(tmp_path.rglob("*tfevents*"))) == 1
 
         node.open(job, "middle")

@@ -21,7 +21,9 @@ class Tidy(Model):
         except csv.Error as error:
             raise BadInput(f"Line {reader.line_num} is not CSV: {error}.") from None
         if not {"team", "text"} <= set(reader.fieldnames or ()):
-            raise BadInput("The file must be CSV, and its first line must name the columns `team` and `text`.")
+            raise BadInput(
+                "The file must be CSV, and its first line must name the columns `team` and `text`."
+            )
 
         by_team: dict[str, list[str]] = defaultdict(list)
         seen = set()
@@ -32,7 +34,9 @@ class Tidy(Model):
                 seen.add(text)
                 by_team[team].append(text)
         if len(by_team) < 2 or min(map(len, by_team.values())) < HOLD_OUT:
-            raise BadInput(f"There must be two teams or more, each with {HOLD_OUT} different tickets or more.")
+            raise BadInput(
+                f"There must be two teams or more, each with {HOLD_OUT} different tickets or more."
+            )
 
         parts: dict[str, list[dict[str, str]]] = {"train": [], "valid": []}
         for team, texts in by_team.items():

@@ -1,6 +1,6 @@
 """Trains on what `tickets-tidy` made, as a task, and leaves the weights beside `model.py`.
 
-Parameters: `epochs`, `rate`, and `pause`, the seconds to rest after each epoch so that there is time to watch.
+Parameters: `epochs`, `rate`, and `pause`, the seconds to rest after each epoch, for those who watch.
 """
 
 import json
