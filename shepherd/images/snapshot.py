@@ -10,6 +10,7 @@ import json
 import re
 import tarfile
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Any
@@ -24,6 +25,7 @@ from shepherd.images.progress import StreamError, cause, lines
 
 _SILENCE = 3600
 """The engine says nothing while it commits."""
+_UNFINISHED = "shepherd.unfinished-snapshot"
 _DESCRIPTIONS = ("manifest.json", "index.json", "oci-layout", "repositories")
 _SETTINGS = (
     "User", "Env", "Entrypoint", "Cmd", "WorkingDir", "Labels", "ExposedPorts", "Volumes", "StopSignal",
@@ -34,10 +36,16 @@ _SETTINGS = (
 async def take_snapshot(engine: Engine, container: str, original: str) -> str:
     """Give the id of the new image, which has no name yet. `original` is that of the container's image."""
 
+    abandoned = threading.Event()
+
     def take(_: object) -> str:
         with closing(connect(_SILENCE)) as client:
-            committed = client.api.commit(container, pause=False)["Id"]
+            with suppress(APIError):  # What killed nodes have left, and no other can still be using.
+                client.api.prune_images({"dangling": True, "label": _UNFINISHED, "until": "24h"})
+            committed = client.api.commit(container, pause=False, conf={"Labels": {_UNFINISHED: "1"}})["Id"]
             try:
+                if abandoned.is_set():
+                    return ""
                 described = describe(*map(client.api.inspect_image, (committed, original)))
                 try:
                     return load_beside(client, described)
@@ -49,8 +57,10 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
 
     try:
         return await engine.call(take)
-    except (StreamError, APIError, tarfile.TarError) as error:
+    except (StreamError, APIError, tarfile.TarError, LookupError) as error:
         raise Unavailable(f"Docker could not commit the container: {cause(error)}") from error
+    finally:
+        abandoned.set()
 
 
 def describe(committed: Mapping[str, Any], original: Mapping[str, Any]) -> dict[str, Any]:

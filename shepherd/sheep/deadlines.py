@@ -24,6 +24,8 @@ class Lateness(Enum):
 class Deadlines:
     started_at: float = 0
     cancelled_at: float = 0
+    untimed: float = 0
+    """How much of the time since `started_at` does not count towards the timeout."""
     _looked_at: float = 0
     _unstarted_since: float | None = None
 
@@ -37,7 +39,7 @@ class Deadlines:
             return self._check_between_jobs(now, timeout, sent)
         if not wanted and now - self.cancelled_at > TO_HEED_CANCEL:
             return Lateness.DEAF
-        if wanted and now - self.started_at > timeout:
+        if wanted and now - self.started_at - self.untimed > timeout:
             return Lateness.TIMED_OUT
         return Lateness.SLOW if now - self.started_at > LONG else None
 

@@ -1,6 +1,7 @@
 """A runner's turn awake: claims jobs, keeps the runner fed, and says what became of each job."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -202,11 +203,17 @@ class Turn:
         self._update()
 
     def task_began(self, ticket: int, workdir: Workdir) -> Terms:
+        """Only its container's run is timed: neither the start of that, nor an archive or a snapshot."""
+        self._deadlines.untimed = math.inf
         job = self._feed.held[ticket].job
         self._supplies.board.of(job).workdir = workdir
         return Terms(job.options.snapshot, self._supplies.output_limit())
 
+    def task_runs(self) -> None:
+        self._deadlines.untimed = time.monotonic() - self._deadlines.started_at
+
     def task_ended(self, ticket: int, report: ContainerReport) -> None:
+        self._deadlines.untimed = math.inf
         held = self._feed.held[ticket]
         held.job = held.job._replace(container=report)
 
@@ -282,7 +289,7 @@ class Turn:
                 self._cancel(
                     held, job._replace(alone=True).requeued(time.time(), reason="Its batch timed out.")
                 )
-            elif job.container is None:  # What follows a task's end, such as its snapshot, is not timed.
+            else:
                 self._cancel(held, job.failed(failure, time.time()))
 
     def _cancel(self, held: Held, job: Job) -> None:

@@ -30,10 +30,10 @@ def start(variant, tmp_path_factory):
     """`with start(versions, **sections) as node`. Each version starts as the base image."""
 
     @contextlib.contextmanager
-    def started(versions, kind=TaskNode, **sections):
+    def started(versions, kind=TaskNode, environment=None, **sections):
         for version in versions:
             variant(version)
-        node = kind(tmp_path_factory.mktemp("node"), NAME)
+        node = kind(tmp_path_factory.mktemp("node"), NAME, environment)
         with contextlib.closing(node.prepare(versions, **sections)):
             yield node.start()
 

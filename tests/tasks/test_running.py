@@ -3,9 +3,11 @@
 import io
 import json
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shepherd.sheep.runners.task.usage import Meter
 from tests.fixtures.support import until
 from tests.tasks.rig import SECRET, graph, writing_graphs
 
@@ -117,7 +119,8 @@ def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
         "traceback": "diverged\n",
     }
     assert (node.outputs(job), node.logs(job["id"])) == ({"half": b"way"}, "diverged\n")
-    assert node.do("")["state"] == "done"
+    assert node.post(f"/v1/jobs/{job['id']}/retry").json()["outputs"] == []
+    assert node.outputs(node.wait(job["id"])) == {"half": b"way"}
     assert node.loads() == loads
 
 
@@ -175,6 +178,20 @@ def test_a_container_that_is_ended_from_outside_means_another_attempt(node, dock
     job = node.wait(job)
     assert (job["state"], job["attempts"], node.outputs(job)) == ("done", 2, {"2": b""})
     assert node.get(f"/v1/jobs/{job['id']}/out").json()["run"] != first_run
+
+
+def test_the_engine_gives_the_usage_to_a_node_that_cannot_see_the_cgroup(node, docker_client):
+    job = node.begin('ballast = b"x" * 2**26; gate("go")')
+    node.reach(job, "go")
+    meter = Meter(node.containers(docker_client)[0]["Id"])
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(meter.watch_engine, docker_client)
+        until(lambda: meter.usage.peak_memory or watching.done())
+        node.open(job, "go")
+        watching.result()
+    exact = node.wait(job)["container"]
+    assert 64 * MiB <= meter.usage.peak_memory <= exact["peak_memory"] + 8 * MiB
+    assert 0 < meter.usage.cpu_seconds <= exact["cpu_seconds"] + 0.1
 
 
 def test_a_flood_of_output_arrives_whole(node):

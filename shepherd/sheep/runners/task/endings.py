@@ -49,4 +49,5 @@ def _was_stopped(client: DockerClient, container: str, code: int | None) -> bool
     events = list(client.api.events(1, time.time(), only, decode=True))  # type: ignore[call-overload]
     if not events:  # An engine that has restarted remembers none.
         return code == _ENGINE_DIED
-    return any(int(event["Actor"]["Attributes"].get("signal", 0)) in _STOPS for event in events)
+    sent = {event["Actor"]["Attributes"].get("signal") for event in events}
+    return any(str(int(number)) in sent for number in _STOPS)

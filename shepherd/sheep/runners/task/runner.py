@@ -8,10 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shepherd.errors import BrokenVersion, ShepherdError, Unavailable
-from shepherd.images.archive import save_archive
-from shepherd.images.snapshot import take_snapshot
-from shepherd.jobs import ContainerReport, FailureKind, Reference
+from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.jobs import ContainerReport, FailureKind
 from shepherd.runner.protocol import Answer, Fault, Order, clean
 from shepherd.sheep.deadlines import TO_HEED_CANCEL
 from shepherd.sheep.launchers import DockerLauncher, Exit, Launcher, LaunchSpec
@@ -19,19 +17,19 @@ from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.results import patiently
 from shepherd.sheep.runners.foreign import follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
-from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.runners.serial import SerialRunner
 from shepherd.sheep.runners.task.endings import exit_code, fault_of
-from shepherd.sheep.runners.task.files import ARCHIVE, collect, fill
+from shepherd.sheep.runners.task.files import collect, fill
+from shepherd.sheep.runners.task.keeper import Keeper
 from shepherd.sheep.runners.task.options import container_options, process_options
 from shepherd.sheep.runners.task.usage import Meter
-from shepherd.sheep.staging import is_shortage, remove
+from shepherd.sheep.staging import remove
 from shepherd.sheep.workdir import Workdir
 
 T = TypeVar("T")
 
 _GRAPHS_EVERY = 0.25
-_TO_READ_THE_REST, _TO_HAND_BACK = 60.0, 300.0
+_TO_MEASURE, _TO_READ_THE_REST, _TO_HAND_BACK = 2.0, 60.0, 300.0
 _TO_LEAVE = 2.0
 _OUTAGE_PAUSE = 1.0
 
@@ -85,12 +83,12 @@ class TaskRunner(SerialRunner):
         return answer
 
     async def _attempt(self, order: Order, folder: Path, workdir: Workdir) -> Answer:
-        await self._read_secrets()
-        await asyncio.to_thread(fill, workdir, folder, order.params)
-        secrets = await asyncio.to_thread(write_secrets, self._secrets, self._spec.link / "secrets")
         if self.listener is None or self._called_off.is_set():
             return Answer(order.ticket)
         terms = self.listener.task_began(order.ticket, workdir)
+        await self._read_secrets()
+        await asyncio.to_thread(fill, workdir, folder, order.params)
+        secrets = await asyncio.to_thread(write_secrets, self._secrets, self._spec.link / "secrets")
         options = container_options(self._spec, self.recipe.task, order, workdir.path, secrets)
         container = self._container = await self._docker.run(
             self._spec, self._image_id, options | self._process
@@ -104,12 +102,17 @@ class TaskRunner(SerialRunner):
         fault = None
         if not self._called_off.is_set():
             fault = await fault_of(ending, self._docker.engine, container.name, self.recipe.memory)
-            fault = fault or await self._unless_called_off(self._preserve(container, folder, workdir, terms))
+            if fault is None:
+                keeper = Keeper(self._docker, container.name, self._image_id, self._note)
+                keeping = keeper.keep(self.recipe.task.archive, terms, workdir, folder)
+                fault = await self._unless_called_off(keeping)
         await self._remove_container()
         return await self._collect(order.ticket, folder, workdir, fault)
 
     async def _watch(self, ticket: int, container: Container, workdir: Workdir) -> Exit | None:
         engine, meter = self._docker.engine, Meter(container.name)
+        if self.listener:
+            self.listener.task_runs()
 
         async def measure() -> None:
             with suppress(Unavailable):
@@ -121,7 +124,7 @@ class TaskRunner(SerialRunner):
             plotting = watching.create_task(_keep_reading_graphs(workdir))
             ending = await self._unless_called_off(container.wait()) or await container.halt(TO_HEED_CANCEL)
             if ending is not None:
-                await asyncio.wait([measuring], timeout=0.05)
+                await asyncio.wait([measuring], timeout=_TO_MEASURE)
                 if self.listener:
                     report = ContainerReport(exit_code(ending), ending.out_of_memory, *meter.usage)
                     self.listener.task_ended(ticket, report)
@@ -132,26 +135,6 @@ class TaskRunner(SerialRunner):
             self._show(self._mask.flush())
         return ending
 
-    async def _preserve(
-        self, container: Container, folder: Path, workdir: Workdir, terms: Terms
-    ) -> Fault | None:
-        """The archive goes first: a job that fails should publish no version."""
-        engine, path = self._docker.engine, self.recipe.task.archive
-        try:
-            if path is not None:
-                doing = f"{path} could not be archived"
-                room = terms.output_limit - await asyncio.to_thread(_size, workdir)
-                await save_archive(engine, container.name, path, folder / ARCHIVE, room)
-            if terms.snapshot is not None:
-                doing = f"the snapshot {terms.snapshot} is not published"
-                model, version, _ = Reference.parse(terms.snapshot)
-                self._note(f"Committing the container as {terms.snapshot}.")
-                image = await take_snapshot(engine, container.name, self._image_id)
-                await self._docker.images.publish(image, model, version or "", self._note)
-        except (ShepherdError, OSError) as error:
-            return Fault("model", f"The task succeeded, and its outputs are kept, but {doing}. {error}", "")
-        return None
-
     async def _collect(self, ticket: int, folder: Path, workdir: Workdir, fault: Fault | None) -> Answer:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TO_HAND_BACK):
@@ -161,8 +144,6 @@ class TaskRunner(SerialRunner):
         try:
             has_loss = await asyncio.to_thread(collect, workdir, folder, notes)
         except OSError as error:
-            if is_shortage(error):
-                raise
             fault = fault or Fault("model", f"The outputs cannot be taken: {error}", "")
         for note in notes:
             self._note(note)
@@ -195,10 +176,3 @@ async def _keep_reading_graphs(workdir: Workdir) -> None:
         began = time.monotonic()
         await asyncio.to_thread(workdir.read_graphs)
         await asyncio.sleep(max(_GRAPHS_EVERY, 20 * (time.monotonic() - began)))
-
-
-def _size(workdir: Workdir) -> int:
-    loss = 0
-    with suppress(OSError):
-        loss = (workdir.path / "loss.json").lstat().st_size
-    return loss + sum(size for _, size in workdir.out())

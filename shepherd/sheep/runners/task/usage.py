@@ -33,12 +33,12 @@ class Meter:
 
     def run(self, client: DockerClient) -> None:
         """Return when the container has ended."""
-        with suppress(DockerException, OSError):
+        with suppress(DockerException, OSError, LookupError):
             described = client.api.inspect_container(self._container)
             try:
                 self._watch_cgroup(described["State"]["Pid"], described["Id"])
             except (OSError, LookupError, ValueError, AttributeError):
-                self._watch_engine(client)
+                self.watch_engine(client)
 
     def _watch_cgroup(self, pid: int, container_id: str) -> None:
         lines = Path(f"/proc/{pid}/cgroup").read_text(encoding="utf-8").splitlines()
@@ -54,7 +54,7 @@ class Meter:
         finally:
             os.close(process)
 
-    def _watch_engine(self, client: DockerClient) -> None:
+    def watch_engine(self, client: DockerClient) -> None:
         while True:
             stats = client.api.stats(self._container, stream=False, one_shot=True)
             if not (memory := stats.get("memory_stats", {})).get("usage"):
