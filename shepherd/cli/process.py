@@ -1,13 +1,18 @@
 """What a serving process sets up for itself: its log, and its limit on open files."""
 
+import io
 import json
 import logging
+import os
 import re
 import resource
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any, TextIO
 
 from shepherd.api.connections import most_connections
+from shepherd.sheep.launchers.guard_process import LOG_FORMAT
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +44,36 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        line |= {name: value for name, value in vars(record).items() if name not in _BUILT_IN | line.keys()}
+        for name, value in vars(record).items():
+            if name not in _BUILT_IN:
+                line.setdefault(name, value)
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
         return json.dumps(line, default=str)
+
+
+class _LinesAsJson(io.TextIOBase):
+    """Takes the place of standard error, so that what is printed there without `logging` is JSON too."""
+
+    encoding = "utf-8"
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._begun = ""
+
+    def write(self, text: str) -> int:
+        lines, _, self._begun = (self._begun + text).rpartition("\n")
+        if lines:
+            level = logging.ERROR if lines.startswith("Error") else logging.INFO
+            record = logging.LogRecord("stderr", level, "", 0, lines, None, None)
+            self._stream.write(f"{JsonFormatter().format(record)}\n")
+        return len(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
 
 
 def start_logging(level: str, format: str = "text") -> None:
@@ -51,6 +82,14 @@ def start_logging(level: str, format: str = "text") -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("shepherd").setLevel(level.upper())
+    if format == "json":
+        sys.stderr = _LinesAsJson(sys.stderr)
+        sys.excepthook = _log_bug
+        os.environ[LOG_FORMAT] = format
+
+
+def _log_bug(*raised: Any) -> None:
+    logger.critical("The node ends on an error that it did not expect.", exc_info=raised)
 
 
 def make_room_for(waiters: int) -> None:

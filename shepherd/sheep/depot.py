@@ -57,6 +57,8 @@ class Depot:
     ) -> None:
         self.launcher = launcher
         """By a pool's `models_dir`."""
+        self.on_failure: list[Callable[[Target], None]] = []
+        """Told whenever a version cannot be prepared or loaded, outages aside."""
         self._catalog = catalog
         self._settings = settings
         self._profiles = profiles
@@ -123,12 +125,14 @@ class Depot:
             message = f"{recipe.target} could not be loaded. {problem.message}"
             stock.obstacle = Waiting("loading", f"{message} It will be tried again.")
             stock.tries += 1
+            for listener in self.on_failure:
+                listener(recipe.target)
             if stock.tries >= self._tries_allowed(recipe.target, problem.kind):
                 stock.failure, stock.failed_at = Failure(problem.kind, message, problem.traceback), now
                 stock.tries = 0
-        logger.warning(
-            "%s: %s", recipe.target, problem if isinstance(problem, Unavailable) else problem.message
-        )
+        cause = problem if isinstance(problem, Unavailable) else problem.message
+        about = {"model": recipe.target.model, "version": recipe.target.version}
+        logger.warning("%s: %s", recipe.target, cause, extra=about)
         stock.prepared = False
         stock.until = now + min(0.25 * 2 ** min(stock.setbacks, 10), _LONGEST_PAUSE)
         stock.setbacks += 1

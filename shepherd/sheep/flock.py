@@ -56,7 +56,7 @@ class Flock:
         self.model_settings = functools.lru_cache(maxsize=4096)(self._model_settings)
 
         self.profiles = profiles = Profiles({})
-        self._depot = depot = Depot(
+        self.depot = depot = Depot(
             catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
         )
         probes = Probes()
@@ -109,7 +109,7 @@ class Flock:
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
-        self._depot.forget(unused_for=0)
+        self.depot.forget(unused_for=0)
         for name in self.sheep.keys() - {slot.id for slot in slots}:
             self.sheep[name].order(Duty.LEAVE)
         for slot in slots:
@@ -126,7 +126,8 @@ class Flock:
 
     def drain(self, sheep: Sheep, draining: bool) -> None:
         if sheep.duty in (Duty.SERVE, Duty.DRAIN):
-            logger.info("%s: %s", sheep.slot.id, "draining" if draining else "resuming")
+            doing = "draining" if draining else "resuming"
+            logger.info("%s: %s", sheep.slot.id, doing, extra={"sheep": sheep.slot.id})
             sheep.order(Duty.DRAIN if draining else Duty.SERVE)
             self._sheep_changed()
 
@@ -165,7 +166,7 @@ class Flock:
                 self._settings.models, self._catalog, self._ledger.aliases.current, self.dispatcher.warm
             )
             await self.profiles.save(self._ledger)
-            self._depot.forget()
+            self.depot.forget()
             await asyncio.sleep(_UPKEEP_EVERY)
 
     def _review_runners(self) -> None:

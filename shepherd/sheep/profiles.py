@@ -1,6 +1,7 @@
 """What this node has measured of each version. It is kept in the ledger across restarts."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from shepherd.errors import Unavailable
@@ -12,6 +13,8 @@ from shepherd.scheduling import Profile
 class Profiles:
     def __init__(self, known: dict[Target, Profile]) -> None:
         self.known = known
+        self.on_switch: list[Callable[[Target, float, bool], None]] = []
+        """Told how long each load took, and whether it was only a wake."""
         self._unsaved: set[Target] = set()
 
     def of(self, target: Target) -> Profile:
@@ -20,6 +23,8 @@ class Profiles:
     def switched(self, target: Target, seconds: float, *, woke: bool) -> None:
         profile = self.of(target)
         self._set(target, profile.woke(seconds) if woke else profile.loaded(seconds))
+        for listener in self.on_switch:
+            listener(target, seconds, woke)
 
     def worked(self, target: Target, seconds_per_job: float | None) -> None:
         profile = self.of(target).used(time.time())

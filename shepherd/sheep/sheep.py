@@ -57,7 +57,7 @@ class Sheep:
     def __init__(self, slot: Slot, farm: Farm) -> None:
         self.slot = slot
         self.duty = Duty.SERVE
-        self.loads = 0
+        self.loads = self.swaps = 0
         self.log = Log(0, 256 * KiB)
         self.timesheet = Timesheet()
         supplies = farm.supplies
@@ -175,6 +175,7 @@ class Sheep:
         await self._clear_way(target, leaving)
         if target is None:
             return
+        self.swaps += leaving is not None and leaving.recipe.target != target
         self._enter(SheepState.LOADING, target)
         began, woke = time.monotonic(), await self._wake(target)
         if woke or await self._load(target):
@@ -327,5 +328,5 @@ class Sheep:
         return Footprint(target, memory, model.gpu_memory, can_sleep, parks)
 
     def _note(self, line: str) -> None:
-        logger.info("%s: %s", self.slot.id, line)
+        logger.info("%s: %s", self.slot.id, line, extra={"sheep": self.slot.id})
         self.log.note(line)

@@ -1,3 +1,4 @@
+import json
 import logging
 import resource
 import subprocess
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from shepherd.cli import main
 from shepherd.cli.process import LogFormatter
+from shepherd.cli.serve import serve
 from shepherd.errors import ConfigError, Unavailable
 
 
@@ -36,7 +38,7 @@ def serve_raising(monkeypatch, *errors):
     def fail(**_):
         raise ExceptionGroup("outer", [ExceptionGroup("inner", errors)])
 
-    monkeypatch.setattr(main.commands["serve"], "callback", fail)
+    monkeypatch.setattr(serve, "callback", fail)
     return CliRunner().invoke(main, ["serve"])
 
 
@@ -49,3 +51,23 @@ def test_an_expected_failure_inside_task_groups_is_a_message(monkeypatch, kind, 
 def test_a_bug_beside_an_expected_failure_keeps_its_traceback(monkeypatch):
     result = serve_raising(monkeypatch, Unavailable("It is down."), KeyError("bug"))
     assert isinstance(result.exception, ExceptionGroup)
+
+
+def test_in_json_even_warnings_stray_prints_and_a_crash_are_one_object_a_line():
+    program = """
+import logging, subprocess, sys, warnings
+from shepherd.cli.process import start_logging
+from shepherd.sheep.launchers import guard_process
+start_logging("error", "json")
+logging.getLogger("shepherd.x").error("a\\n%s", "\\udc80", extra={"job": "j1", "level": "forged"})
+warnings.warn("old")
+print("two", "words", file=sys.stderr)
+guard = f"import runpy; runpy.run_path({guard_process.__file__!r})['warn']('left')"
+subprocess.run([sys.executable, "-c", guard])
+raise KeyError("bug")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    logged, warned, printed, guard, crash = map(json.loads, done.stderr.splitlines())
+    assert (logged["message"], logged["job"], logged["level"]) == ("a\n\udc80", "j1", "error")
+    assert (warned["level"], printed["message"], guard["message"]) == ("warning", "two words", "left")
+    assert (crash["level"], crash["exception"].endswith("KeyError: 'bug'")) == ("critical", True)

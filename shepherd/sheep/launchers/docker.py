@@ -16,6 +16,7 @@ from shepherd.jobs import Target
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.container_options import container_options
 from shepherd.sheep.launchers.guard import Guard
+from shepherd.sheep.launchers.host_paths import HostPaths
 from shepherd.sheep.launchers.launcher import LaunchSpec, Process
 from shepherd.sheep.launchers.removals import Removals
 
@@ -30,6 +31,7 @@ class DockerLauncher:
         self._labels = {NODE_LABEL: node_id, BOOT_LABEL: guard.boot}
         self._removals = Removals(engine, guard)
         self._swept = False
+        self._host_paths: HostPaths | None = None
 
     async def remove_leftovers(self) -> None:
         """Remove the containers of this node's earlier boots, and no others."""
@@ -58,6 +60,7 @@ class DockerLauncher:
         """Start any container, so that it cannot outlive the node. `options` are `containers.create`'s."""
         await (self._removals.catch_up() if self._swept else self.remove_leftovers())
         options = {**options, "labels": {**options["labels"], **self._labels}}
+        options["mounts"] = await self._on_host(options.get("mounts") or [], spec)
         # Named in advance, so that it can be removed even if the engine's answer never arrives.
         name = f"shepherd-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.sheep)}-{secrets.token_hex(6)}"
         container = Container(name, self.engine, self._removals)
@@ -76,6 +79,20 @@ class DockerLauncher:
             await asyncio.shield(self._guard.own(self._undo(running, name)))
             raise
         return container
+
+    async def _on_host(self, mounts: list[dict[str, Any]], spec: LaunchSpec) -> list[dict[str, Any]]:
+        """Name the node's folders as the engine knows them. A model's own `mounts` are the host's already."""
+        paths = self._host_paths = self._host_paths or await self.engine.ask(HostPaths.discover)
+        if paths is None:
+            return mounts
+        theirs = {(str(mount.source), mount.target) for mount in spec.mounts}
+
+        def translated(mount: dict[str, Any]) -> dict[str, Any]:
+            if mount["Type"] != "bind" or (mount["Source"], mount["Target"]) in theirs:
+                return mount
+            return {**mount, "Source": paths.translate(mount["Source"])}
+
+        return await asyncio.to_thread(lambda: [translated(mount) for mount in mounts])
 
     async def _undo(self, running: asyncio.Future[None], name: str) -> None:
         # A request cannot be called back, and a removal that overtook it would find nothing.

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from shepherd.sheep.launchers import guard_process
+from shepherd.sheep.launchers.host_paths import own_container
 from shepherd.sheep.launchers.waiting import in_own_thread
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Guard:
     def __init__(self, temp: Path, node_prefix: str) -> None:
         self.boot = secrets.token_hex(4)
         """Tells this run of the node from earlier and later ones."""
-        self._temp = temp
+        self.temp = temp
         self._prefix = f"{node_prefix}{self.boot}-"
         self._held: set[tuple[Kind, str]] = set()
         self._tasks: set[asyncio.Future[Any]] = set()
@@ -40,8 +41,9 @@ class Guard:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, node_id: str) -> AsyncIterator[Self]:
-        temp = await asyncio.to_thread(_short_temp)
+    async def open(cls, node_id: str, scratch: Path | None = None) -> AsyncIterator[Self]:
+        """`scratch` is the data root's, which a node in a container has to share with its runners anyway."""
+        temp = await asyncio.to_thread(_short_temp, scratch)
         node_prefix = f"shepherd-{hashlib.sha256(node_id.encode()).hexdigest()[:12]}-"
         await asyncio.to_thread(guard_process.remove_link_folders, temp, node_prefix)
         guard = cls(temp, node_prefix)
@@ -60,7 +62,7 @@ class Guard:
 
     def link_folder(self) -> Path:
         """Make a private folder whose path is short enough for a Unix socket. This blocks."""
-        return Path(tempfile.mkdtemp(prefix=self._prefix, dir=self._temp))
+        return Path(tempfile.mkdtemp(prefix=self._prefix, dir=self.temp))
 
     def hold(self, kind: Kind, name: str) -> None:
         self._held.add((kind, name))
@@ -93,7 +95,7 @@ class Guard:
 
     def _spawn(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", guard_process.__file__, self._temp, self._prefix],
+            [sys.executable, "-P", guard_process.__file__, self.temp, self._prefix],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
@@ -117,6 +119,8 @@ class Guard:
             await asyncio.sleep(REPLACE_PAUSE)
 
 
-def _short_temp() -> Path:
-    temp = tempfile.gettempdir()
-    return Path(temp if len(os.fsencode(temp)) <= LONGEST_TEMP else "/tmp")
+def _short_temp(scratch: Path | None) -> Path:
+    choices = [Path(tempfile.gettempdir()), Path("/tmp")]
+    if scratch is not None and "TMPDIR" not in os.environ and own_container():
+        choices.insert(0, scratch)
+    return next(folder for folder in choices if len(os.fsencode(folder)) <= LONGEST_TEMP)

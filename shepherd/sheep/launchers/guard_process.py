@@ -4,6 +4,7 @@ It is run as a script, so that it loads none of the server. Its arguments are th
 the link folders. Each line of its standard input is `hold` or `release`, then `group ID` or `container NAME`.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -14,6 +15,8 @@ from pathlib import Path
 
 ENGINE_PATIENCE = 60.0
 CREATE_PATIENCE = 3.0
+LOG_FORMAT = "SHEPHERD_LOG_FORMAT"
+"""The variable by which the guard learns that the log that it shares with the node is JSON."""
 
 
 def main(temp: str, prefix: str) -> None:
@@ -64,9 +67,16 @@ def remove_container(name: str) -> None:
                 return
         except (docker.errors.DockerException, OSError) as error:
             if time.monotonic() - began > ENGINE_PATIENCE:
-                print(f"Container {name} is left for the node's next start: {error}", file=sys.stderr)
+                warn(f"Container {name} is left for the node's next start: {error}")
                 return
         time.sleep(0.5)
+
+
+def warn(message: str) -> None:
+    if os.environ.get(LOG_FORMAT) == "json":
+        at = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
+        message = json.dumps({"time": at, "level": "warning", "logger": "shepherd.guard", "message": message})
+    sys.stderr.write(f"{message}\n")
 
 
 if __name__ == "__main__":
