@@ -38,7 +38,7 @@ def node(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab(browser, node):
-    """A new tab costs more than most tests, so they share one. Drawing is costly too, so nothing is animated."""
+    """A new tab costs more than most tests, so they share one. So does drawing, so nothing is animated."""
     context = browser.new_context(
         base_url=node.url, reduced_motion="reduce", viewport={"width": 1100, "height": 700}
     )

@@ -20,7 +20,8 @@ from shepherd.runner import Model
 
 class Trained(Model):
     def predict(self, job):
-        return [Path("weights").read_text(), os.environ.get("RATE"), os.listdir("/run/secrets"), os.listdir("/job")]
+        folders = [os.listdir("/run/secrets"), os.listdir("/job")]
+        return [Path("weights").read_text(), os.environ.get("RATE"), *folders]
 """
 
 
