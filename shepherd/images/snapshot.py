@@ -41,7 +41,7 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
     def take(_: object) -> str:
         with closing(connect(_SILENCE)) as client:
             with suppress(APIError):  # What killed nodes have left, and no other can still be using.
-                client.api.prune_images({"dangling": True, "label": _UNFINISHED, "until": "24h"})
+                client.images.prune({"dangling": True, "label": _UNFINISHED, "until": "24h"})
             committed = client.api.commit(container, pause=False, conf={"Labels": {_UNFINISHED: "1"}})["Id"]
             try:
                 if abandoned.is_set():
