@@ -6,7 +6,7 @@ from shepherd.config.settings import Limits
 from shepherd.errors import QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import Pin, Target
 from shepherd.ledger import Ledger
-from shepherd.sheep.placement import Placer
+from shepherd.sheep.dispatch.placement import Placer
 
 
 @dataclass

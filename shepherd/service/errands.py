@@ -6,8 +6,8 @@ from typing import Any
 from shepherd.errors import NotFound
 from shepherd.jobs import quoted
 from shepherd.ledger import Ledger
+from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.flock import Flock
-from shepherd.sheep.reports import Report
 
 
 class Errands:

@@ -11,7 +11,7 @@ from shepherd.ledger import Alias, Ledger
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.service.admission import Admission
 from shepherd.service.errands import Errands
-from shepherd.sheep.reports import Report
+from shepherd.sheep.dispatch.reports import Report
 from shepherd.storage import Store
 
 _TO_CHECK = 9.0

@@ -1,1 +1,1 @@
-"""Dispatch, one sheep's life, staging, the link to a runner, and the launchers."""
+"""Everything between a queued job and a running model. `flock.py` puts the parts together."""

@@ -12,22 +12,22 @@ from shepherd.config.settings import ModelSettings, Settings
 from shepherd.jobs import Target
 from shepherd.ledger import Ledger
 from shepherd.ledger.roster import FORGOTTEN_AFTER
-from shepherd.sheep.custody import Custody
 from shepherd.sheep.depot import Depot
-from shepherd.sheep.dispatch import Dispatcher
+from shepherd.sheep.dispatch.dispatcher import Dispatcher
+from shepherd.sheep.dispatch.peers import Peers
+from shepherd.sheep.dispatch.placement import Placer
+from shepherd.sheep.dispatch.probes import Probes
+from shepherd.sheep.dispatch.reports import Report
+from shepherd.sheep.dispatch.warm import warm_targets
 from shepherd.sheep.launchers import Launcher
+from shepherd.sheep.life.custody import Custody
+from shepherd.sheep.life.sheep import Duty, Farm, Sheep
 from shepherd.sheep.live import Board
-from shepherd.sheep.peers import Peers
-from shepherd.sheep.placement import Placer
-from shepherd.sheep.probes import Probes
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.reports import Report
 from shepherd.sheep.runners import Grounds
-from shepherd.sheep.sheep import Duty, Farm, Sheep
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
 from shepherd.sheep.turn import Supplies
-from shepherd.sheep.warm import warm_targets
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 from shepherd.config.settings import PoolSettings, PoolType
 from shepherd.jobs import Target
-from shepherd.sheep.parking import Footprint, to_evict
+from shepherd.sheep.life.parking import Footprint, to_evict
 from shepherd.sheep.slots import Slot
 
 

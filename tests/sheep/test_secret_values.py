@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.secrets import LARGEST, MASK, Mask, read_secrets
+from shepherd.sheep.runners.secrets import LARGEST, MASK, Mask, read_secrets
 
 words = st.text("ab", max_size=5).map(str.encode)
 

@@ -19,7 +19,7 @@ from shepherd.config.settings import GiB, PoolSettings, Settings
 from shepherd.errors import BrokenVersion, ShepherdError
 from shepherd.jobs import Pin
 from shepherd.sheep import slots
-from shepherd.sheep.secrets import read_secrets
+from shepherd.sheep.runners.secrets import read_secrets
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TO_ANSWER = 3.0

@@ -13,7 +13,7 @@ from pathlib import Path
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import BareLauncher, Launcher, LaunchSpec, Process
 from shepherd.sheep.runners.classic.runner import TO_TERMINATE, ClassicRunner, free_port
-from shepherd.sheep.secrets import Mask
+from shepherd.sheep.runners.secrets import Mask
 
 logger = logging.getLogger(__name__)
 

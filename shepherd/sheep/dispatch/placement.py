@@ -9,9 +9,9 @@ from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Pin, Target, Waiting
 from shepherd.sheep.depot import Depot
-from shepherd.sheep.peers import Peers
+from shepherd.sheep.dispatch.peers import Peers
+from shepherd.sheep.life.sheep import Duty, Sheep
 from shepherd.sheep.runners import Recipe
-from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
 
 

@@ -14,12 +14,12 @@ from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.runner.protocol import Sleep, Wake
 from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.depot import Depot
+from shepherd.sheep.life.parking import Footprint, to_evict
+from shepherd.sheep.life.timesheet import Timesheet
 from shepherd.sheep.logs import Log
-from shepherd.sheep.parking import Footprint, to_evict
 from shepherd.sheep.results import Results
 from shepherd.sheep.runners import Grounds, Recipe, Runner
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.timesheet import Timesheet
 from shepherd.sheep.turn import Supplies, Turn
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
 from shepherd.scheduling import Demand, Policy, SheepView, Warm
-from shepherd.sheep.placement import Placement, Placer
-from shepherd.sheep.probes import Probes
+from shepherd.sheep.dispatch.placement import Placement, Placer
+from shepherd.sheep.dispatch.probes import Probes
+from shepherd.sheep.life.sheep import Sheep
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.sheep import Sheep
 
 _GRACE_FOR_FOLDERS = 5.0
 _COURTESY = 0.5

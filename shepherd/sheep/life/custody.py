@@ -9,7 +9,7 @@ from typing import NoReturn
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
-from shepherd.sheep.sheep import Sheep
+from shepherd.sheep.life.sheep import Sheep
 
 _EVERY = 1.0
 _SURELY_WRITTEN_AFTER = 15.0

@@ -14,10 +14,10 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import Target
 from shepherd.ledger import Ledger, Peer
 from shepherd.scheduling import SheepState, SheepView
-from shepherd.sheep import reports
+from shepherd.sheep.dispatch import reports
+from shepherd.sheep.dispatch.probes import Probes
+from shepherd.sheep.dispatch.reports import NodeReport, Report
 from shepherd.sheep.live import Board
-from shepherd.sheep.probes import Probes
-from shepherd.sheep.reports import NodeReport, Report
 
 _EVERY = 0.25
 _LIST_FOLDERS_EVERY = 2.0

@@ -1,0 +1,1 @@
+"""One sheep: how it loads, parks, wakes and stops its runners."""
