@@ -2,7 +2,7 @@
 
 import http.client
 import signal
-from types import SimpleNamespace
+from unittest.mock import MagicMock
 from urllib.parse import urlsplit
 
 import pytest
@@ -15,7 +15,10 @@ from tests.fixtures.node import Node, write_puppet
 from tests.fixtures.support import until
 
 TOKENS = {"ann": "submit", "bob": "submit", "eye": "read", "ci": "deploy", "root": "admin"}
-GUARDED = [route for route in ROLES if route[0] != "*" and route not in ("GET /healthz", "GET /readyz")]
+OPEN = ("GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /dashboard/{name}")
+# Only the table's keys are used, so that a new route is tried too. Who may call it is said here, in `may`.
+GUARDED = [route for route in ROLES if route[0] != "*" and route not in OPEN]
+CLASSIC = [route for route in GUARDED if route.split()[1].startswith(("/start-job", "/jobs/", "/status"))]
 
 
 def auth(**roles):
@@ -57,30 +60,30 @@ def local(tmp_path_factory):
 
 
 async def test_the_table_of_roles_holds_exactly_the_routes_that_are_served(tmp_path):
-    operations = SimpleNamespace(settings=lambda: Settings("barn", tmp_path, ()))
-    service = SimpleNamespace(submissions=None, jobs=None, deployments=None, operations=operations)
+    service = MagicMock()
+    service.operations.settings = lambda: Settings("barn", tmp_path, ())
     assert {route_name(route) for route in make_server(service).app.router.routes()} == set(ROLES)
 
 
 @pytest.mark.parametrize(
     "sent", [None, "Bearer", "Bearer root-ke", "Bearer root-keys", "Basic root-key", "Bearer é"]
 )
-def test_every_route_but_the_probes_needs_a_token(node, sent):
+def test_every_route_but_the_open_ones_needs_a_token(node, sent):
     be(node, None)
     for route in (*GUARDED, "GET /nowhere", "PUT /v1/jobs"):
         reply = call(node, route, headers={"Authorization": sent})
-        assert outcome(reply) == (401, "unauthorized"), route
+        assert outcome(reply) == (401, None if route in CLASSIC else "unauthorized"), route
         assert reply.headers["WWW-Authenticate"].startswith("Bearer")
     assert call(node, "HEAD /v1/jobs").status_code == 401
-    assert node.get("/healthz").ok and node.get("/readyz").ok
+    for route in OPEN:
+        assert call(node, route, file="main.js", headers={"Authorization": sent}).status_code == 200, route
 
 
 def may(role, route):
-    reads, about_jobs = route.startswith("GET"), "/jobs" in route or "/predict" in route
+    reads = route.startswith("GET")
+    submits = "/jobs" in route or route in ("POST /v1/predict", "POST /start-job", "GET /v1/whoami")
     deploys = route in ("POST /v1/deployments", "POST /v1/rollbacks")
-    return {"submit": about_jobs, "read": reads, "deploy": about_jobs or reads or deploys, "admin": True}[
-        role
-    ]
+    return {"submit": submits, "read": reads, "deploy": submits or reads or deploys, "admin": True}[role]
 
 
 @pytest.mark.parametrize("name", ["ann", "eye", "ci", "root"])
@@ -88,6 +91,8 @@ def test_a_role_opens_its_routes_and_no_others(node, name):
     for route in GUARDED:
         status = call(be(node, name), route).status_code
         assert status in ((200, 400, 404) if may(TOKENS[name], route) else (403,)), route
+    caller = node.get("/v1/whoami").json()
+    assert (caller["name"], caller["role"]) == (name, TOKENS[name])
 
 
 def test_a_submitter_sees_and_controls_only_its_own_jobs(node):
@@ -97,7 +102,9 @@ def test_a_submitter_sees_and_controls_only_its_own_jobs(node):
     assert [job["id"] for job in node.get("/v1/jobs").json()["jobs"]] == [own]
     for route in GUARDED:
         if "/jobs/{id}" in route:
-            assert outcome(call(node, route, "anns")) == (404, "unknown_job"), route
+            reply = call(node, route, "anns")
+            assert outcome(reply) == ((400, None) if route in CLASSIC else (404, "unknown_job")), route
+            assert reply.text.replace("anns", "nobody") == call(node, route, "nobody").text, route
     assert outcome(node.predict(do="reject", data=b"private", id="anns")) == (409, "id_in_use")
 
     for name in ("ann", "eye", "ci", "root"):
