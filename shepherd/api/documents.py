@@ -1,8 +1,17 @@
-"""Deployments and sheep, as the JSON that callers see."""
+"""Models, deployments and sheep, as the JSON that callers see."""
 
 from shepherd.documents import Document, timestamp
 from shepherd.service import Alias, Deployment
-from shepherd.service.operations import SheepStatus
+from shepherd.service.operations import ModelStatus, SheepStatus
+
+
+def model_document(model: ModelStatus) -> Document:
+    return {
+        "name": model.name,
+        "versions": model.versions,
+        "aliases": aliases_document(model.aliases),
+        "queued": model.queued,
+    }
 
 
 def deployment_document(deployment: Deployment) -> Document:

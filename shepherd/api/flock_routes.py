@@ -1,22 +1,16 @@
 """The routes of sheep, health and reload."""
 
-import asyncio
-
 from aiohttp import web
 
 from shepherd.api.documents import sheep_document
 from shepherd.api.downloads import send_log
 from shepherd.api.query import integer, read_query
-from shepherd.errors import Unavailable
 from shepherd.service.operations import Operations
 
 
 class FlockRoutes:
     def __init__(self, operations: Operations) -> None:
         self._operations = operations
-        self._checking = asyncio.Lock()
-        self._checks = 0
-        self._outage: Unavailable | None = None
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -34,14 +28,10 @@ class FlockRoutes:
         return web.json_response({"sheep": [sheep_document(sheep) for sheep in self._operations.sheep()]})
 
     async def drain(self, request: web.Request) -> web.Response:
-        read_query(request)
-        return web.json_response(sheep_document(await self._operations.drain(request.match_info["id"], True)))
+        return await self._set_draining(request, True)
 
     async def resume(self, request: web.Request) -> web.Response:
-        read_query(request)
-        return web.json_response(
-            sheep_document(await self._operations.drain(request.match_info["id"], False))
-        )
+        return await self._set_draining(request, False)
 
     async def logs(self, request: web.Request) -> web.Response:
         tail = integer(read_query(request, ["tail"]), "tail", 0, 100_000)
@@ -55,16 +45,10 @@ class FlockRoutes:
         return web.json_response({"status": "alive"})
 
     async def ready(self, request: web.Request) -> web.Response:
-        """Anyone may ask, so those who ask together share one check."""
-        before = self._checks
-        async with self._checking:
-            if self._checks == before:
-                try:
-                    await self._operations.check()
-                    self._outage = None
-                except Unavailable as outage:
-                    self._outage = outage
-                self._checks += 1
-        if self._outage:
-            raise Unavailable(str(self._outage), code=self._outage.code)
+        await self._operations.check()
         return web.json_response({"status": "ready"})
+
+    async def _set_draining(self, request: web.Request, draining: bool) -> web.Response:
+        read_query(request)
+        sheep = await self._operations.drain(request.match_info["id"], draining)
+        return web.json_response(sheep_document(sheep))

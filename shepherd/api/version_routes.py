@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from shepherd.api.documents import aliases_document, deployment_document
+from shepherd.api.documents import aliases_document, deployment_document, model_document
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, read_query, seconds
 from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
@@ -27,16 +27,8 @@ class VersionRoutes:
 
     async def models(self, request: web.Request) -> web.Response:
         read_query(request)
-        models = [
-            {
-                "name": model.name,
-                "versions": model.versions,
-                "aliases": aliases_document(model.aliases),
-                "queued": model.queued,
-            }
-            for model in await self._operations.models()
-        ]
-        return web.json_response({"models": models})
+        models = await self._operations.models()
+        return web.json_response({"models": [model_document(model) for model in models]})
 
     async def deploy(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait")

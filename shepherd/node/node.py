@@ -5,14 +5,13 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from aiohttp import web
 
 from shepherd.api import make_server
 from shepherd.catalog import Catalog
-from shepherd.config.names import is_loopback
+from shepherd.config.reloading import reloaded
 from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.images import Engine, open_images
@@ -25,9 +24,11 @@ from shepherd.service.classic import Buckets, Classic, Starts
 from shepherd.service.deployments import Deployments
 from shepherd.service.errands import Errands
 from shepherd.service.following import Following
+from shepherd.service.health import Health
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.operations import Operations
+from shepherd.service.proof import Prover
 from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
@@ -41,22 +42,6 @@ from shepherd.sheep.staging import Staging
 from shepherd.storage import Store, open_job_buckets, open_store
 
 logger = logging.getLogger(__name__)
-
-_NEED_RESTART = {
-    "host": "listen",
-    "port": "listen",
-    "node": "node",
-    "data_root": "data_root",
-    "database": "database",
-    "lease": "lease",
-    "retention": "retention",
-    "s3": "storage",
-    "inline_below": "storage",
-    "registry": "registry",
-    "log_level": "logging",
-    "log_format": "logging",
-    "classic": "sheep",
-}
 
 
 class Node:
@@ -99,6 +84,7 @@ class Node:
         grounds = Grounds(guard, root.scratch, root.caches)
         self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
         self._service = self._make_service(store, catalog, engine, tasks)
+        self._start_upkeep(store, tasks)
         if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
                 await docker.remove_leftovers()
@@ -118,30 +104,33 @@ class Node:
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         errands = Errands(settings.node, ledger, flock)
         submissions = Submissions(ledger, store, catalog, admission, self._present, tasks)
-        flock.peers.uploading = submissions.uploading
-        jobs = Jobs(ledger, store, catalog, errands, admission)
+        jobs = Jobs(ledger, store, catalog, flock, admission)
         following = Following(ledger, jobs, errands, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(self._present, ledger, store, catalog, admission, submissions, jobs, errands, buckets)
-
-        tasks.create_task(keep_expiring(ledger))
-        tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
-        tasks.create_task(
-            keep_sweeping(ledger, store, lambda: [*submissions.uploading, *flock.peers.uploading_since()])
-        )
-        if settings.retention is not None:
-            tasks.create_task(keep_removing(ledger, store, settings.retention))
+        prover = Prover(flock.load, submissions, jobs, following)
+        health = Health(ledger, store, catalog, admission, engine.check)
         return Service(
             submissions,
             jobs,
             following,
             Tasks(jobs, errands),
-            Deployments(ledger, catalog, flock, admission, submissions, jobs, following, tasks),
-            Operations(ledger, store, catalog, errands, admission, self._present, engine.check, self.reload),
+            Deployments(ledger, catalog, admission, prover, tasks),
+            Operations(ledger, catalog, errands, self._present, health.check, self.reload),
             Activity(ledger, errands),
             Metrics(ledger, flock),
             Classic(starts, tasks),
         )
+
+    def _start_upkeep(self, store: Store, tasks: asyncio.TaskGroup) -> None:
+        ledger, peers, retention = self._ledger, self._flock.peers, self._settings.retention
+        # No node's sweeper may take the files of an upload that is under way, here or elsewhere.
+        peers.uploading = uploading = self._service.submissions.uploading
+        tasks.create_task(keep_sweeping(ledger, store, lambda: [*uploading, *peers.uploading_since()]))
+        tasks.create_task(keep_expiring(ledger))
+        tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
+        if retention is not None:
+            tasks.create_task(keep_removing(ledger, store, retention))
 
     def _present(self) -> Settings:
         return self._settings
@@ -152,15 +141,7 @@ class Node:
             new = await asyncio.to_thread(self._reread)
             slots = await asyncio.to_thread(_slots, new)
             self._admission.check_open()
-            kept = {name: getattr(self._settings, name) for name in _NEED_RESTART}
-            pending = sorted({_NEED_RESTART[name] for name in kept if getattr(new, name) != kept[name]})
-            guarded = new.tokens or new.open_to_all or self._settings.classic_is_open
-            if not (is_loopback(self._settings.host) or guarded):
-                raise ConfigError(
-                    f"The node is listening on {self._settings.host}, so it must keep its `auth`."
-                )
-            hidden = new.secret_variables | self._settings.secret_variables
-            self._settings = replace(new, **kept, secret_variables=hidden)
+            self._settings, pending = reloaded(self._settings, new)
             self._admission.limits = new.limits
             self._flock.configure(self._settings, slots)
         logger.info("Reloaded the config.")

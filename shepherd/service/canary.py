@@ -54,9 +54,8 @@ class Canaries:
             began = time.monotonic()
             with suppress(Unavailable):
                 await self._judge(name)
-            await asyncio.sleep(
-                max(_PAUSE, 5 * (time.monotonic() - began))
-            )  # A small canary is a long search.
+            took = time.monotonic() - began  # A small canary is a long search.
+            await asyncio.sleep(max(_PAUSE, 5 * took))
         del self._has_news[name]
 
     async def _judge(self, name: tuple[str, str]) -> None:

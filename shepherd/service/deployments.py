@@ -3,48 +3,30 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
 
 from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, ShepherdError, Unavailable
-from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, Failure, Job, Pin, Reference, State, Target, new_key
+from shepherd.jobs import DEFAULT_ALIAS, Pin, Target, new_key
 from shepherd.ledger import Deployment, DeploymentState, Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
-from shepherd.service.following import Following
-from shepherd.service.jobs import Jobs
-from shepherd.service.submission import Request, Submissions
-from shepherd.service.uploads import Part
-from shepherd.sheep.flock import Flock
+from shepherd.service.proof import Prover
 from shepherd.sheep.results import patiently
 
 logger = logging.getLogger(__name__)
 
-_FOR_EVER = 365 * 86400.0
-
 
 class Deployments:
     def __init__(
-        self,
-        ledger: Ledger,
-        catalog: Catalog,
-        flock: Flock,
-        admission: Admission,
-        submissions: Submissions,
-        jobs: Jobs,
-        following: Following,
-        tasks: asyncio.TaskGroup,
+        self, ledger: Ledger, catalog: Catalog, admission: Admission, prover: Prover, tasks: asyncio.TaskGroup
     ) -> None:
         self._aliases = ledger.aliases
         self._cluster = ledger.cluster
         self._catalog = catalog
-        self._flock = flock
         self._admission = admission
-        self._submissions = submissions
-        self._jobs = jobs
-        self._following = following
+        self._prover = prover
         self._tasks = tasks
         self._proofs: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
         ledger.on_final.append(Canaries(ledger, self._settle, tasks).notice)
@@ -62,12 +44,12 @@ class Deployments:
                 "Deploy the stable version first.",
                 code="no_stable_version",
             )
-        sample = await self._jobs.get(smoke, contents=True) if smoke else None
+        sample = await self._prover.sample(smoke) if smoke else None
 
         deployment = Deployment(new_key(), target, alias, weight, smoke, time.time())
         if earlier := self._proofs.get((model, alias)):
             earlier.cancel()
-        proof = self._proofs[model, alias] = self._tasks.create_task(self._prove(deployment, sample))
+        proof = self._proofs[model, alias] = self._tasks.create_task(self._prover.prove(deployment, sample))
         outcome = self._tasks.create_task(self._conclude(deployment, proof))
         try:
             await self._aliases.begin(deployment)
@@ -76,6 +58,36 @@ class Deployments:
             raise
         await asyncio.wait([outcome], timeout=wait)
         return outcome.result() if outcome.done() else deployment
+
+    async def _conclude(self, deployment: Deployment, proof: asyncio.Task[Deployment]) -> Deployment:
+        """Record how the proof ended, which moves the alias if it went well. It outlasts the request."""
+        name = (deployment.target.model, deployment.alias)
+        replaced = await self._first_use_to_pin(name)
+        await asyncio.wait([proof])
+        if self._proofs.get(name) is proof and not proof.cancelled():
+            deployment = proof.result()
+        else:
+            reason = "The node stopped, or lost its ledger, before the version had proved itself."
+            deployment = replace(deployment, state=DeploymentState.FAILED, reason=reason)
+        if self._proofs.get(name) is proof:
+            del self._proofs[name]
+        deployment = await patiently(partial(self._aliases.conclude, deployment, replaced))
+        await self._cluster.aliases_spread()
+        if deployment.state is DeploymentState.FAILED:
+            logger.warning("The deployment of %s failed: %s", deployment.target, deployment.reason)
+        else:
+            logger.info("Deployed %s to @%s.", deployment.target, deployment.alias)
+        return deployment
+
+    async def _first_use_to_pin(self, name: tuple[str, str]) -> Target | None:
+        """The image that a default set by first use stands for now, so that a rollback can return to it."""
+        alias = self._aliases.current.get(name)
+        if alias is None or name[1] != DEFAULT_ALIAS:
+            return None
+        try:
+            return await self._catalog.follow(alias.stable)
+        except ShepherdError:
+            return None
 
     async def history(self, model: str | None, limit: int) -> list[Deployment]:
         return await self._aliases.history(model, limit)
@@ -97,69 +109,7 @@ class Deployments:
         for proof in self._proofs.values():
             proof.cancel()
 
-    async def _prove(self, deployment: Deployment, sample: Job | None) -> Deployment:
-        """Say what state the deployment has earned."""
-        try:
-            if sample is None:
-                failure, log = await self._flock.dispatcher.load(deployment.target), ""
-            else:
-                failure, log = await self._smoke_test(deployment.target, sample)
-        except ShepherdError as error:
-            return replace(
-                deployment, state=DeploymentState.FAILED, reason=f"The smoke test could not run: {error}"
-            )
-        if failure is None:
-            return replace(deployment, state=DeploymentState.LIVE)
-        log += failure.traceback or ""
-        return replace(deployment, state=DeploymentState.FAILED, reason=failure.message, log=log or None)
-
-    async def _smoke_test(self, target: Target, sample: Job) -> tuple[Failure | None, str]:
-        async def inputs() -> AsyncIterator[Part]:
-            for file in sample.inputs:
-                yield Part(file.name, file.content_type, self._jobs.read(file))
-
-        reference = Reference(target.model, target.version, None)
-        request = Request(reference, str(target), params=sample.params, priority=MAX_PRIORITY)
-        job, _ = await self._submissions.submit(request, inputs(), _FOR_EVER, target)
-        if not job.state.final:
-            raise Unavailable("the node is stopping.")
-        if job.state is State.CANCELLED:
-            raise Conflict(f"its job, `{job.id}`, was cancelled.")
-        if job.failure is None:
-            return None, ""
-        log = (await self._following.log(job))[-8000:].decode(errors="replace").replace("\0", "")
-        return replace(
-            job.failure, message=f"The smoke test, job `{job.id}`, failed: {job.failure.message}"
-        ), log
-
-    async def _conclude(self, deployment: Deployment, proof: asyncio.Task[Deployment]) -> Deployment:
-        name = (deployment.target.model, deployment.alias)
-        replaced = await self._first_use_to_pin(name)
-        await asyncio.wait([proof])
-        if self._proofs.get(name) is proof and not proof.cancelled():
-            deployment = proof.result()
-        else:
-            reason = "The node stopped, or lost its ledger, before the version had proved itself."
-            deployment = replace(deployment, state=DeploymentState.FAILED, reason=reason)
-        if self._proofs.get(name) is proof:
-            del self._proofs[name]
-        deployment = await patiently(partial(self._aliases.conclude, deployment, replaced))
-        await self._cluster.aliases_spread()
-        if deployment.state is DeploymentState.FAILED:
-            logger.warning("The deployment of %s failed: %s", deployment.target, deployment.reason)
-        else:
-            logger.info("Deployed %s to @%s.", deployment.target, deployment.alias)
-        return deployment
-
-    async def _first_use_to_pin(self, name: tuple[str, str]) -> Target | None:
-        alias = self._aliases.current.get(name)
-        if alias is None or name[1] != DEFAULT_ALIAS:
-            return None
-        try:
-            return await self._catalog.follow(alias.stable)
-        except ShepherdError:
-            return None
-
     async def _settle(self, undone: Deployment) -> None:
+        """Once every node knows that it is undone, no more jobs come for it, and the last can be moved."""
         await self._cluster.aliases_spread()
         await patiently(partial(self._aliases.move_stragglers, undone))

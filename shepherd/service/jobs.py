@@ -1,7 +1,7 @@
-"""What can be asked about accepted jobs: their state and their files."""
+"""What can be asked about accepted jobs: to see, cancel, retry or delete them, and to read their files."""
 
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Literal
 
 from shepherd.catalog import Catalog
@@ -10,7 +10,8 @@ from shepherd.errors import Conflict, NotFound, Unavailable
 from shepherd.jobs import File, Job, State, Waiting, quoted
 from shepherd.ledger import Filters, Ledger
 from shepherd.service.admission import Admission
-from shepherd.service.errands import Errands
+from shepherd.service.sweeper import remove_unnamed
+from shepherd.sheep.flock import Flock
 from shepherd.storage import Store
 
 
@@ -18,12 +19,12 @@ class Jobs:
     """Wherever there is an `owner`, the jobs of others do not exist."""
 
     def __init__(
-        self, ledger: Ledger, store: Store, catalog: Catalog, errands: Errands, admission: Admission
+        self, ledger: Ledger, store: Store, catalog: Catalog, flock: Flock, admission: Admission
     ) -> None:
         self._ledger = ledger
         self._store = store
         self._catalog = catalog
-        self._errands = errands
+        self._flock = flock
         self._admission = admission
 
     async def get(
@@ -69,17 +70,14 @@ class Jobs:
 
     def document(self, job: Job) -> Document:
         """The job with what the ledger does not know of it: why it waits, or how far it is."""
-        flock = self._errands.flock
         if job.state is State.RUNNING:
-            live = flock.board.lives.get(job.token)
-            return job_document(job, None, live.progress if live else flock.peers.progress(job.token or ""))
+            return job_document(job, None, self._flock.progress(job))
         if job.state is not State.QUEUED:
             return job_document(job)
         if job.blocked_by:
-            return job_document(
-                job, Waiting("dependency", f"it needs the outputs of job {job.options.after}")
-            )
-        return job_document(job, flock.dispatcher.waiting(job))
+            detail = f"it needs the outputs of job {job.options.after}"
+            return job_document(job, Waiting("dependency", detail))
+        return job_document(job, self._flock.waiting(job))
 
     async def file(
         self, job_id: str, role: Literal["input", "output"], name: str, owner: str | None = None
@@ -97,12 +95,9 @@ class Jobs:
         if file.key is None or file.data is not None:
             yield (file.data or b"")[start:stop]
         elif start < stop:
-            chunks = self._store.read(file.key, start, stop)
-            try:
+            async with aclosing(self._store.read(file.key, start, stop)) as chunks:
                 async for chunk in chunks:
                     yield chunk
-            finally:
-                await chunks.aclose()
 
     async def content(self, file: File) -> bytes:
         return b"".join([chunk async for chunk in self.read(file)])
@@ -119,8 +114,7 @@ class Jobs:
                 await self._ledger.cancel(step.key)
                 await self._ledger.delete_if_final(step.key)
                 folders |= {step.key, *step.folders}
-            for folder in await self._ledger.unnamed(folders):
-                await self._store.delete(folder)
+            await remove_unnamed(self._ledger, self._store, folders)
 
     async def _preprocessing(self, job: Job) -> list[Job]:
         """The jobs that were made to run before this one, the nearest first."""

@@ -6,15 +6,11 @@ from dataclasses import dataclass, replace
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Settings
-from shepherd.errors import Unavailable
 from shepherd.ledger import Alias, Ledger
 from shepherd.scheduling import SheepState, SheepView
-from shepherd.service.admission import Admission
 from shepherd.service.errands import Errands
 from shepherd.sheep.dispatch.reports import Report
-from shepherd.storage import Store
 
-_TO_CHECK = 9.0
 _LOOKUPS_AT_ONCE = 8
 
 
@@ -39,12 +35,11 @@ class SheepStatus:
 @dataclass(frozen=True)
 class Operations:
     ledger: Ledger
-    store: Store
     catalog: Catalog
     errands: Errands
-    admission: Admission
     settings: Callable[[], Settings]
-    check_engine: Callable[[], Awaitable[None]]
+    check: Callable[[], Awaitable[None]]
+    """Raises `Unavailable`, naming every part that is down."""
     reload: Callable[[], Awaitable[list[str]]]
     """Applies the config file again, and names the changed settings that need a restart."""
 
@@ -78,33 +73,7 @@ class Operations:
         sheep = self.errands.find(name)
         return await self.errands.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
 
-    async def check(self) -> None:
-        """Raise `Unavailable`, naming every part that is down."""
-        self.admission.check_open()
-        checks: dict[str, Callable[[], Awaitable[None]]] = {
-            "The ledger": self.ledger.check,
-            "Storage": self.store.check,
-        }
-        if self.catalog.images is not None:
-            checks["The source of images"] = self.catalog.images.check
-        if self.catalog.has_docker:
-            checks["Docker"] = self.check_engine
-        problems = await asyncio.gather(*(_problem(*item) for item in checks.items()))
-        if any(problems):
-            raise Unavailable(" ".join(dict.fromkeys(filter(None, problems))))
-
     def _status(self, sheep: Report) -> SheepStatus:
         slot = sheep.slot
         node = slot.node or self.errands.node
         return SheepStatus(replace(sheep.view, id=slot.id), node, slot.pool.name, slot.gpus, sheep.loads)
-
-
-async def _problem(part: str, check: Callable[[], Awaitable[None]]) -> str | None:
-    try:
-        async with asyncio.timeout(_TO_CHECK):
-            await check()
-    except TimeoutError:
-        return f"{part} does not answer."
-    except Unavailable as error:
-        return str(error)
-    return None

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
+from shepherd.service.sweeper import remove_unnamed
 from shepherd.storage import Store
 
 _EXPIRE_EVERY = 0.25
@@ -24,6 +25,5 @@ async def keep_removing(ledger: Ledger, store: Store, retention: float) -> NoRet
     while True:
         with suppress(Unavailable):
             while jobs := await ledger.delete_finished(time.time() - retention):
-                for folder in await ledger.unnamed({folder for job in jobs for folder in job.folders}):
-                    await store.delete(folder)
+                await remove_unnamed(ledger, store, {folder for job in jobs for folder in job.folders})
         await asyncio.sleep(min(max(retention / 10, 0.5), 60))

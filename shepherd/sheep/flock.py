@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, Settings
-from shepherd.jobs import Target
+from shepherd.jobs import Failure, Job, Target, Waiting
 from shepherd.ledger import Ledger
 from shepherd.ledger.roster import FORGOTTEN_AFTER
 from shepherd.sheep.depot import Depot
@@ -59,10 +59,10 @@ class Flock:
         self.depot = depot = Depot(
             catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
         )
-        probes = Probes()
+        self._probes = probes = Probes()
         self.peers = Peers(ledger, catalog, probes, self.board, self.own_sheep, self._reconsider)
         self.placer = Placer(self.sheep, self.peers, catalog, depot, self.model_settings)
-        self.dispatcher = dispatcher = Dispatcher(
+        self._dispatcher = dispatcher = Dispatcher(
             settings, self.sheep, ledger, self.placer, probes, profiles, tasks
         )
         supplies = Supplies(
@@ -105,7 +105,7 @@ class Flock:
 
     def configure(self, settings: Settings, slots: Sequence[Slot]) -> None:
         """Runners that the change makes out of date are replaced, each after its job in hand."""
-        self._settings = self.dispatcher.settings = settings
+        self._settings = self._dispatcher.settings = settings
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
@@ -134,9 +134,24 @@ class Flock:
     def own_sheep(self) -> list[Report]:
         return [Report(sheep.slot, sheep.view(), sheep.loads) for sheep in self.sheep.values()]
 
+    def waiting(self, job: Job) -> Waiting:
+        """Why a queued job has not started."""
+        return self._dispatcher.waiting(job)
+
+    def progress(self, job: Job) -> float | None:
+        """How far a running job is, on whichever node it runs."""
+        live = self.board.lives.get(job.token)
+        return live.progress if live else self.peers.progress(job.token or "")
+
+    async def load(self, target: Target) -> Failure | None:
+        """Wait until some sheep has the version loaded, or it has failed to load."""
+        with self._probes.new(target) as outcome:
+            self._reconsider()
+            return await outcome
+
     async def stop(self, grace: float) -> None:
         """Give running jobs `grace` seconds. Those that need more go back to the queue, free of charge."""
-        self.dispatcher.close()
+        self._dispatcher.close()
         self.peers.freeze()
         for duty, patience in ((Duty.LEAVE, grace), (Duty.HALT, 15)):
             for sheep in self.sheep.values():
@@ -155,15 +170,15 @@ class Flock:
     async def _tick(self) -> None:
         """Waiting is a reason of its own to plan again; and a folder with queued jobs may be edited."""
         while True:
-            for target in {line.target for line in self.dispatcher.lines()}:
+            for target in {line.target for line in self._dispatcher.lines()}:
                 await self._catalog.look_at_folders(target)
             self._reconsider()
             await asyncio.sleep(_TICK)
 
     async def _upkeep(self) -> None:
         while True:
-            self.dispatcher.warm = await warm_targets(
-                self._settings.models, self._catalog, self._ledger.aliases.current, self.dispatcher.warm
+            self._dispatcher.warm = await warm_targets(
+                self._settings.models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
             )
             await self.profiles.save(self._ledger)
             self.depot.forget()
@@ -179,7 +194,7 @@ class Flock:
         self._reconsider()
 
     def _reconsider(self) -> None:
-        self.dispatcher.reconsider()
+        self._dispatcher.reconsider()
 
     def _model_settings(self, target: Target) -> ModelSettings:
         return self._settings.models.settings_for(target.model, target.version)

@@ -81,12 +81,6 @@ class Dispatcher:
         for sheep in self._sheep.values():  # Other nodes plan for their own.
             sheep.assign(assignments.get(sheep.slot.name))
 
-    async def load(self, target: Target) -> Failure | None:
-        """Wait until some sheep has the version loaded, or it has failed to load."""
-        with self._probes.new(target) as outcome:
-            self.reconsider()
-            return await outcome
-
     def least_needed(self, targets: list[Target]) -> Target:
         demand = self._demand()
         return scheduling.least_needed(

@@ -1,0 +1,59 @@
+"""What a version must pass before an alias moves to it: a load, or a smoke test."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from shepherd.errors import Conflict, ShepherdError, Unavailable
+from shepherd.jobs import MAX_PRIORITY, Failure, Job, Reference, State, Target
+from shepherd.ledger import Deployment, DeploymentState
+from shepherd.service.following import Following
+from shepherd.service.jobs import Jobs
+from shepherd.service.submission import Request, Submissions
+from shepherd.service.uploads import Part
+
+_FOR_EVER = 365 * 86400.0
+
+
+@dataclass(frozen=True)
+class Prover:
+    load: Callable[[Target], Awaitable[Failure | None]]
+    submissions: Submissions
+    jobs: Jobs
+    following: Following
+
+    async def sample(self, job_id: str) -> Job:
+        """The earlier job whose inputs a smoke test runs."""
+        return await self.jobs.get(job_id, contents=True)
+
+    async def prove(self, deployment: Deployment, sample: Job | None) -> Deployment:
+        """Say what state the deployment has earned."""
+        try:
+            if sample is None:
+                failure, log = await self.load(deployment.target), ""
+            else:
+                failure, log = await self._smoke_test(deployment.target, sample)
+        except ShepherdError as error:
+            reason = f"The smoke test could not run: {error}"
+            return replace(deployment, state=DeploymentState.FAILED, reason=reason)
+        if failure is None:
+            return replace(deployment, state=DeploymentState.LIVE)
+        log += failure.traceback or ""
+        return replace(deployment, state=DeploymentState.FAILED, reason=failure.message, log=log or None)
+
+    async def _smoke_test(self, target: Target, sample: Job) -> tuple[Failure | None, str]:
+        async def inputs() -> AsyncIterator[Part]:
+            for file in sample.inputs:
+                yield Part(file.name, file.content_type, self.jobs.read(file))
+
+        reference = Reference(target.model, target.version, None)
+        request = Request(reference, str(target), params=sample.params, priority=MAX_PRIORITY)
+        job, _ = await self.submissions.submit(request, inputs(), _FOR_EVER, target)
+        if not job.state.final:
+            raise Unavailable("the node is stopping.")
+        if job.state is State.CANCELLED:
+            raise Conflict(f"its job, `{job.id}`, was cancelled.")
+        if job.failure is None:
+            return None, ""
+        log = (await self.following.log(job))[-8000:].decode(errors="replace").replace("\0", "")
+        message = f"The smoke test, job `{job.id}`, failed: {job.failure.message}"
+        return replace(job.failure, message=message), log
