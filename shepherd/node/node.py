@@ -25,6 +25,7 @@ from shepherd.service.deployments import Deployments
 from shepherd.service.errands import Errands
 from shepherd.service.following import Following
 from shepherd.service.health import Health
+from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.operations import Operations
@@ -110,6 +111,7 @@ class Node:
         starts = Starts(self._present, ledger, store, catalog, admission, submissions, jobs, errands, buckets)
         prover = Prover(flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
+        ledger.on_final.append(JobLog().ended)
         return Service(
             submissions,
             jobs,

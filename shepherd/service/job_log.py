@@ -1,4 +1,4 @@
-"""Writes how jobs end to the node's log: each failure, up to a rate, and at debug level each end."""
+"""Writes how jobs end to the node's log: up to a rate, and at debug level all of them."""
 
 import asyncio
 import logging
@@ -7,36 +7,40 @@ from shepherd.jobs import Job
 
 logger = logging.getLogger(__name__)
 
-MOST_FAILURES = 50
+MOST_LINES = 50
 """In one period. A version that does not load can fail a million queued jobs at once."""
 _LONGEST_CAUSE = 300
 
 
 class JobLog:
     def __init__(self, period: float = 10) -> None:
-        self._period = period
-        self._failures = 0
+        # Apart, so that no number of good jobs hides a failure.
+        self._failures = _Ration(period, "%d more jobs failed within %g s. `shepherd jobs` lists them.")
+        self._others = _Ration(period, "%d more jobs were done or cancelled within %g s.")
 
     def ended(self, job: Job) -> None:
-        if job.failure is not None and self._may_tell():
+        if (self._others if job.failure is None else self._failures).take():
             _write(logging.INFO, job)
         elif logger.isEnabledFor(logging.DEBUG):
             _write(logging.DEBUG, job)
 
-    def _may_tell(self) -> bool:
-        if not self._failures:
-            asyncio.get_running_loop().call_later(self._period, self._end_period)
-        self._failures += 1
-        return self._failures <= MOST_FAILURES
 
-    def _end_period(self) -> None:
-        untold, self._failures = self._failures - MOST_FAILURES, 0
-        if untold > 0:
-            logger.info(
-                "%d more jobs failed within %g s. `GET /v1/jobs?state=failed` lists them.",
-                untold,
-                self._period,
-            )
+class _Ration:
+    def __init__(self, period: float, summary: str) -> None:
+        self._period = period
+        self._summary = summary
+        self._asked = 0
+
+    def take(self) -> bool:
+        if not self._asked:
+            asyncio.get_running_loop().call_later(self._period, self._renew)
+        self._asked += 1
+        return self._asked <= MOST_LINES
+
+    def _renew(self) -> None:
+        refused, self._asked = self._asked - MOST_LINES, 0
+        if refused > 0:
+            logger.info(self._summary, refused, self._period)
 
 
 def _write(level: int, job: Job) -> None:

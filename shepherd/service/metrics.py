@@ -12,7 +12,6 @@ from shepherd.ledger import Ledger
 from shepherd.scheduling import SheepState
 from shepherd.service.counts import Counts
 from shepherd.service.exposition import Sample, Spread, render
-from shepherd.service.job_log import JobLog
 from shepherd.service.operations import Operations
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.gpu_meter import GpuMeter, Reading
@@ -27,7 +26,7 @@ class Metrics:
         self._flock = flock
         self._counts = counts = Counts()
         self._meter = GpuMeter()
-        ledger.on_final += [counts.ended, JobLog().ended]
+        ledger.on_final.append(counts.ended)
         flock.profiles.on_switch.append(counts.switched)
         flock.depot.on_failure.append(counts.failed_to_load)
 

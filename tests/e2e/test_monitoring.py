@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -10,7 +11,36 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from shepherd.service.exposition import FAMILIES
 from tests.fixtures.node import Node, write_puppet
-from tests.fixtures.support import ROOT, until
+from tests.fixtures.support import ROOT, missing, until
+
+RULES = ROOT / "config/prometheus/alerts.yaml"
+ALERTS = [rule["alert"] for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+
+# The alert, or None; the minutes to wait; and by a series' name and a label's value, its start and its
+# rise in a minute. All other series are those of a real node, standing still.
+TROUBLES = [
+    (None, 60, {}),
+    ("ShepherdDown", 5, {"up": (0, 0)}),
+    ("ShepherdLedgerDown", 5, {"ledger_up": (0, 0), "ready": (0, 0)}),
+    ("ShepherdNotReady", 5, {"ready": (0, 0)}),
+    ("ShepherdRestarting", 5, {"process_start_time_seconds": (0, 60)}),
+    ("ShepherdWaitersNearLimit", 10, {"waiters": (9000, 0)}),
+    ("ShepherdQueueNearLimit", 10, {"queued_jobs": (900_000, 0)}),
+    ("ShepherdJobsWaitLong", 40, {"queue_age_seconds": (0, 60)}),
+    ("ShepherdJobsFail", 20, {"jobs_total failed": (0, 1), "job_failures_total oom": (0, 1)}),
+    (None, 20, {"jobs_total failed": (0, 1), "job_failures_total input": (0, 1)}),
+    (None, 20, {"jobs_total done": (0, 99), "jobs_total failed": (0, 1), "job_failures_total oom": (0, 1)}),
+    ("ShepherdRunnersCrash", 10, {"job_reruns_total": (0, 1)}),
+    ("ShepherdLoadsFail", 5, {"load_failures_total": (0, 1)}),
+    (
+        "ShepherdPoolThrashes",
+        60,
+        {"sheep_seconds_total loading": (0, 20), "sheep_seconds_total stopping": (0, 9)},
+    ),
+    (None, 60, {"sheep_seconds_total loading": (0, 20), "sheep_seconds_total busy": (0, 40)}),
+    ("ShepherdSheepLeftDrained", 730, {"sheep_state draining": (1, 0)}),
+    ("ShepherdGpuLost", 10, {"gpu_up": (0, 0)}),
+]
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +49,7 @@ def node(tmp_path_factory):
     for version in "123":
         write_puppet(node.models / "puppet" / version, version)
     pools = {"cpu": {"type": "bare"}, "gpu": {"type": "bare", "gpus": ["GPU-00000000"]}}
-    node.configure(
-        pools=pools, models={"*": {"pools": ["cpu"]}}, logging={"level": "debug", "format": "json"}
-    )
+    node.configure(pools=pools, models={"*": {"pools": ["cpu"]}}, logging={"format": "json"})
     try:
         node.start()
         node.url = node.url.removesuffix('"}')
@@ -107,7 +135,7 @@ def test_a_gpu_that_the_driver_does_not_show_is_down(node):
     assert gpu == [("shepherd_sheep_gpu_info", 1), ("shepherd_gpu_up", 0)]
 
 
-def test_alerts_and_the_manual_name_only_what_a_node_shows(node):
+def test_the_manual_names_all_that_a_node_shows_and_no_more(node):
     node.run()
     now = Scrape(node)
     assert all(family.name.startswith("shepherd_") for family in now.families)
@@ -115,15 +143,48 @@ def test_alerts_and_the_manual_name_only_what_a_node_shows(node):
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert set(re.findall(r"\bshepherd_\w+\b(?!\*)", manual)) - shown == set()
     assert [name for name in FAMILIES if f"`shepherd_{name}`" not in manual] == []
+    assert [alert for alert in ALERTS if f"`{alert}`" not in manual] == []
 
-    groups = yaml.safe_load((ROOT / "config/prometheus/alerts.yaml").read_text())["groups"]
-    for rule in (rule for group in groups for rule in group["rules"]):
-        assert f"`{rule['alert']}`" in manual
-        for name, selector in re.findall(r"(shepherd_\w+)(\{.*?\})?", rule["expr"]):
-            labels = [sample.labels for sample in now.samples if sample.name == name]
-            assert labels, name
-            for label, values in re.findall(r'(\w+)[!=]~?=?"(.*?)"', selector):
-                assert set(values.split("|")) <= {each[label] for each in labels}
+
+def promtool(*arguments, text=""):
+    program = shutil.which("promtool") or missing("promtool, from Prometheus")
+    done = subprocess.run([program, *arguments], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_prometheus_finds_no_fault_with_the_metrics(node):
+    node.run()
+    promtool("check", "metrics", text=node.get("/metrics").text)
+
+
+def test_each_alert_fires_on_its_own_trouble_and_on_no_other(node, tmp_path):
+    node.run()
+    rules = RULES.read_text()
+    shown = [("up", {}, 1), *(sample[:3] for sample in Scrape(node).samples if sample.name in rules)]
+
+    def series(name, labels, value, minutes, changes):
+        short = name.removeprefix("shepherd_")
+        keys = (short, *(f"{short} {text}" for text in labels.values()))
+        start, rise = next((changes[key] for key in keys if key in changes), (value, 0))
+        selector = "".join(f',{label}="{text}"' for label, text in labels.items())
+        return {
+            "series": f'{name}{{job="shepherd",instance="barn"{selector}}}',
+            "values": f"{start:f}+{rise}x{minutes}",
+        }
+
+    def case(alert, minutes, changes):
+        firing = {
+            "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": f"{minutes}m",
+            "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
+        }
+        inputs = [series(*sample, minutes, {"gpu_up": (1, 0), **changes}) for sample in shown]
+        return {"name": str(changes), "interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
+
+    tests = {"rule_files": [str(RULES)], "tests": [case(*trouble) for trouble in TROUBLES]}
+    (tmp_path / "tests.json").write_text(json.dumps(tests))
+    promtool("test", "rules", tmp_path / "tests.json")
+    assert {alert for alert, _, _ in TROUBLES} == {None, *ALERTS}
 
 
 def test_every_line_of_the_log_is_json_and_a_job_s_lines_carry_its_id(node):
@@ -138,7 +199,7 @@ def test_every_line_of_the_log_is_json_and_a_job_s_lines_carry_its_id(node):
         if line.get("job") in (good, bad)
     ]
     assert about == [
-        (good, "debug", "puppet", "cpu-0", "done", None),
+        (good, "info", "puppet", "cpu-0", "done", None),
         (bad, "info", "puppet", "cpu-0", "failed", "model"),
     ]
 

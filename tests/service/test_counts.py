@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import threading
+from collections import Counter
 from types import SimpleNamespace
 
 import pynvml
@@ -8,7 +9,7 @@ import pytest
 
 from shepherd.jobs import Change, Failure, FailureKind, Job, State, Target
 from shepherd.service.counts import BOUNDS, MOST_MODELS, OTHER, Counts
-from shepherd.service.job_log import MOST_FAILURES, JobLog
+from shepherd.service.job_log import MOST_LINES, JobLog
 from shepherd.sheep.gpu_meter import GpuMeter, Reading
 from tests.fixtures.support import eventually
 
@@ -47,16 +48,19 @@ def test_a_retried_job_waits_from_its_retry_and_a_wrong_clock_subtracts_nothing(
     assert (counted.runs.total, sum(counted.runs.counts)) == (0, 1)
 
 
-async def test_a_flood_of_failures_is_summed_up_and_later_ones_are_told_again(caplog):
+async def test_a_flood_of_ends_is_summed_up_and_hides_no_failure(caplog):
     caplog.set_level(logging.INFO, "shepherd")
     log, failed = JobLog(period=0), done().failed(Failure(FailureKind.LOAD, "It broke.\nAnd so on."), 0)
-    for job in [failed, done()] * (MOST_FAILURES + 7):
+    for job in [done()] * (MOST_LINES + 9) + [failed] * (MOST_LINES + 7):
         log.ended(job)
-    await eventually(lambda: len(caplog.messages) > MOST_FAILURES)
+    await eventually(lambda: len(caplog.messages) == 2 * MOST_LINES + 2)
     log.ended(failed)
-    *told, summary, later = caplog.messages
-    assert [*told, later] == ["Job id of m:1 failed (load): It broke."] * (MOST_FAILURES + 1)
-    assert summary.startswith("7 more jobs failed")
+    assert Counter(message.partition(" within")[0] for message in caplog.messages) == {
+        "Job id of m:1 is done.": MOST_LINES,
+        "Job id of m:1 failed (load): It broke.": MOST_LINES + 1,
+        "9 more jobs were done or cancelled": 1,
+        "7 more jobs failed": 1,
+    }
 
 
 @pytest.fixture

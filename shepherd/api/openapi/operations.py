@@ -34,6 +34,7 @@ from shepherd.api.openapi.shapes import (
     record,
 )
 from shepherd.jobs import KEY, VERSION_NAME, State
+from shepherd.service.tallies import WINDOWS
 
 _JOB = reply("The job.", named("Job"))
 _SHEEP = reply("The sheep.", named("Sheep"))
@@ -189,7 +190,7 @@ _FLOCK = {
         "getActivity",
         "Read what the flock has done lately",
         {200: reply("Each sheep's time, and each model's jobs.", named("Activity"))},
-        [option("window", {"type": "integer", "enum": [60, 300, 900, 3600], "default": 300}, "Seconds.")],
+        [option("window", {"type": "integer", "enum": list(WINDOWS), "default": 300}, "Seconds.")],
     ),
 }
 
