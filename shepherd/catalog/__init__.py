@@ -1,5 +1,5 @@
 """Which versions exist, and what a name resolves to."""
 
-from shepherd.catalog.catalog import Catalog, natural_order
+from shepherd.catalog.catalog import Catalog
 
-__all__ = ["Catalog", "natural_order"]
+__all__ = ["Catalog"]

@@ -143,7 +143,7 @@ class Catalog:
             except Unavailable:
                 if not found:
                     raise
-        return sorted(found, key=natural_order)
+        return sorted(found, key=_natural_order)
 
     async def list_folders(self) -> dict[Path, list[str]]:
         """By `models_dir`: every `NAME:VERSION` in it."""
@@ -176,7 +176,7 @@ class Catalog:
         return NotFound(f"There is no model `{model}`; {hint}.", code="unknown_model")
 
 
-def natural_order(version: str) -> tuple[list[str | int], str]:
+def _natural_order(version: str) -> tuple[list[str | int], str]:
     """Sort `1.9` before `1.10`."""
     parts = re.split(r"([0-9]+)", version)
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], version

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import Failure, Job, Pin, Target, new_key
-from shepherd.ledger import chains, control, lookup, queue, roster, versions
+from shepherd.ledger import chains, control, lookup, profiles, queue, roster, versions
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import Connection, Database, Lane
@@ -125,10 +125,10 @@ class Ledger:
             logger.warning("Took over the jobs of a node that was lost: %d.", len(jobs))
 
     async def profiles(self) -> dict[Target, Profile]:
-        return await self._read(versions.profiles)
+        return await self._read(profiles.read)
 
     async def save_profiles(self, changed: Mapping[Target, Profile]) -> None:
-        await self.writer.write(lambda db: versions.save_profiles(db, changed))
+        await self.writer.write(lambda db: profiles.save(db, changed))
 
     async def check(self) -> None:
         """Raise `Unavailable` unless a commit that writes something succeeds."""

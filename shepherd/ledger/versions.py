@@ -1,15 +1,12 @@
-"""The SQL for aliases and deployments, and for what has been measured of each version."""
+"""The SQL for aliases and deployments."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from shepherd.jobs import DEFAULT_ALIAS, Target
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import Row, execute_values
 from shepherd.runner.protocol import clean
-from shepherd.scheduling import Profile
 
 _COLUMNS = "id, model, version, digest, alias, weight, smoke, created_at, state, reason, log"
 
@@ -98,25 +95,9 @@ def begin_deployment(db: Connection, new: Deployment, holder: str) -> None:
         ["A later deployment took its place before it had proved itself.", new.target.model, new.alias],
     )
     (number,) = db.execute("SELECT coalesce(max(number), 0) + 1 FROM deployments").fetchone()
-    execute_values(
-        db,
-        f"INSERT INTO deployments (number, holder, {_COLUMNS}) VALUES {{values}}",
-        [
-            (
-                number,
-                holder,
-                new.id,
-                *new.target,
-                new.alias,
-                new.weight,
-                new.smoke,
-                new.created_at,
-                "loading",
-                None,
-                None,
-            )
-        ],
-    )
+    row = (number, holder, new.id, *new.target, new.alias, new.weight, new.smoke, new.created_at, "loading")
+    insert = f"INSERT INTO deployments (number, holder, {_COLUMNS}) VALUES {{values}}"
+    execute_values(db, insert, [(*row, None, None)])
 
 
 def set_state(db: Connection, changed: Deployment, was: DeploymentState) -> None:
@@ -165,23 +146,6 @@ def fail_orphaned_deployments(db: Connection, patience: float) -> None:
         "UPDATE deployments SET state = 'failed', reason = ? WHERE state = 'loading' "
         "AND holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ledger_clock() - ?)",
         ["Its node was lost before the version had proved itself. Deploy it again.", patience],
-    )
-
-
-def profiles(db: Connection) -> dict[Target, Profile]:
-    known = {field.name for field in fields(Profile)}
-    return {
-        Target(*target): Profile(**{name: value for name, value in json.loads(text).items() if name in known})
-        for *target, text in db.execute("SELECT model, version, digest, profile FROM profiles")
-    }
-
-
-def save_profiles(db: Connection, changed: Mapping[Target, Profile]) -> None:
-    execute_values(
-        db,
-        "INSERT INTO profiles VALUES {values} ON CONFLICT (model, version, digest) "
-        "DO UPDATE SET profile = excluded.profile",
-        [(*target, json.dumps(asdict(profile))) for target, profile in changed.items()],
     )
 
 

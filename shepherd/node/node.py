@@ -37,8 +37,9 @@ from shepherd.service.tasks import Tasks
 from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
+from shepherd.sheep.layout import discover_gpus, lay_out
 from shepherd.sheep.runners import Grounds
-from shepherd.sheep.slots import Slot, discover_gpus, lay_out
+from shepherd.sheep.slots import Slot
 from shepherd.sheep.staging import Staging
 from shepherd.storage import Store, open_job_buckets, open_store
 

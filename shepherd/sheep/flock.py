@@ -55,7 +55,7 @@ class Flock:
         self._lives: set[asyncio.Task[None]] = set()
         self.model_settings = functools.lru_cache(maxsize=4096)(self._model_settings)
 
-        self.profiles = profiles = Profiles({})
+        self.profiles = profiles = Profiles(ledger)
         self.depot = depot = Depot(
             catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
         )
@@ -63,7 +63,7 @@ class Flock:
         self.peers = Peers(ledger, catalog, probes, self.board, self.own_sheep, self._reconsider)
         self.placer = Placer(self.sheep, self.peers, catalog, depot, self.model_settings)
         self._dispatcher = dispatcher = Dispatcher(
-            settings, self.sheep, ledger, self.placer, probes, profiles, tasks
+            settings.max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
         )
         supplies = Supplies(
             node=settings.node,
@@ -92,7 +92,7 @@ class Flock:
         catalog.on_change = self._review_runners
 
     async def start(self, slots: Sequence[Slot]) -> None:
-        self.profiles.known.update(await self._ledger.profiles())
+        await self.profiles.restore()
         await self._ledger.reap(patience=FORGOTTEN_AFTER)  # This node's own jobs, from before it died.
         self.configure(self._settings, slots)
         self._tasks.create_task(self._tick())
@@ -105,7 +105,7 @@ class Flock:
 
     def configure(self, settings: Settings, slots: Sequence[Slot]) -> None:
         """Runners that the change makes out of date are replaced, each after its job in hand."""
-        self._settings = self._dispatcher.settings = settings
+        self._settings, self._dispatcher.max_wait = settings, settings.max_wait
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
@@ -158,7 +158,7 @@ class Flock:
                 sheep.order(duty)
             if self._lives:
                 await asyncio.wait(self._lives, timeout=patience)
-        await self.profiles.save(self._ledger)
+        await self.profiles.save()
         if self._ledger.shared:
             await self.peers.publish()
 
@@ -180,7 +180,7 @@ class Flock:
             self._dispatcher.warm = await warm_targets(
                 self._settings.models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
             )
-            await self.profiles.save(self._ledger)
+            await self.profiles.save()
             self.depot.forget()
             await asyncio.sleep(_UPKEEP_EVERY)
 

@@ -11,10 +11,11 @@ from shepherd.scheduling import Profile
 
 
 class Profiles:
-    def __init__(self, known: dict[Target, Profile]) -> None:
-        self.known = known
+    def __init__(self, ledger: Ledger) -> None:
+        self.known: dict[Target, Profile] = {}
         self.on_switch: list[Callable[[Target, float, bool], None]] = []
         """Told how long each load took, and whether it was only a wake."""
+        self._ledger = ledger
         self._unsaved: set[Target] = set()
 
     def of(self, target: Target) -> Profile:
@@ -30,11 +31,14 @@ class Profiles:
         profile = self.of(target).used(time.time())
         self._set(target, profile if seconds_per_job is None else profile.ran(seconds_per_job))
 
-    async def save(self, ledger: Ledger) -> None:
+    async def restore(self) -> None:
+        self.known.update(await self._ledger.profiles())
+
+    async def save(self) -> None:
         if self._unsaved:
             changed, self._unsaved = {target: self.known[target] for target in self._unsaved}, set()
             with suppress(Unavailable):  # They are estimates, and are saved again when they next change.
-                await ledger.save_profiles(changed)
+                await self._ledger.save_profiles(changed)
 
     def _set(self, target: Target, profile: Profile) -> None:
         self.known[target] = profile

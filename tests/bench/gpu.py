@@ -8,7 +8,7 @@ from functools import partial
 
 import pynvml
 
-from shepherd.sheep.slots import discover_gpus
+from shepherd.sheep.layout import discover_gpus
 from tests.bench.environments import python_with
 from tests.bench.node import Client, connect, furnish, node, started
 from tests.bench.outcome import Figure, Outcome

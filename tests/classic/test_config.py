@@ -6,7 +6,7 @@ from shepherd.config import load_settings
 from shepherd.config.classic import SheepSchema
 from shepherd.config.settings import ClassicSheep, GiB
 from shepherd.errors import ConfigError
-from shepherd.sheep.slots import Gpu, lay_out
+from shepherd.sheep.layout import Gpu, lay_out
 from tests.fixtures.support import ROOT
 
 ONE = "sheep: {a: {type: docker}}\n"

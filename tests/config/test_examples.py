@@ -5,7 +5,7 @@ import pytest
 from shepherd.config import load_settings, schema
 from shepherd.config.settings import GiB, RegistrySettings, S3Settings
 from shepherd.jobs import Pin
-from shepherd.sheep.slots import lay_out
+from shepherd.sheep.layout import lay_out
 from tests.fixtures.support import ROOT
 
 

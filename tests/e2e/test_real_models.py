@@ -13,7 +13,7 @@ import pynvml
 import pytest
 
 from shepherd import examples
-from shepherd.sheep.slots import discover_gpus
+from shepherd.sheep.layout import discover_gpus
 from tests.examples.embedding import embed_directly, fetch_weights
 from tests.fixtures.docker import locked
 from tests.fixtures.node import on_docker, storage_section, write_puppet

@@ -8,7 +8,7 @@ import pytest
 from shepherd.config.settings import GiB, MiB, ModelSettings, PoolSettings, PoolType
 from shepherd.errors import ConfigError
 from shepherd.jobs import Pin
-from shepherd.sheep.slots import Gpu, discover_gpus, lay_out
+from shepherd.sheep.layout import Gpu, discover_gpus, lay_out
 
 GPUS = [
     Gpu(0, "GPU-aa00", "L4", 24 * GiB),

@@ -18,7 +18,7 @@ from shepherd.client import Client
 from shepherd.config.settings import GiB, PoolSettings, Settings
 from shepherd.errors import BrokenVersion, ShepherdError
 from shepherd.jobs import Pin
-from shepherd.sheep import slots
+from shepherd.sheep import layout
 from shepherd.sheep.runners.secrets import read_secrets
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -27,9 +27,9 @@ _TO_ANSWER = 3.0
 
 def sheep(settings: Settings) -> Iterator[Finding]:
     """Raises `ConfigError` if two names turn out to be one GPU."""
-    with _warnings_of(slots.logger) as warnings:
-        gpus = slots.discover_gpus() if any(map(has_gpus, settings.pools)) else []
-        flock = slots.lay_out(settings.pools, gpus)
+    with _warnings_of(layout.logger) as warnings:
+        gpus = layout.discover_gpus() if any(map(has_gpus, settings.pools)) else []
+        flock = layout.lay_out(settings.pools, gpus)
     for pool in settings.pools:
         names = [slot.id for slot in flock if slot.pool == pool]
         listed = ", ".join(names) if len(names) <= 8 else f"{names[0]} to {names[-1]}"

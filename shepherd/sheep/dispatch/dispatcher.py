@@ -5,17 +5,16 @@ import time
 from collections.abc import Collection, Mapping
 
 from shepherd import scheduling
-from shepherd.config.settings import Settings
-from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, FailureKind, Job, Pin, Target, Waiting
+from shepherd.jobs import Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
 from shepherd.scheduling import Demand, Policy, SheepView, Warm
+from shepherd.sheep.dispatch.dead_ends import DeadEnds, Route
+from shepherd.sheep.dispatch.peers import Peers
 from shepherd.sheep.dispatch.placement import Placement, Placer
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.life.sheep import Sheep
 from shepherd.sheep.profiles import Profiles
 
-_GRACE_FOR_FOLDERS = 5.0
 _COURTESY = 0.5
 """For this long, a node leaves new work to another node's sheep if that is the better choice. After that
 it counts only on sheep that have the version, since two nodes might each be leaving it to the other."""
@@ -24,26 +23,26 @@ it counts only on sheep that have the version, since two nodes might each be lea
 class Dispatcher:
     def __init__(
         self,
-        settings: Settings,
+        max_wait: float,
         sheep: Mapping[str, Sheep],
         ledger: Ledger,
         placer: Placer,
+        peers: Peers,
         probes: Probes,
         profiles: Profiles,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.settings = settings
+        self.max_wait = max_wait
         self.warm: Mapping[Target, int] = {}
         self._sheep = sheep
         self._ledger = ledger
         self._placer = placer
+        self._peers = peers
         self._profiles = profiles
-        self._tasks = tasks
         self._probes = probes
-        self._seen_at: dict[tuple[Target, Pin], float] = {}
-        self._placements: dict[tuple[Target, Pin], Placement] = {}
-        self._homeless_since: dict[tuple[Target, Pin], float] = {}
-        self._failing: set[tuple[Target, Pin]] = set()
+        self._dead_ends = DeadEnds(ledger, probes, self._place, tasks)
+        self._seen_at: dict[Route, float] = {}
+        self._placements: dict[Route, Placement] = {}
         self._reasons: dict[tuple[Target, Pin, bool], Waiting] = {}
         """Why each kind of job waits, as of the last plan."""
         self._idle = True
@@ -73,7 +72,8 @@ class Dispatcher:
         now = time.time()
         self._reasons.clear()
         self._seen_at = {line[:2]: self._seen_at.get(line[:2], now) for line in self.lines()}
-        self._close_hopeless_lines(now)
+        self._answer_probes()
+        self._dead_ends.close(now, self._seen_at, self.max_wait)
         demand = self._demand()
         plan = scheduling.plan(now, demand, self._views(), self._profiles.known, self._policy(demand))
         assignments = {assignment.sheep: assignment for assignment in plan}
@@ -97,6 +97,11 @@ class Dispatcher:
                 return Waiting("starting", "a sheep is taking the job")
             self._reasons[kind] = self._explain(line)
         return self._reasons[kind]
+
+    def _answer_probes(self) -> None:
+        for key, line in list(self._probes.open.items()):
+            if any(sheep.has_loaded(line.target) for sheep in self._sheep.values()):
+                self._probes.settle(key, None)
 
     def _explain(self, line: Backlog) -> Waiting:
         placement = self._place(line.target, line.pin)
@@ -128,7 +133,7 @@ class Dispatcher:
 
     def _views(self) -> list[SheepView]:
         views = [sheep.view() for sheep in self._sheep.values()]
-        if others := [far.view for far in self._placer.peers.live()]:
+        if others := [far.view for far in self._peers.live()]:
             return sorted(views + others, key=lambda view: view.id)  # So that all nodes break ties alike.
         return views
 
@@ -140,40 +145,4 @@ class Dispatcher:
                 warm.append(Warm(target, placement.sheep, count))
         targets = {*(wanted.target for wanted in demand), *self.warm}
         limits = {target.model: self._placer.settings(target).max_concurrency for target in targets}
-        return Policy(self.settings.max_wait, {name: n for name, n in limits.items() if n}, tuple(warm))
-
-    def _close_hopeless_lines(self, now: float) -> None:
-        """Fail the jobs, and answer the probes, that have nothing left to wait for."""
-        homeless = {}
-        for line in self.lines():
-            if self._place(line.target, line.pin).homeless:
-                homeless[line.target, line.pin] = self._homeless_since.get((line.target, line.pin), now)
-        self._homeless_since = homeless
-
-        for line in self._ledger.backlog:
-            if (line.target, line.pin) not in self._failing and (failure := self._verdict(line, now)):
-                self._failing.add((line.target, line.pin))
-                self._tasks.create_task(self._fail(line, failure))
-        for key, line in list(self._probes.open.items()):
-            if any(sheep.has_loaded(line.target) for sheep in self._sheep.values()):
-                self._probes.settle(key, None)
-            elif failure := self._verdict(line, now):
-                self._probes.settle(key, failure)
-
-    def _verdict(self, line: Backlog, now: float) -> Failure | None:
-        placement = self._place(line.target, line.pin)
-        if placement.homeless:
-            # A folder may be in the middle of being replaced, and a reload may be a slip that is undone.
-            gone = placement.homeless.kind is FailureKind.LOAD
-            grace = _GRACE_FOR_FOLDERS if gone else self.settings.max_wait
-            return placement.homeless if now - self._homeless_since[line.target, line.pin] >= grace else None
-        waiting_since = max(line.oldest, self._seen_at[line[:2]])  # A retried job is old, but has just come.
-        return placement.failure if waiting_since <= placement.failed_at else None
-
-    async def _fail(self, line: Backlog, failure: Failure) -> None:
-        try:
-            await self._ledger.fail_queued(line.target, [line.pin], failure)
-        except Unavailable:
-            await asyncio.sleep(1)  # The line is still there, so this is tried again.
-        finally:
-            self._failing.discard((line.target, line.pin))
+        return Policy(self.max_wait, {name: n for name, n in limits.items() if n}, tuple(warm))
