@@ -46,11 +46,7 @@ class BareLauncher:
                 folder, self._inherited(), self._guard, lambda line: None
             )
             python = environment / "bin" / "python" if environment else sys.executable
-            variables = self._variables(spec, environment)
-            try:
-                runner = ProcessGroup([python, self._bundle], folder, variables, self._guard)
-            except ValueError as error:
-                raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
+            runner = self._spawn(spec, [python, self._bundle], folder, environment)
         if environment:
             self._guard.own(self._environments.keep_for(runner, environment))
         return runner
@@ -58,10 +54,15 @@ class BareLauncher:
     def run(self, spec: LaunchSpec, command: Sequence[str]) -> Process:
         """Start any program in `models_dir`, with the variables of a runner."""
         with _machine_errors(spec.target):
-            try:
-                return ProcessGroup(command, self._models_dir, self._variables(spec, None), self._guard)
-            except ValueError as error:
-                raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
+            return self._spawn(spec, command, self._models_dir, None)
+
+    def _spawn(
+        self, spec: LaunchSpec, command: Sequence[str | Path], folder: Path, environment: Path | None
+    ) -> Process:
+        try:
+            return ProcessGroup(command, folder, self._variables(spec, environment), self._guard)
+        except ValueError as error:
+            raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
 
     async def _folder(self, target: Target) -> Path:
         folder = self._models_dir / target.model / target.version
