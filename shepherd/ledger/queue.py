@@ -1,5 +1,6 @@
 """The SQL that moves jobs: into the queue, to a sheep, and to their end."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
@@ -154,6 +155,9 @@ def _counts_anyway(db: Connection, job: Job) -> bool:
             and not db.execute("SELECT 1 FROM files WHERE job = ? AND role <> 'input'", [job.key]).fetchone()
         ):
             _add_files(db, [job], [])
+            if job.container:
+                report = json.dumps(job.container._asdict())
+                db.execute("UPDATE jobs SET container = ? WHERE key = ?", [report, job.key])
         return ours
     return _exists(db, "key = ? AND token = ? AND finished_at = ?", job.key, job.token, job.finished_at)
 

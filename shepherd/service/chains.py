@@ -16,7 +16,7 @@ async def preprocessing(target: Target, catalog: Catalog, admission: Admission) 
     while first := admission.placer.settings(target).preprocess:
         if len(steps) == _MOST_STEPS:
             raise Unschedulable(
-                f"The `preprocess` of {target} goes in a circle, or through {_MOST_STEPS} models."
+                f"The `preprocess` of {target} goes in a circle, or is more than {_MOST_STEPS} deep."
             )
         try:
             target = await catalog.resolve(first)

@@ -41,9 +41,8 @@ class Courier:
         async with asyncio.TaskGroup() as deliveries:
             while True:
                 self._due.clear()
-                in_hand = {
-                    lane: set(keys) for lane, keys in self._in_hand.items()
-                }  # For the ledger's thread.
+                # A copy, for the ledger's thread.
+                in_hand = {lane: set(keys) for lane, keys in self._in_hand.items()}
                 with suppress(Unavailable):
                     for notice in await self._outbox.take(self._kind, in_hand, AT_ONCE):
                         self._in_hand.setdefault(notice.lane, set()).add(notice.key)

@@ -1,10 +1,11 @@
 """What only the node that has a sheep can do for it. Asked of this node, or relayed to the other."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
-from shepherd.errors import NotFound
-from shepherd.jobs import quoted
+from shepherd.errors import NotFound, Unavailable
+from shepherd.jobs import Job, State, quoted
 from shepherd.ledger import Ledger
 from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.flock import Flock
@@ -45,6 +46,18 @@ class Errands:
             return await self._answer([name, *arguments])
         return await self._ledger.cluster.relay.ask(node or "", name, *arguments)
 
+    async def ask_about(self, job: Job, name: str, *arguments: Any) -> bytes:
+        """Ask the node that has the job's run, by its token. Empty if the ledger has all that there is."""
+        if job.state is State.RUNNING:
+            return await self.ask(job.node, name, job.token, *arguments)
+        if _may_be_winding_down(job) and (self.is_here(job.node) or self._is_alive(job.node)):
+            with suppress(Unavailable):
+                return await self.ask(job.node, name, job.token, *arguments)
+        return b""
+
+    def _is_alive(self, node: str | None) -> bool:
+        return any(sheep.slot.node == node for sheep in self.flock.peers.live())
+
     async def _answer(self, question: list[Any]) -> bytes:
         """A node of a later version may ask what this one does not know."""
         answer = self.answers.get(question[0])
@@ -58,3 +71,9 @@ class Errands:
             return b""
         self.flock.drain(sheep, draining)
         return sheep.view().state.encode()
+
+
+def _may_be_winding_down(job: Job) -> bool:
+    """What a cancelled job leaves follows its state into the ledger: for a large task, minutes later."""
+    stored = job.outputs or job.records or job.log or job.container
+    return job.state is State.CANCELLED and job.token is not None and not stored

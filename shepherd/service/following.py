@@ -20,7 +20,6 @@ from shepherd.sheep.logs import Log
 _GATHER = 0.02
 """What a model says within this long is sent together."""
 _ELSEWHERE, _AT_LEAST_EVERY = 0.25, 1.0
-_TO_BE_STORED = 5.0
 
 Subject = Literal["log", "events"]
 
@@ -129,14 +128,12 @@ class Following:
             return News(cursor)
 
     async def _news(self, job: Job, subject: Subject, cursor: Cursor) -> News:
-        # What a cancelled job has said follows its state into the ledger.
-        if job.state is State.RUNNING or (job.state is State.CANCELLED and job.token and _just_ended(job)):
-            if answer := await self._errands.ask(job.node, "news", job.token, subject, cursor):
-                head, _, data = answer.partition(b"\n")
-                run, position, progress = json.loads(head)
-                return News(Cursor(run, position), progress, data)
-        elif not job.state.final:
+        if job.state is State.QUEUED:
             return News(cursor)
+        if answer := await self._errands.ask_about(job, "news", subject, cursor):
+            head, _, data = answer.partition(b"\n")
+            run, position, progress = json.loads(head)
+            return News(Cursor(run, position), progress, data)
         job = await self._again(job, contents=True)  # It may have finished in between.
         live = Live(run_name(job))
         if subject == "log" and job.log:
@@ -176,7 +173,3 @@ def _cursor(event_id: str) -> Cursor:
 
 def _end_id(job: Job) -> str:
     return f"end-{job.finished_at}"
-
-
-def _just_ended(job: Job) -> bool:
-    return job.log is None and not job.records and time.time() - (job.finished_at or 0) < _TO_BE_STORED

@@ -5,12 +5,12 @@ import json
 import os
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from shepherd.config.settings import MiB
 from shepherd.errors import NotFound, Unavailable
-from shepherd.jobs import File, Job, State, quoted
+from shepherd.jobs import File, Job, quoted
 from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
 from shepherd.sheep.graphs import GRAPHS, NOTE, Graphs
@@ -19,7 +19,7 @@ from shepherd.sheep.staging import content_type
 from shepherd.sheep.workdir import Workdir
 
 _CHUNK = MiB
-_TO_BE_STORED, _TO_WIND_DOWN = 5.0, 60.0
+_TO_BE_STORED = 5.0
 _HERE, _LEAVING, _MISSING = b"+", b">", b"-"
 """The first byte of an answer about `out/`. There is none if the task is not on that node."""
 
@@ -27,7 +27,8 @@ _HERE, _LEAVING, _MISSING = b"+", b">", b"-"
 class Tasks:
     def __init__(self, jobs: Jobs, errands: Errands) -> None:
         self._jobs = jobs
-        self._errands = errands
+        self._ask = errands.ask_about
+        self._lives = errands.flock.board.lives
         errands.answers |= {"graphs": self._answer_graphs, "out": self._answer_out}
 
     async def graphs(self, job: Job) -> Graphs:
@@ -85,16 +86,8 @@ class Tasks:
             answer = await self._ask(job, "out", *question)
         return await self._jobs.get(job.id, contents=True, owner=job.owner), b""
 
-    async def _ask(self, job: Job, name: str, *arguments: Any) -> bytes:
-        if job.state is State.RUNNING:
-            return await self._errands.ask(job.node, name, job.token, *arguments)
-        if _may_be_winding_down(job):
-            with suppress(Unavailable):
-                return await self._errands.ask(job.node, name, job.token, *arguments)
-        return b""
-
     def _workdir(self, token: str) -> Workdir | None:
-        return live.workdir if (live := self._errands.flock.board.lives.get(token)) else None
+        return live.workdir if (live := self._lives.get(token)) else None
 
     async def _answer_graphs(self, token: str) -> bytes:
         if (workdir := self._workdir(token)) is None:
@@ -120,10 +113,3 @@ def _look(workdir: Workdir, name: str | None = None, start: int | None = None, c
             return _HERE + os.pread(file.fileno(), count, start)
     except OSError:
         return _MISSING
-
-
-def _may_be_winding_down(job: Job) -> bool:
-    """What a cancelled task leaves follows its state into the ledger."""
-    if job.state is not State.CANCELLED or not job.token or job.outputs or job.records or job.log:
-        return False
-    return time.time() - (job.finished_at or 0) < _TO_WIND_DOWN

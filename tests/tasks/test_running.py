@@ -29,11 +29,14 @@ def node(start, variant):
         "archived": {"archive": "/run", "secrets": {"TOKEN": "secret"}},
         "misarchived": {"archive": "/made"},
         "fuse": {"capabilities": ["SYS_ADMIN"], "devices": ["/dev/null:/dev/lent"], "runtime": "runc"},
-        "unrunnable": {"runtime": "absent"},
+        "no-runtime": {"runtime": "absent"},
+        "no-device": {"devices": ["/dev/absent"]},
+        "no-user": {},
         "hyperdock": {"workdir": "/hyperdock", "command": None},
     }
     with start(versions, allow_privileged=True, limits={"output_size": "8MiB"}) as node:
         variant("hyperdock", Cmd=["python3", "-c", HYPERDOCK], WorkingDir="/usr", User="1234")
+        variant("no-user", User="absent")
         yield node
 
 
@@ -97,8 +100,9 @@ def test_allowed_capabilities_and_devices_reach_the_container(node):
     assert node.result(node.begin(code, "fuse")) == [1, True]
 
 
-def test_what_docker_refuses_fails_the_job_with_the_cause(node):
-    error = node.do("", "unrunnable")["error"]
+@pytest.mark.parametrize("version", ["no-runtime", "no-device", "no-user"])
+def test_what_docker_refuses_fails_the_job_with_the_cause(node, version):
+    error = node.do("", version)["error"]
     assert (error["kind"], "absent" in error["message"]) == ("load", True)
 
 
@@ -110,7 +114,7 @@ def test_an_image_for_hyperdock_runs_unchanged(node):
 def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
     assert node.do("")["state"] == "done"
     loads = node.loads()
-    for _ in range(3):
+    for _ in range(2):  # With the retry, enough failures in a row to have a model's runner replaced.
         job = node.do('(out / "half").write_text("way"); print("diverged"); sys.exit(3)')
     assert (job["state"], job["attempts"], job["container"]["exit_code"]) == ("failed", 1, 3)
     assert job["error"] == {
@@ -121,7 +125,7 @@ def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
     assert (node.outputs(job), node.logs(job["id"])) == ({"half": b"way"}, "diverged\n")
     assert node.post(f"/v1/jobs/{job['id']}/retry").json()["outputs"] == []
     assert node.outputs(node.wait(job["id"])) == {"half": b"way"}
-    assert node.loads() == loads
+    assert (node.loads(), node.sheep()[0]["model"]) == (loads, f"{node.model}:plain")
 
 
 def test_running_out_of_memory_names_the_limit(node):
@@ -158,6 +162,7 @@ def test_a_cancelled_task_keeps_its_outputs_and_graphs(node, docker_client):
     until(lambda: node.job(job)["outputs"])
     assert (node.job(job)["state"], node.outputs(node.job(job))) == ("cancelled", {"checkpoint": b"saved"})
     assert node.logs(job) == "at never\nsaving\n"
+    assert node.job(job)["container"]["exit_code"] == 0
     assert node.get(f"/v1/jobs/{job}/graphs").json() == [graph([1])]
     assert node.containers(docker_client) == []
 

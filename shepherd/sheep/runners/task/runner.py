@@ -18,7 +18,7 @@ from shepherd.sheep.results import patiently
 from shepherd.sheep.runners.foreign import follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.serial import SerialRunner
-from shepherd.sheep.runners.task.endings import exit_code, fault_of
+from shepherd.sheep.runners.task.endings import exit_code, fault_of, fault_of_start
 from shepherd.sheep.runners.task.files import collect, fill
 from shepherd.sheep.runners.task.keeper import Keeper
 from shepherd.sheep.runners.task.options import container_options, process_options
@@ -68,17 +68,14 @@ class TaskRunner(SerialRunner):
         workdir = Workdir(self.work / f"task-{order.ticket}")
         try:
             answer = await self._attempt(order, folder, workdir)
-        except BrokenVersion as error:
-            answer = Answer(order.ticket, Fault("load", str(error), ""))
-        except (Unavailable, OSError) as error:
-            answer = Answer(order.ticket, Fault("outage", f"The task could not be run: {error}", ""))
-            await asyncio.sleep(_OUTAGE_PAUSE)
+        except (BrokenVersion, Unavailable, OSError) as error:
+            answer = Answer(order.ticket, fault_of_start(error))
         workdir.closed = True
         await self._remove_container()
         await remove(workdir.path)
-        if (
-            answer.fault and answer.fault.kind == "outage"
-        ):  # Its sheep waits it out, with the job in the queue.
+        if answer.fault and answer.fault.kind == "outage":
+            # Its sheep waits that out, with the job in the queue.
+            await asyncio.sleep(_OUTAGE_PAUSE)
             self.give_up(FailureKind.CRASH, answer.fault.message)
         return answer
 

@@ -4,6 +4,7 @@ Both vanish with its cgroup, moments after its process has ended. So the cgroup 
 more at that very moment. A node that cannot see it, being in a container itself, asks the engine.
 """
 
+import json
 import os
 import select
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from docker import DockerClient
-from docker.errors import DockerException
+from docker.errors import DockerException, NotFound
 
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -55,13 +56,15 @@ class Meter:
             os.close(process)
 
     def watch_engine(self, client: DockerClient) -> None:
-        while True:
-            stats = client.api.stats(self._container, stream=False, one_shot=True)
-            if not (memory := stats.get("memory_stats", {})).get("usage"):
-                return
-            peak = max(memory["usage"], memory.get("max_usage", 0))
-            self.usage = self.usage.including(peak, stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9)
-            time.sleep(self._pause(0.05))
+        # As the container goes, the engine may answer with an empty body.
+        with suppress(NotFound, json.JSONDecodeError):
+            while True:
+                stats = client.api.stats(self._container, stream=False, one_shot=True)
+                if not (memory := stats.get("memory_stats", {})).get("usage"):
+                    return
+                peak = max(memory["usage"], memory.get("max_usage", 0))
+                self.usage = self.usage.including(peak, stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9)
+                time.sleep(self._pause(0.05))
 
     def _pause(self, least: float) -> float:
         """If the last reading comes too late, the one before it misses little of the run."""
