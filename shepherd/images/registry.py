@@ -13,6 +13,7 @@ from shepherd.images.local import find_image, tag_image
 from shepherd.images.names import KEPT
 from shepherd.images.progress import StreamError
 from shepherd.images.registry_client import RegistryClient
+from shepherd.images.source import Refused
 from shepherd.images.transfer import pull, push
 from shepherd.jobs import MODEL_NAME
 
@@ -75,16 +76,23 @@ class Registry:
             await tag_image(self._engine, image_id, model, version)
             try:
                 await self.check()  # The engine would keep trying a dead registry for a minute.
-                # This name stays after a push: without it, the engine forgets the image's digest too.
-                await tag_image(self._engine, image_id, repository, version)
-                await push(self._engine, repository, version, self._client.login, report)
-            except (StreamError, Unavailable) as error:
-                with suppress(Unavailable):
-                    await self._engine.ask(lambda client: client.api.remove_image(remote))
-                raise Unavailable(
+                await self._push(image_id, repository, version, report)
+            except Unavailable as error:
+                raise type(error)(
                     f"{remote} could not be pushed: {str(error).rstrip('.')}. "
                     f"The image is kept in this node's Docker as `{model}:{version}`."
                 ) from error
+
+    async def _push(self, image_id: str, repository: str, tag: str, report: Callable[[str], None]) -> None:
+        # This name stays after a push: without it, the engine forgets the image's digest too.
+        await tag_image(self._engine, image_id, repository, tag)
+        try:
+            await push(self._engine, repository, tag, self._client.login, report)
+        except StreamError as error:
+            with suppress(Unavailable):
+                await self._engine.ask(lambda client: client.api.remove_image(f"{repository}:{tag}"))
+            await self.check()
+            raise Refused(str(error)) from error
 
     async def check(self) -> None:
         async with self._client.within(self._timeout):

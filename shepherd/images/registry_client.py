@@ -15,6 +15,7 @@ from yarl import URL
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import Unavailable
 from shepherd.images.names import Location, credentials
+from shepherd.images.source import Refused
 
 MAX_REMEMBERED = 1000
 ACCEPT = ", ".join(
@@ -145,9 +146,9 @@ class RegistryClient:
             f"Check that it is up, and `{self._key}.url`."
         )
 
-    def refusal(self) -> Unavailable:
+    def refusal(self) -> Refused:
         problem = "asks for a login" if self._username is None else f"refused the login of `{self._username}`"
-        return Unavailable(
+        return Refused(
             f"The registry at {self._origin} {problem}. "
             f"Check `{self._key}.username` and `{self._key}.password`."
         )

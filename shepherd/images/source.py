@@ -3,6 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from shepherd.errors import Unavailable
+
+
+class Refused(Unavailable):
+    """The registry is up and says no. Asking again at once will not help."""
+
 
 class ImageSource(Protocol):
     """Where Docker sheep get their versions. Every operation raises `Unavailable` when it is down."""
@@ -26,7 +32,7 @@ class ImageSource(Protocol):
     async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
         """Make an image of the engine that version: tag it `MODEL:VERSION`, and push it to the registry.
 
-        The tag stays in the engine even if the push fails, which raises `Unavailable` with the cause.
+        The tag stays in the engine even if the push fails, which raises `Refused` or `Unavailable`.
         """
 
     async def check(self) -> None:

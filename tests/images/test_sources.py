@@ -82,6 +82,19 @@ async def test_refused_push_names_the_cause_and_keeps_the_image(
     assert docker_client.images.get(image).tags == [f"{name}:1", f"{name}:2"]
 
 
+async def test_a_push_that_cannot_begin_leaves_the_local_copy_of_the_version(
+    engine, registry, tiny_image, name
+):
+    old, new = tiny_image(f"{name}:1"), tiny_image(f"{name}-scratch:1")
+    async with open_images(engine, registry.settings) as images:
+        await images.publish(old, name, "1", print)
+        digest = await images.digest(name, "1")
+        with registry.refusing():
+            with pytest.raises(Unavailable, match="could not be pushed"):
+                await images.publish(new, name, "1", print)
+            assert await images.fetch(name, digest, pytest.fail) == old
+
+
 async def test_local_image_without_a_runner_is_no_model(engine, tiny_image, name):
     tiny_image(f"{name}:1", labelled=False)
     async with open_images(engine, None) as images:

@@ -1,14 +1,20 @@
 """A task's container becomes a version."""
 
+import asyncio
 import contextlib
 import json
 import os
 from dataclasses import asdict
+from functools import partial
 
 import docker
 import pytest
 
+from shepherd.errors import Unavailable
 from shepherd.images.snapshot import describe, load_whole
+from shepherd.sheep.runners.task.keeper import insist
+from tests.fixtures.support import until
+from tests.images.shelf import Shelf
 from tests.tasks.conftest import NAME
 from tests.tasks.rig import SECRET, TaskNode
 
@@ -62,18 +68,38 @@ def test_a_task_that_fails_makes_no_version(node, docker_client):
         docker_client.api.inspect_image(f"{TRAINED}:failed")
 
 
-def test_a_push_that_fails_is_reported_and_loses_nothing(node, registry, docker_client):
-    job = node.begin('result(0.25); gate("go")', "1", snapshot=f"{TRAINED}:2")
+def test_a_push_outlasts_an_outage_of_the_registry(node, registry):
+    job = node.begin('gate("go")', "1", snapshot=f"{TRAINED}:2")
     node.reach(job, "go")
     registry.stop()
     try:
         node.open(job, "go")
-        job = node.wait(job)
+        until(lambda: "Trying again" in node.logs(job))
     finally:
         registry.start()
+    assert (node.wait(job)["state"], node.job(job)["attempts"]) == ("done", 1)
+    assert "2" in Shelf(registry).tags(TRAINED)
+
+
+def test_a_push_that_is_refused_is_reported_and_loses_nothing(node, registry, docker_client):
+    job = node.begin('result(0.25); gate("go")', "1", snapshot=f"{TRAINED}:3")
+    node.reach(job, "go")
+    with registry.refusing():
+        node.open(job, "go")
+        job = node.wait(job)
     assert (job["state"], job["attempts"], node.outputs(job)) == ("failed", 1, {"output": b"0.25"})
-    assert f"{TRAINED}:2 could not be pushed" in job["error"]["message"]
-    assert docker_client.api.inspect_image(f"{TRAINED}:2")
+    assert f"{TRAINED}:3 could not be pushed" in job["error"]["message"]
+    assert "Trying again" not in node.logs(job["id"])
+    assert docker_client.api.inspect_image(f"{TRAINED}:3")
+
+
+async def test_an_outage_that_lasts_is_reported_in_the_end():
+    async def push():
+        raise Unavailable("It is down.")
+
+    with pytest.raises(Unavailable, match="It is down"):
+        await insist(push, partial(asyncio.sleep, 0), (notes := []).append, tries=3, pause=0)
+    assert notes == [f"It is down. Trying again, {count} more times at most." for count in (2, 1)]
 
 
 def test_an_engine_that_wants_every_layer_gets_the_same_image(docker_client, tmp_path):

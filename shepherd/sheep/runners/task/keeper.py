@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from shepherd.errors import ShepherdError, Unavailable
 from shepherd.images.archive import save_archive
 from shepherd.images.snapshot import take_snapshot
+from shepherd.images.source import Refused
 from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
 from shepherd.sheep.launchers import DockerLauncher
@@ -17,6 +19,8 @@ from shepherd.sheep.results import patiently
 from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.runners.task.files import ARCHIVE
 from shepherd.sheep.workdir import Workdir
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,37 +33,57 @@ class Keeper:
     async def keep(
         self, archive: str | None, terms: Terms, workdir: Workdir, job_folder: Path
     ) -> Fault | None:
-        """The archive goes first: a job that fails should publish no version."""
+        """The archive goes first, so that its failure publishes no version."""
         steps: dict[str, Callable[[], Awaitable[None]]] = {}
         if archive is not None:
             room = terms.output_limit - await asyncio.to_thread(_size, workdir)
-            steps[f"{archive} could not be archived"] = partial(
-                save_archive, self.docker.engine, self.container, archive, job_folder / ARCHIVE, room
-            )
+            steps[f"{archive} could not be archived"] = partial(self._archive, archive, job_folder, room)
         if terms.snapshot is not None:
             steps[f"the snapshot {terms.snapshot} is not published"] = partial(self._publish, terms.snapshot)
         for failed, step in steps.items():
-            if error := await patiently(partial(self._try, step)):
-                return Fault(
-                    "model", f"The task succeeded, and its outputs are kept, but {failed}. {error}", ""
-                )
+            try:
+                await step()
+            except (ShepherdError, OSError) as error:
+                message = f"The task succeeded, and its outputs are kept, but {failed}. {error}"
+                return Fault("model", message, "")
         return None
 
-    async def _try(self, step: Callable[[], Awaitable[None]]) -> Exception | None:
-        """Raise `Unavailable` only if Docker itself is down."""
-        try:
-            await step()
-        except (ShepherdError, OSError) as error:
-            if isinstance(error, Unavailable):
-                await self.docker.engine.check()
-            return error
-        return None
+    async def _archive(self, path: str, job_folder: Path, room: int) -> None:
+        await self._insist(
+            partial(save_archive, self.docker.engine, self.container, path, job_folder / ARCHIVE, room)
+        )
 
     async def _publish(self, name: str) -> None:
         model, version, _ = Reference.parse(name)
         self.note(f"Committing the container as {name}.")
-        image = await take_snapshot(self.docker.engine, self.container, self.image_id)
-        await self.docker.images.publish(image, model, version or "", self.note)
+        image = await self._insist(partial(take_snapshot, self.docker.engine, self.container, self.image_id))
+        await self._insist(partial(self.docker.images.publish, image, model, version or "", self.note))
+
+    async def _insist(self, step: Callable[[], Awaitable[T]]) -> T:
+        return await insist(step, self.docker.engine.check, self.note)
+
+
+async def insist(
+    step: Callable[[], Awaitable[T]],
+    check_engine: Callable[[], Awaitable[None]],
+    note: Callable[[str], None],
+    tries: int = 16,
+    pause: float = 4,
+) -> T:
+    """Hours of work hang on the step, so it is repeated. But not for ever, since the sheep stands idle.
+
+    While Docker is away nothing else could run, so the next try waits for it.
+    """
+    for remaining in reversed(range(1, tries)):
+        try:
+            return await step()
+        except Refused:
+            raise
+        except Unavailable as error:
+            note(f"{error} Trying again, {remaining} more times at most.")
+        await asyncio.sleep(pause)
+        await patiently(check_engine)
+    return await step()
 
 
 def _size(workdir: Workdir) -> int:
