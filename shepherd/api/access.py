@@ -56,6 +56,7 @@ ROLES: dict[str, Roles] = {
     "GET /v1/deployments": READ,
     "POST /v1/deployments": DEPLOY,
     "POST /v1/rollbacks": DEPLOY,
+    "POST /v1/mirrors": DEPLOY,
     "GET /v1/sheep": READ,
     "GET /v1/sheep/{id}/logs": READ,
     "POST /v1/sheep/{id}/drain": ADMIN,

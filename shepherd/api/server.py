@@ -13,6 +13,7 @@ from shepherd.api.dashboard_routes import DashboardRoutes
 from shepherd.api.flock_routes import FlockRoutes
 from shepherd.api.job_routes import JobRoutes
 from shepherd.api.live_routes import LiveRoutes
+from shepherd.api.mirror_routes import MirrorRoutes
 from shepherd.api.monitoring_routes import MonitoringRoutes
 from shepherd.api.problems import explain
 from shepherd.api.task_routes import TaskRoutes
@@ -28,6 +29,7 @@ def make_server(service: Service) -> web.AppRunner:
         *LiveRoutes(service.jobs, service.following).table(),
         *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),
+        *MirrorRoutes(service.mirrors).table(),
         *FlockRoutes(service.operations).table(),
         *MonitoringRoutes(service).table(),
         *DashboardRoutes(service).table(),

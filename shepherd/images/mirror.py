@@ -13,6 +13,8 @@ from shepherd.images.names import KEPT
 from shepherd.images.registry_client import Body, RegistryClient, Reply
 
 TO_ANSWER = 30
+_TO_LOG_IN = 4.5
+"""For each registry. A request to a node is due its 503 within 10 s."""
 SILENCE = 300
 """In a transfer. A registry may check and move a layer of gigabytes before it answers."""
 _BLOCK = 2**18
@@ -36,7 +38,7 @@ class Mirror:
 
     async def check(self) -> None:
         for registry in (self._source, self._target):
-            async with registry.within(TO_ANSWER):
+            async with registry.within(_TO_LOG_IN):
                 await registry.check_login()
 
     async def copy_tag(self, model: str, version: str, on_bytes: OnBytes) -> Copied:

@@ -34,6 +34,9 @@ class Aliases:
     async def history(self, model: str | None, limit: int) -> list[Deployment]:
         return await self._read(lambda db: versions.history(db, model, limit))
 
+    async def first_uses(self) -> list[Target]:
+        return await self._read(versions.first_uses)
+
     async def record_first_use(self, target: Target) -> None:
         """Point the default alias at the version, unless it points somewhere already."""
         await self._change(lambda db: versions.record_first_use(db, target))

@@ -47,12 +47,16 @@ class Alias:
 
 def aliases(db: Connection) -> dict[tuple[str, str], Alias]:
     """By model and name."""
-    found = {(row[0], DEFAULT_ALIAS): Alias(Target(*row)) for row in db.execute("SELECT * FROM first_uses")}
+    found = {(target.model, DEFAULT_ALIAS): Alias(target) for target in first_uses(db)}
     for row in db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE state = 'live' ORDER BY number"):
         deployment = _to_deployment(row)
         name = (deployment.target.model, deployment.alias)
         found[name] = found.get(name, Alias(deployment.target)).after(deployment)
     return found
+
+
+def first_uses(db: Connection) -> list[Target]:
+    return [Target(*row) for row in db.execute("SELECT * FROM first_uses")]
 
 
 def record_first_use(db: Connection, target: Target) -> None:

@@ -33,6 +33,10 @@ class DataRoot:
         return self.path / "environments"
 
     @property
+    def known_tags(self) -> Path:
+        return self.path / "tags.json"
+
+    @property
     def scratch(self) -> Path:
         """Emptied at every start. It is on the same disk as `files`, so that outputs can be renamed there."""
         return self.path / "scratch"

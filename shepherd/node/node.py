@@ -28,6 +28,7 @@ from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
+from shepherd.service.mirrors import Mirrors
 from shepherd.service.operations import Operations
 from shepherd.service.proof import Prover
 from shepherd.service.retention import keep_expiring, keep_removing
@@ -69,7 +70,9 @@ class Node:
         engine = Engine()
         stack.push_async_callback(engine.close)
         images = await stack.enter_async_context(
-            open_images(engine, settings.registry, lambda *name: self._settings.declares(*name))
+            open_images(
+                engine, settings.registry, lambda *name: self._settings.declares(*name), root.known_tags
+            )
         )
         guard = await stack.enter_async_context(Guard.open(node_id))
         tasks = await stack.enter_async_context(_background_tasks())
@@ -119,6 +122,7 @@ class Node:
             following,
             Tasks(jobs, errands),
             Deployments(ledger, catalog, admission, prover, tasks),
+            Mirrors(settings.registry, ledger.aliases),
             Operations(ledger, catalog, errands, self._present, health.check, self.reload),
             Activity(ledger, errands),
             Metrics(ledger, flock),

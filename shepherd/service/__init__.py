@@ -9,6 +9,7 @@ from shepherd.service.deployments import Deployments
 from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
+from shepherd.service.mirrors import Mirrors
 from shepherd.service.operations import Operations
 from shepherd.service.submission import Submissions
 from shepherd.service.tasks import Tasks
@@ -23,6 +24,7 @@ class Service:
     following: Following
     tasks: Tasks
     deployments: Deployments
+    mirrors: Mirrors
     operations: Operations
     activity: Activity
     metrics: Metrics

@@ -162,6 +162,7 @@ def test_the_replies_of_a_working_day_match(node, api, request):
     ask("POST /v1/rollbacks", 200, body={"model": "puppet"})
     ask("POST /v1/sheep/{id}/drain", 200, {"id": "cpu-0"})
     ask("POST /v1/sheep/{id}/resume", 200, {"id": "cpu-0"})
+    ask("POST /v1/mirrors", 409)
     ask("POST /v1/reload", 200)
     assert seen == set(ROUTES)
 

@@ -82,7 +82,7 @@ def test_every_route_but_the_open_ones_needs_a_token(node, sent):
 def may(role, route):
     reads = route.startswith("GET")
     submits = "/jobs" in route or route in ("POST /v1/predict", "POST /start-job", "GET /v1/whoami")
-    deploys = route in ("POST /v1/deployments", "POST /v1/rollbacks")
+    deploys = route in ("POST /v1/deployments", "POST /v1/rollbacks", "POST /v1/mirrors")
     return {"submit": submits, "read": reads, "deploy": submits or reads or deploys, "admin": True}[role]
 
 
@@ -90,7 +90,8 @@ def may(role, route):
 def test_a_role_opens_its_routes_and_no_others(node, name):
     for route in GUARDED:
         status = call(be(node, name), route).status_code
-        assert status in ((200, 400, 404) if may(TOKENS[name], route) else (403,)), route
+        let_in = (409,) if route == "POST /v1/mirrors" else (200, 400, 404)
+        assert status in (let_in if may(TOKENS[name], route) else (403,)), route
     caller = node.get("/v1/whoami").json()
     assert (caller["name"], caller["role"]) == (name, TOKENS[name])
 

@@ -50,6 +50,10 @@ class Shelf:
             assert digest_of(found[part["digest"]]) == part["digest"]
         return found
 
+    def digest(self, model, tag):
+        accepted = f"{IMAGE}, application/vnd.docker.distribution.manifest.v2+json"
+        return digest_of(self.call("GET", f"{model}/manifests/{tag}", headers={"Accept": accepted}).content)
+
     def tags(self, model):
         return sorted(self.call("GET", f"{model}/tags/list").json().get("tags") or ())
 

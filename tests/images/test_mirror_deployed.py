@@ -1,6 +1,4 @@
-"""`shepherd mirror` with no version named copies all that a node's aliases need, now or after a rollback."""
-
-import os
+"""`shepherd mirror` has a node copy all that its aliases need, now or after a rollback."""
 
 from click.testing import CliRunner
 
@@ -10,52 +8,60 @@ from tests.fixtures.docker import registry_section
 from tests.images.shelf import Shelf
 
 
-def test_deployed_images_are_mirrored_although_their_tag_has_moved(
-    serve, registries, docker_client, puppet_images, request
+def test_deployed_images_are_mirrored_although_their_tags_have_moved(
+    tiny_image, serve, registries, docker_client, name
 ):
+    """The images are tasks with no program in them, since those can be started and cost nothing to copy."""
     main, fallback = registries
-    model = f"mirrored-{os.getpid()}"
-    images = {label: docker_client.images.get(f"{puppet_images}:{label}").id for label in "123"}
 
-    def push(label):
-        """Always as the same version."""
-        docker_client.api.tag(images[label], model, "1")
-        push_image(docker_client, f"{model}:1", main.settings, log=print)
-        docker_client.api.remove_image(f"{model}:1")
+    def push(version):
+        image = tiny_image(f"{name}:{version}")
+        push_image(docker_client, f"{name}:{version}", main.settings, log=print)
+        docker_client.api.remove_image(image, force=True)
+        return Shelf(main).digest(name, version)
 
-    def forget_pulls():
-        for image in images.values():
-            for name in docker_client.images.get(image).attrs["RepoDigests"]:
-                if f"/{model}@" in name:
-                    docker_client.api.remove_image(name)
-
-    def mirror():
-        arguments = ["mirror", "-c", str(node.folder / "config.yaml"), "--url", node.url]
-        done = CliRunner().invoke(shepherd, arguments, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
+    def mirror(*versions, code=0):
+        done = CliRunner().invoke(shepherd, ["mirror", *versions, "--url", node.url], catch_exceptions=False)
+        assert done.exit_code == code, done.output
         return done
 
-    node = serve(pools={"cpu": {"type": "docker"}}, registry=registry_section(main, fallback))
-    node.model = model
-    request.addfinalizer(forget_pulls)
-    assert "Nothing is deployed" in mirror().stderr
-    digests = []
-    for label in "12":
-        push(label)
-        digests.append(node.deploy("1").json()["digest"])
-    push("3")
+    def started(version):
+        job = node.run(version)
+        assert job["container"]["exit_code"] == 127, job
+        return job["revision"]
 
-    lines = mirror().stdout.splitlines()
-    assert len(lines) == 3 and {line.split()[1] for line in lines} > set(digests)
-    assert Shelf(fallback).tags(model) == ["1", *sorted(f"shepherd-kept-{each[7:]}" for each in digests)]
-    assert mirror().stdout.count("already there") == 3
+    node = serve(
+        pools={"cpu": {"type": "docker"}},
+        model={"mode": "task", "command": "absent"},
+        registry=registry_section(main, fallback),
+    )
+    node.model = name
+    assert "Nothing is deployed" in mirror().stderr
+    assert f"has no `{name}:1`" in mirror(f"{name}:1", code=1).stderr
+    first_used = push("1")
+    assert started(None) == first_used
+    deployed = push("2")
+    assert node.deploy("2").ok
+    latest = [push("1"), push("2")]
+
+    copied = [line.split()[1] for line in mirror().stdout.splitlines()]
+    assert sorted(copied) == sorted([first_used, deployed, *latest])
+    kept = sorted(f"shepherd-kept-{digest[7:]}" for digest in (first_used, deployed))
+    assert Shelf(fallback).tags(name) == ["1", "2", *kept]
+    assert mirror().stdout.count("already there") == 4
 
     node.stop()
     main.stop()
-    forget_pulls()
+    for digest in (first_used, deployed):
+        docker_client.api.remove_image(f"{main.host}/{name}@{digest}")
     node.start()
-    assert node.predict(None).json()["label"] == "2"
+    assert node.post("/v1/mirrors").status_code == 503
+    assert started(None) == deployed
     assert node.roll_back().ok
-    assert node.predict(None).json()["label"] == "1"
-    assert node.predict("1").json()["label"] == "3"
-    assert node.get("/v1/models").json()["models"][0]["versions"] == ["1"]
+    assert [started(None), started("1")] == [first_used, latest[0]]
+    assert node.get("/v1/models").json()["models"][0]["versions"] == ["1", "2"]
+
+    node.stop()
+    fallback.stop()
+    node.start()
+    assert started("1") == latest[0]

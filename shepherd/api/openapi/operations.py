@@ -177,6 +177,15 @@ _VERSIONS = {
         },
         body={"required": True, **content(named("RollbackRequest"))},
     ),
+    "POST /v1/mirrors": Operation(
+        "mirror",
+        "Copy images to the fallback registry",
+        {
+            200: reply("`progress` and `image`, and then `end`.", ANYTHING, "text/event-stream"),
+            409: problem("The node has no fallback."),
+        },
+        [option("versions", TEXT, "NAME:VERSION, or several with commas. Default: all that is deployed.")],
+    ),
 }
 
 _FLOCK = {
