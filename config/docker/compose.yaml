@@ -27,8 +27,9 @@ services:
       - data:/var/lib/shepherd
       - temp:/var/tmp/shepherd
       - /var/run/docker.sock:/var/run/docker.sock
-    ulimits:
-      nofile: 131072
+    networks:
+      default: {priority: 1}        # classic runners join the first
+      storage: {}
     logging: &rotated
       driver: json-file
       options: {max-size: 20m, max-file: "5"}
@@ -48,6 +49,7 @@ services:
       retries: 60
     volumes:
       - postgres:/var/lib/postgresql/data
+    networks: [storage]
     logging: *rotated
 
   minio:
@@ -60,7 +62,11 @@ services:
       MINIO_UPDATE: "off"
     volumes:
       - minio:/data
+    networks: [storage]
     logging: *rotated
+
+networks:
+  storage: {internal: true}
 
 volumes:
   data:

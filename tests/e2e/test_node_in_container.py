@@ -12,51 +12,53 @@ from docker.types import Mount
 from uv import find_uv_bin
 
 from shepherd.config import load_settings
+from tests.classic.rig import RUNNER
 from tests.fixtures.docker import BASE_PYTHON
-from tests.fixtures.node import Node, write_puppet
-from tests.fixtures.support import ROOT, missing, until
+from tests.fixtures.node import Node
+from tests.fixtures.support import ROOT, free_port, missing, until
 
 DATA = "/var/lib/shepherd"
+NATIVE = {"auth": "none", "pools": {"cpu": {"type": "docker"}}}
+PACKAGES = sysconfig.get_path("purelib")
 
 
 class BoxedNode(Node):
     """The base image's Python runs this checkout, with the packages of the tests' own environment."""
 
-    def __init__(self, folder, model, client, image, mounts, environment):
+    def __init__(self, folder, model, client, image, mounts, environment, start):
         super().__init__(folder, model)
         engine = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
         if not engine.startswith("unix://") or sysconfig.get_python_version() != BASE_PYTHON:
             missing(f"a Docker engine on a Unix socket, and tests that run on Python {BASE_PYTHON}")
-        self.configure(pools={"cpu": {"type": "docker"}}, data_root=DATA)
+        self.config = {"data_root": DATA}
+        self.folder.mkdir()
         shared = {
             "/code/shepherd": ROOT / "shepherd",
-            "/packages": sysconfig.get_path("purelib"),
+            "/packages": PACKAGES,
             "/usr/local/bin/uv": find_uv_bin(),
             "/etc/shepherd": self.folder,
             "/var/run/docker.sock": engine.removeprefix("unix://"),
         }
         self.client = client
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.container = client.containers.create(
             image,
-            ["python3", "-m", "shepherd", "serve", "-c", "/etc/shepherd/config.yaml"],
+            ["python3", "-m", "shepherd", *start, "-c", "/etc/shepherd/config.yaml"],
             environment={"PYTHONPATH": "/code:/packages", **environment},
             mounts=[*mounts, *(Mount(at, str(path), "bind", read_only=True) for at, path in shared.items())],
-            network_mode="host",  # So that it listens on the tests' loopback.
+            ports={"5000/tcp": ("127.0.0.1", port)},
             init=True,
         )
 
     def start(self):
-        def addresses():
-            return re.findall(r"listening on (\S+)\n", self.log())
-
-        def new_address():
+        def is_listening():
             self.container.reload()
             assert self.container.status == "running", self.log()
-            return addresses()[before:]
+            return self.log().count("listening on") > before
 
-        before = len(addresses())
+        before = self.log().count("listening on")
         self.container.start()
-        self.url = until(new_address)[0]
+        until(is_listening)
         return self
 
     def log(self):
@@ -73,31 +75,26 @@ class BoxedNode(Node):
         assert "Traceback" not in log, log
 
 
-@pytest.fixture(scope="module")
-def model(build_model, tmp_path_factory):
-    name = f"boxed-{os.getpid()}"
-    build_model(write_puppet(tmp_path_factory.mktemp("images") / name / "1", "1"), name, "1")
-    return name
-
-
 @pytest.fixture
-def boxed(tmp_path, model, docker_client, base_image):
+def boxed(tmp_path, docker_client, base_image):
     with contextlib.ExitStack() as stack:
 
-        def make(mounts, **environment):
-            node = BoxedNode(tmp_path / "etc", model, docker_client, base_image, mounts, environment)
+        def make(model, mounts, start=("serve", "--host", "0.0.0.0"), **environment):
+            node = BoxedNode(tmp_path / "etc", model, docker_client, base_image, mounts, environment, start)
             stack.callback(node.close)
             return node
 
         yield make
 
 
-def test_docker_sheep_work_and_leave_nothing_when_the_node_s_container_is_killed(boxed, tmp_path):
+def test_docker_sheep_work_and_leave_nothing_when_the_node_s_container_is_killed(
+    boxed, puppet_images, tmp_path
+):
     links, weights = tmp_path / "links", tmp_path / "weights"
     for folder in (links, weights):
         folder.mkdir(mode=0o777)
-    node = boxed([Mount(DATA, None), Mount("/links", str(links), "bind")], TMPDIR="/links")
-    node.configure(models={"*": {"mounts": [f"{weights}:/weights:ro"]}}).start()
+    node = boxed(puppet_images, [Mount(DATA, None), Mount("/links", str(links), "bind")], TMPDIR="/links")
+    node.configure(**NATIVE, models={"*": {"mounts": [f"{weights}:/weights:ro"]}}).start()
 
     data = os.urandom(200_000)  # Too large to travel in a message, so it takes the shared folders.
     job = node.run(do="copy", data=data)
@@ -113,10 +110,40 @@ def test_docker_sheep_work_and_leave_nothing_when_the_node_s_container_is_killed
     assert node.get(f"/v1/jobs/{job['id']}/outputs/input").content == data
 
 
-def test_jobs_wait_and_say_why_if_the_data_root_is_on_no_mount(boxed):
-    node = boxed([Mount("/links", None)], TMPDIR="/links").start()
+def test_jobs_wait_and_say_why_if_the_data_root_is_on_no_mount(boxed, puppet_images):
+    node = boxed(puppet_images, [Mount("/links", None)], TMPDIR="/links").configure(**NATIVE).start()
     job = node.submit()
     until(lambda: f"{DATA}/scratch is on no volume" in node.job(job)["waiting"]["detail"])
+
+
+@pytest.fixture
+def old_image(docker_client, base_image):
+    """The base under another name, with a command. It finds the runner and pyzmq in the model's mounts."""
+    container = docker_client.containers.create(base_image, ["python3", "/runner.py"])
+    try:
+        container.commit(name := f"boxed-{os.getpid()}", "1")
+    finally:
+        container.remove()
+    yield name
+    docker_client.api.remove_image(f"{name}:1", force=True)
+
+
+def test_the_classic_start_serves_callers_and_runners_beyond_the_node_s_own_loopback(old_image, boxed):
+    node = boxed(old_image, [Mount(DATA, None)], start=())
+    model = {
+        "mounts": [f"{RUNNER}:/runner.py:ro", f"{PACKAGES}:/packages:ro"],
+        "env": {"PYTHONPATH": "/packages"},
+    }
+    node.configure(sheep={"only": {"type": "docker"}}, models={old_image: model}).start()
+
+    start = {"job_id": "far", "model": {"name": old_image, "version": "1"}, "payload": "baa"}
+    assert node.post("/start-job", start).json() == {"success": True}
+    assert node.get("/jobs/far/wait_ready").json()["error_details"] is None
+    assert node.get("/jobs/far/result").text == "BAA"
+    assert [port["IP"] for runner in node.runners() for port in runner["Ports"]] == ["127.0.0.1"]
+    for path in ("/v1/jobs/far", "/metrics", "/"):
+        reply = node.get(path)
+        assert (reply.status_code, reply.json()["code"]) == (403, "not_loopback")
 
 
 def test_the_compose_file_gives_the_node_all_that_its_config_needs(monkeypatch):

@@ -1,4 +1,4 @@
-"""Where a node's files are on the engine's host, when the node itself runs in a container.
+"""Where a node is on the engine's host, when it runs in a container itself: its files, and its network.
 
 The source of a bind mount is a path on the host. So a runner can be given only folders that the node's own
 container has mounted, under the names that they have outside it.
@@ -25,11 +25,8 @@ class HostPaths:
     @classmethod
     def discover(cls, client: DockerClient) -> Self | None:
         """None if the node and the engine see the same paths. This blocks."""
-        if name := own_container():
-            # An engine that does not know the container runs inside it, or beside it with the same folders.
-            with suppress(NotFound):
-                return cls.of(client.api.inspect_container(name))
-        return None
+        container = _inspect_own(client)
+        return None if container is None else cls.of(container)
 
     @classmethod
     def of(cls, container: Mapping[str, Any]) -> Self:
@@ -58,6 +55,21 @@ class HostPaths:
                 "$TMPDIR, a path of 50 bytes at most, and start the node again."
             )
         return str(source / inside.relative_to(point))
+
+
+def own_network(client: DockerClient) -> str | None:
+    """The network of the node's container. None if the node has the host's loopback. This blocks."""
+    container = _inspect_own(client)
+    network: str = "host" if container is None else container["HostConfig"]["NetworkMode"]
+    return None if network == "host" or network.startswith("container:") else network
+
+
+def _inspect_own(client: DockerClient) -> Mapping[str, Any] | None:
+    if name := own_container():
+        # An engine that does not know the container runs inside it, or beside it with the same folders.
+        with suppress(NotFound):
+            return dict(client.api.inspect_container(name))
+    return None
 
 
 def own_container() -> str | None:

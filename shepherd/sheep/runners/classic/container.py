@@ -9,12 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from docker import DockerClient
+from docker.errors import NotFound
 from docker.types import DeviceRequest, Mount
 
 from shepherd.config.settings import KiB
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.sheep.launchers import DockerLauncher, Launcher, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.launchers.host_paths import own_network
 from shepherd.sheep.results import patiently
 from shepherd.sheep.runners.classic.outputs import copy_small_outputs
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
@@ -25,7 +28,7 @@ from shepherd.sheep.runners.runner import Grounds
 logger = logging.getLogger(__name__)
 
 ROOT = "/run/shepherd/jobs"
-PORT = "9999/tcp"
+PORT = 9999
 _PORT_TAKEN = re.compile("port is already allocated|address already in use")
 _LAG, _LONGEST_LAG = 0.01, 1.0
 
@@ -39,9 +42,7 @@ class ClassicContainer(ClassicRunner):
         self._guard = grounds.guard
         await super().start(launcher, grounds, tasks)
 
-    async def _begin(
-        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
-    ) -> Process:
+    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
         assert isinstance(launcher, DockerLauncher)
         self._engine, self._keep = launcher.engine, self._sheep.keep_containers
         image_id = (await launcher.image(spec.target))["Id"]
@@ -50,16 +51,21 @@ class ClassicContainer(ClassicRunner):
         secrets = await asyncio.to_thread(write_secrets, self._secrets, spec.link / "secrets")
         info = await self._engine.ask(lambda client: client.info()) if spec.gpus else {}
         mounts = [Mount(ROOT, str(self._root), type="bind"), *secrets]
-        options = container_options(spec, port, mounts, list(info.get("Runtimes") or ()))
+        port, self._network = self._sheep.port, await self._engine.ask(own_network)
+        options = container_options(spec, port, self._network, mounts, list(info.get("Runtimes") or ()))
         try:
             self._container = container = await launcher.run(spec, image_id, options)
         except (BrokenVersion, Unavailable) as error:
-            if self._sheep.port and _PORT_TAKEN.search(str(error)):
+            if port and _PORT_TAKEN.search(str(error)):
                 raise await self._port_taken(spec.sheep, port) from error
             raise
         self._heard = asyncio.Event()
         self._follower = tasks.create_task(follow_output(self._engine, container.name, self._hear))
         return container
+
+    async def _address(self) -> str | None:
+        assert self._container is not None
+        return await self._engine.ask(partial(_find_address, self._container.name, self._network))
 
     def _root_inside(self) -> str:
         return ROOT
@@ -115,8 +121,25 @@ class ClassicContainer(ClassicRunner):
         )
 
 
+def _find_address(container: str, network: str | None, client: DockerClient) -> str | None:
+    """The host's loopback is out of reach for a node on a `network`, which its runners then join."""
+    with suppress(NotFound):
+        found = client.api.inspect_container(container)["NetworkSettings"]
+        if network is None:
+            return next(
+                (
+                    f"{LOOPBACK}:{each['HostPort']}"
+                    for each in (found["Ports"] or {}).get(f"{PORT}/tcp") or ()
+                ),
+                None,
+            )
+        addresses = (each["IPAddress"] for each in found["Networks"].values())
+        return next((f"{address}:{PORT}" for address in addresses if address), None)
+    return None
+
+
 def container_options(
-    spec: LaunchSpec, port: int, mounts: Sequence[Mount], runtimes: Sequence[str]
+    spec: LaunchSpec, port: int | None, network: str | None, mounts: Sequence[Mount], runtimes: Sequence[str]
 ) -> dict[str, Any]:
     """The arguments of `containers.create`. Old images expect Docker's default capabilities."""
     runtime = "nvidia" if spec.gpus and "nvidia" in runtimes else None
@@ -130,7 +153,8 @@ def container_options(
             *mounts,
             *(Mount(m.target, str(m.source), type="bind", read_only=m.read_only) for m in spec.mounts),
         ],
-        "ports": {PORT: (LOOPBACK, port)},
+        "ports": {f"{PORT}/tcp": (LOOPBACK, port)},
+        "network_mode": network,
         "init": True,
         "security_opt": ["no-new-privileges"],
         "mem_limit": spec.memory,

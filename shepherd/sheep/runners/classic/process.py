@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import BareLauncher, Launcher, LaunchSpec, Process
-from shepherd.sheep.runners.classic.runner import TO_TERMINATE, ClassicRunner, free_port
+from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
 from shepherd.sheep.runners.secrets import Mask
 
 logger = logging.getLogger(__name__)
@@ -27,19 +28,11 @@ class ClassicProcess(ClassicRunner):
     _group: Process | None = None
     _streams: tuple["_Stream", ...] = ()
 
-    async def _begin(
-        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
-    ) -> Process:
+    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
         assert isinstance(launcher, BareLauncher) and self.recipe.models_dir is not None
         config = f"{spec.target.model}/{spec.target.version}/config.yaml"
         program = await asyncio.to_thread(_find_program, spec, self.recipe.models_dir / config)
-        try:
-            free_port(port)  # Or the node would talk to whatever has it.
-        except OSError as error:
-            raise BrokenVersion(
-                f"Sheep {spec.sheep} cannot have port {port}: {error.strerror}. "
-                "Stop what has it, or give the sheep another `port`."
-            ) from None
+        self._port = port = _free_port(spec.sheep, self._sheep.port or 0)
         pipes = (spec.link / "stdout", spec.link / "stderr")
         for pipe, file in zip(pipes, (self._sheep.stdout_file, self._sheep.stderr_file), strict=True):
             mask = Mask(self._secrets.values()) if self._secrets and file else None
@@ -48,6 +41,9 @@ class ClassicProcess(ClassicRunner):
         command = [*_REDIRECTED, *map(str, pipes), program, "-p", str(port), config]
         self._group = launcher.run(replace(spec, env={**spec.env, **secrets}), command)
         return self._group
+
+    async def _address(self) -> str:
+        return f"{LOOPBACK}:{self._port}"
 
     def _root_inside(self) -> str:
         return str(self._root)
@@ -66,6 +62,18 @@ class ClassicProcess(ClassicRunner):
         finally:
             for stream in self._streams:
                 stream.close()
+
+
+def _free_port(sheep: str, port: int) -> int:
+    """That port, or for 0 any. Without this check, the node would talk to whatever has it."""
+    try:
+        with socket.create_server((LOOPBACK, port)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise BrokenVersion(
+            f"Sheep {sheep} cannot have port {port}: {os.strerror(error.errno or 0)}. "
+            "Stop what has it, or give the sheep another `port`."
+        ) from None
 
 
 def _find_program(spec: LaunchSpec, config: Path) -> str:

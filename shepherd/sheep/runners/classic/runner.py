@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 from abc import abstractmethod
 from pathlib import Path
 
@@ -35,10 +34,12 @@ class ClassicRunner(SerialRunner):
         return self._slot.pool.classic or ClassicSheep()
 
     @abstractmethod
-    async def _begin(
-        self, launcher: Launcher, spec: LaunchSpec, port: int, tasks: asyncio.TaskGroup
-    ) -> Process:
-        """Start it, so that it will listen at that port of the loopback address."""
+    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
+        """Start it."""
+
+    @abstractmethod
+    async def _address(self) -> str | None:
+        """The HOST:PORT at which it is going to listen. None if it has ended already."""
 
     @abstractmethod
     def _root_inside(self) -> str:
@@ -60,10 +61,12 @@ class ClassicRunner(SerialRunner):
         """It sends no greeting, and Docker's proxy accepts before it listens. ZeroMQ's handshake tells."""
         await super()._launch(launcher, spec, tasks)
         ready, self.ready = self.ready, None
+        address = await self._address()
         self._socket = dealer = zmq.asyncio.Context.instance().socket(zmq.DEALER)
         dealer.linger, dealer.maxmsgsize, dealer.rcvhwm, dealer.reconnect_ivl = 0, _LONGEST_MESSAGE, 4, 50
         self._handshakes = dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
-        dealer.connect(f"tcp://{LOOPBACK}:{self._port}")
+        if address is not None:
+            dealer.connect(f"tcp://{address}")
 
         async def greet() -> None:
             await self._handshakes.recv_multipart()
@@ -77,8 +80,7 @@ class ClassicRunner(SerialRunner):
         self._root = spec.work / "jobs"
         await asyncio.to_thread(self._root.mkdir)
         await asyncio.to_thread(self._root.chmod, 0o755)
-        self._port = self._sheep.port or free_port()
-        self._process = await self._begin(launcher, spec, self._port, tasks)
+        self._process = await self._begin(launcher, spec, tasks)
 
     async def _run(self, order: Order, folder: Path) -> Answer:
         assert self._socket is not None
@@ -125,14 +127,6 @@ class ClassicRunner(SerialRunner):
         ending = await self._process.wait()
         await self._catch_up()
         self._exited(ending, loaded=self._listening)
-
-
-def free_port(port: int = 0) -> int:
-    """That port, or any. Raises `OSError` if it is taken."""
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind((LOOPBACK, port))
-        return int(probe.getsockname()[1])
 
 
 def _lend(folder: Path, job: Path) -> None:
