@@ -11,6 +11,7 @@ from shepherd.config.settings import ModelSettings
 from shepherd.errors import NotFound
 from shepherd.jobs import ContainerReport, Failure, FailureKind, Job, State, Target
 from shepherd.ledger import StandingClaim
+from shepherd.ledger.lookup import holding_tokens
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Progress, Recall
 from shepherd.sheep.deadlines import Deadlines, Lateness
@@ -207,7 +208,12 @@ class Turn:
         self._deadlines.untimed = math.inf
         job = self._feed.held[ticket].job
         self._supplies.board.of(job).workdir = workdir
-        return Terms(job.options.snapshot, self._supplies.output_limit())
+
+        async def is_ours() -> bool:
+            tokens = await self._supplies.writer.write(lambda db: holding_tokens(db, [job.key]))
+            return tokens.get(job.key) == job.token
+
+        return Terms(job.options.snapshot, self._supplies.output_limit(), is_ours)
 
     def task_runs(self) -> None:
         self._deadlines.untimed = time.monotonic() - self._deadlines.started_at

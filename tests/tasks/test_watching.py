@@ -1,15 +1,34 @@
-"""A task's graphs and files, seen through a node that does not run it."""
+"""A task, from a node that does not run it."""
 
 import contextlib
+from urllib.parse import urlsplit
+
+import pytest
 
 from tests.fixtures.node import Node, storage_section
+from tests.fixtures.relay import Relay
 from tests.fixtures.support import until
 from tests.tasks.rig import graph, writing_graphs
 
 
-def test_another_node_shows_graphs_and_files_while_the_task_runs_and_afterwards(
-    start, database_url, s3, tmp_path
-):
+@pytest.fixture(scope="module")
+def nodes(start, postgres, minio, tmp_path_factory):
+    """One with a sheep, one with none, and what stands between the first and the database."""
+    database, storage = postgres.database(), storage_section(minio.settings())
+    address, front = urlsplit(database), Node(tmp_path_factory.mktemp("front"))
+    with Relay((address.hostname, address.port)) as relay:
+        relayed = database.replace(f":{address.port}", f":{relay.port}")
+        with (
+            start({"plain": {}}, node="barn", database=relayed, storage=storage) as barn,
+            contextlib.closing(front),
+        ):
+            front.configure(node="front", pools={}, database=database, storage=storage).start()
+            until(front.sheep)
+            yield barn, front, relay
+
+
+def test_another_node_shows_graphs_and_files_while_the_task_runs_and_afterwards(nodes):
+    barn, front, _ = nodes
     code = f"""
         (out / "logs").mkdir()
         (out / "logs/events").write_bytes(bytes(range(256)) * 5000)
@@ -23,36 +42,51 @@ def test_another_node_shows_graphs_and_files_while_the_task_runs_and_afterwards(
         gate("second")
         result(1)
     """
-    shared = {"database": database_url, "storage": storage_section(s3)}
     events, good = bytes(range(256)) * 5000, [graph([0.9, None])]
-    with start({"plain": {}}, node="barn", **shared) as barn, contextlib.closing(Node(tmp_path)) as front:
-        front.configure(node="front", pools={}, **shared).start()
-        until(front.sheep)
-        job = barn.begin(code)
-        url = f"/v1/jobs/{job}"
+    job = barn.begin(code)
+    url = f"/v1/jobs/{job}"
 
-        barn.reach(job, "first")
+    barn.reach(job, "first")
+    reply = front.get(f"{url}/graphs")
+    assert (reply.json(), reply.headers.get("Shepherd-Note")) == (good, None)
+    listed = front.get(f"{url}/out").json()
+    assert listed["files"] == [{"name": "logs/events", "size": len(events)}]
+    assert front.get(f"{url}/out/logs/events").content == events
+    for name in ("link", "folder/hostname", "logs", "absent"):
+        assert front.get(f"{url}/out/{name}").json()["code"] == "unknown_file"
+    assert front.get(f"{url}/out/..%2Fparams.json").status_code == 400
+
+    def check_the_last_state():
         reply = front.get(f"{url}/graphs")
-        assert (reply.json(), reply.headers.get("Shepherd-Note")) == (good, None)
-        listed = front.get(f"{url}/out").json()
-        assert listed["files"] == [{"name": "logs/events", "size": len(events)}]
-        assert front.get(f"{url}/out/logs/events").content == events
-        for name in ("link", "folder/hostname", "logs", "absent"):
-            assert front.get(f"{url}/out/{name}").json()["code"] == "unknown_file"
-        assert front.get(f"{url}/out/..%2Fparams.json").status_code == 400
+        assert (reply.json(), "half-written" in reply.headers["Shepherd-Note"]) == (good, True)
+        rest = front.request("GET", f"{url}/out/logs/events", headers={"Range": f"bytes={len(events)}-"})
+        assert (rest.status_code, rest.content) == (206, b"more")
+        assert front.get(f"{url}/out").json()["run"] == listed["run"]
 
-        def check_the_last_state():
-            reply = front.get(f"{url}/graphs")
-            assert (reply.json(), "half-written" in reply.headers["Shepherd-Note"]) == (good, True)
-            rest = front.request("GET", f"{url}/out/logs/events", headers={"Range": f"bytes={len(events)}-"})
-            assert (rest.status_code, rest.content) == (206, b"more")
-            assert front.get(f"{url}/out").json()["run"] == listed["run"]
+    barn.open(job, "first")
+    barn.reach(job, "second")
+    check_the_last_state()
+    barn.open(job, "second")
+    assert front.wait(job)["state"] == "done"
+    check_the_last_state()
+    assert "[shepherd] graphs.json is half-written" in front.get(f"{url}/logs").text
+    assert [file["name"] for file in front.get(f"{url}/out").json()["files"]] == ["logs/events", "output"]
 
-        barn.open(job, "first")
-        barn.reach(job, "second")
-        check_the_last_state()
-        barn.open(job, "second")
-        assert front.wait(job)["state"] == "done"
-        check_the_last_state()
-        assert "[shepherd] graphs.json is half-written" in front.get(f"{url}/logs").text
-        assert [file["name"] for file in front.get(f"{url}/out").json()["files"]] == ["logs/events", "output"]
+
+def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(nodes, docker_client):
+    barn, front, relay = nodes
+    job = barn.begin('gate("go")', snapshot=f"{barn.model}:late")
+    barn.reach(job, "go")
+
+    def published():
+        return docker_client.api.images(f"{barn.model}:late")
+
+    relay.cut()
+    try:
+        assert front.post(f"/v1/jobs/{job}/cancel").ok
+        barn.open(job, "go")
+        until(lambda: "A job waits" in barn.log() or published())
+    finally:
+        relay.restore()
+    until(lambda: front.job(job)["container"])
+    assert ("Committing" in front.get(f"/v1/jobs/{job}/logs").text, published()) == (True, [])

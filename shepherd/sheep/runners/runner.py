@@ -4,7 +4,7 @@ import asyncio
 import signal
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -55,6 +55,8 @@ class Terms(NamedTuple):
 
     snapshot: str | None
     output_limit: int
+    is_ours: Callable[[], Awaitable[bool]]
+    """Asks the ledger whether this run still holds the job."""
 
 
 class Listener(Protocol):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from shepherd.errors import ShepherdError, Unavailable
+from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.images.archive import save_archive
 from shepherd.images.snapshot import take_snapshot
 from shepherd.images.source import Refused
@@ -39,7 +39,9 @@ class Keeper:
             room = terms.output_limit - await asyncio.to_thread(_size, workdir)
             steps[f"{archive} could not be archived"] = partial(self._archive, archive, job_folder, room)
         if terms.snapshot is not None:
-            steps[f"the snapshot {terms.snapshot} is not published"] = partial(self._publish, terms.snapshot)
+            steps[f"the snapshot {terms.snapshot} is not published"] = partial(
+                self._publish, terms.snapshot, terms.is_ours
+            )
         for failed, step in steps.items():
             try:
                 await step()
@@ -53,11 +55,18 @@ class Keeper:
             partial(save_archive, self.docker.engine, self.container, path, job_folder / ARCHIVE, room)
         )
 
-    async def _publish(self, name: str) -> None:
+    async def _publish(self, name: str, is_ours: Callable[[], Awaitable[bool]]) -> None:
         model, version, _ = Reference.parse(name)
         self.note(f"Committing the container as {name}.")
         image = await self._insist(partial(take_snapshot, self.docker.engine, self.container, self.image_id))
-        await self._insist(partial(self.docker.images.publish, image, model, version or "", self.note))
+
+        async def publish() -> None:
+            # The ledger drops a late result, but a registry would take a late push over the right one.
+            if not await patiently(is_ours):
+                raise Conflict("The job has been cancelled, or given to another node.")
+            await self.docker.images.publish(image, model, version or "", self.note)
+
+        await self._insist(publish)
 
     async def _insist(self, step: Callable[[], Awaitable[T]]) -> T:
         return await insist(step, self.docker.engine.check, self.note)
