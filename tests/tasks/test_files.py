@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import tarfile
 
 import pytest
 
@@ -99,6 +100,33 @@ def test_nothing_is_lost_when_the_loss_becomes_the_result(workdir, job_folder, w
     (workdir.path / "out/output").write_text("own")
     found, is_json, notes = collected(workdir, job_folder)
     assert (found, is_json, note in notes) == (outputs, "output.1" in outputs, True)
+
+
+def test_a_loss_that_was_saved_with_a_bom_is_the_same_result(workdir, job_folder):
+    (workdir.path / "loss.json").write_text('{"loss": 1}\r\n', encoding="utf-8-sig")
+    assert collected(workdir, job_folder) == ({"output": '{"loss": 1}'}, True, "")
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["weights", "data/caf\udce9"], "not UTF-8"),
+        (["weights", "/".join(["long" * 50] * 4)], "768 bytes"),
+        (["weights", "a", "b"], "more than 2 files"),
+    ],
+)
+def test_files_that_cannot_all_be_outputs_are_kept_as_one(workdir, job_folder, monkeypatch, names, cause):
+    monkeypatch.setattr("shepherd.sheep.runners.task.files._MOST_FILES", 2)
+    (workdir.path / "out/link").symlink_to(workdir.path / "params.json")
+    for name in names:
+        (workdir.path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (workdir.path / "out" / name).write_bytes(b"kept")
+    collect(workdir, job_folder, notes := [])
+    with tarfile.open(job_folder / "outputs/out.tar") as tar:
+        assert {member.name: tar.extractfile(member).read() for member in tar} == dict.fromkeys(
+            names, b"kept"
+        )
+    assert cause in notes[0]
 
 
 @pytest.mark.parametrize(
