@@ -1,6 +1,7 @@
 """Webhooks, against a receiver that checks them with the Standard Webhooks library."""
 
 import signal
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -59,15 +60,25 @@ def receivers():
 
 
 @pytest.fixture
-def node(serve, receivers):
-    return serve(webhooks={"allow": [server.url for server in receivers], "secret": SECRET})
+def dead():
+    """The URL of a port that refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}/"
 
 
-def test_every_kind_of_end_is_told_and_a_hanging_receiver_holds_up_nothing(node, receivers):
+@pytest.fixture
+def node(serve, receivers, dead):
+    return serve(webhooks={"allow": [dead, *(server.url for server in receivers)], "secret": SECRET})
+
+
+def test_every_kind_of_end_is_told_and_a_hanging_or_dead_receiver_holds_up_nothing(node, receivers, dead):
     good, hanging = receivers
     hanging.status = None
     for _ in range(20):
         assert node.predict(webhook=hanging.url).ok
+    assert node.predict(webhook=dead).ok
+    until(lambda: "(ClientConnectorError). It will be tried again." in node.log())
     hook = good.url + "a?key=b%20c"
     held = node.hold(webhook=hook)
     jobs = [

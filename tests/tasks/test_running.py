@@ -106,9 +106,11 @@ def test_what_docker_refuses_fails_the_job_with_the_cause(node, version):
     assert (error["kind"], "absent" in error["message"]) == ("load", True)
 
 
-def test_an_image_for_hyperdock_runs_unchanged(node):
+def test_an_image_for_hyperdock_runs_unchanged_and_another_task_takes_its_outputs(node):
     job = node.run("hyperdock", params={"a": 1, "b": 2})
     assert node.outputs(job) == {"output": b"3", "where": b"/usr"}
+    code = 'result({file.name: file.read_text() for file in (job / "in").iterdir()})'
+    assert node.result(node.begin(code, after=job["id"])) == {"input": "3", "where": "/usr"}
 
 
 def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
