@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
+from tests.fixtures.node import write_puppet
 from tests.fixtures.support import until
 
 HOSTILE = "<img src=x onerror=localStorage.owned=1><script>localStorage.owned=1</script>'&amp;"
@@ -54,6 +55,9 @@ def test_empty_pages_say_what_to_do(page):
     expect(page.get_by_role("heading", name="There is no such job")).to_be_visible()
     go(page, "constructor")
     expect(page.get_by_role("heading", name="There is no such page")).to_be_visible()
+    page.keyboard.press("/")
+    expect(page.get_by_placeholder("Filter by model")).to_be_focused()
+    page.get_by_placeholder("Filter by model").blur()
 
 
 def test_a_file_is_submitted_by_keyboard_and_a_refusal_loses_nothing(page, node):
@@ -81,7 +85,7 @@ def test_a_file_is_submitted_by_keyboard_and_a_refusal_loses_nothing(page, node)
     assert node.get(f"/v1/jobs/{job}/inputs/input").content == file["buffer"]
 
     page.keyboard.type("gj")
-    expect(page.get_by_role("link", name=job)).to_be_visible()
+    expect(page.get_by_role("row", name=job)).to_contain_text("1 output, 42 B")
     page.keyboard.press("j")
     node.run(id="newer")
     expect(page.get_by_role("link", name="newer")).to_be_visible()
@@ -132,7 +136,7 @@ def test_a_drained_flock_explains_its_queue_and_jobs_are_cancelled_retried_and_d
     go(page, "sheep")
     button(page, "Drain").click()
     confirm(page, "Drain")
-    expect(card(page, "cpu-0")).to_contain_text("draining")
+    expect(card(page, "cpu-0")).to_contain_text("drained")
     job = node.submit()
     go(page, "overview")
     expect(card(page, "Queues and latency")).to_contain_text("is drained: cpu-0")
@@ -158,10 +162,14 @@ def test_a_drained_flock_explains_its_queue_and_jobs_are_cancelled_retried_and_d
 
 
 def test_versions_are_deployed_and_rolled_back_and_the_timeline_tells_them_apart(page, node):
+    write_puppet(node.models / "undeployed/1", "1")
+    assert node.post("/v1/predict", model="undeployed").status_code == 200
     assert node.deploy("1").status_code == 200
     node.tell("load-3", "raise")
     go(page, "models")
-    button(page, "Deploy").click()
+    expect(card(page, "undeployed")).to_contain_text("@default")
+    expect(button(card(page, "undeployed"), "Roll back")).to_have_count(0)
+    button(card(page, "puppet"), "Deploy").click()
     button(page.get_by_role("dialog"), "Deploy").click()
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("the weights are missing")
     page.get_by_role("combobox", name="Version").select_option("2")
@@ -248,14 +256,14 @@ def test_outputs_are_previewed_by_their_bytes_and_cannot_run_script(page, node):
     assert page.evaluate("localStorage.owned") is None
 
 
-def test_a_page_of_another_origin_can_neither_submit_nor_frame(tab, node, tmp_path):
+def test_a_page_of_another_origin_can_neither_submit_nor_frame(browser, node, tmp_path):
     target = f"{node.url}/v1/jobs?model=puppet:1&id=forged"
     (tmp_path / "index.html").write_text(
         f'<form method=post action="{target}"></form><iframe src="{node.url}">'
     )
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
         Thread(target=site.serve_forever, daemon=True).start()
-        other = tab.context.new_page()
+        other = browser.new_page()
         other.goto(f"http://127.0.0.1:{site.server_port}")
         site.shutdown()
     assert other.frames[1].url.startswith("chrome-error:")
@@ -266,7 +274,8 @@ def test_a_page_of_another_origin_can_neither_submit_nor_frame(tab, node, tmp_pa
         with other.expect_response(target) as reply:
             other.evaluate(attempt, target)
         assert reply.value.status == 403
-    other.close()
+    other.wait_for_url(target)  # Closing a page in the middle of a navigation can hang.
+    other.context.close()
     assert node.get("/v1/jobs/forged").status_code == 404
 
 

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { between, duration, percent } from "./format.js";
+import { between, duration, percent, plural, size, sum } from "./format.js";
 import { poll } from "./live.js";
 import { may } from "./session.js";
 import { openSubmit } from "./submit.js";
@@ -68,7 +68,7 @@ function frame() {
   return h("div.page",
     heading("Jobs", !may.read() && "The jobs that this token has submitted."),
     h("div.filters", h("div"),
-      search("Model", "Model, or model:version", (model, state) => jobsHref({ state, model }), known.id),
+      search("Model", "Filter by model", (model, state) => jobsHref({ state, model }), known.id),
       search("Job id", "Go to a job id", (id) => (id ? jobHref(id) : null)), known),
     h("section.card", { "aria-label": "Jobs" }));
 }
@@ -112,6 +112,10 @@ function view({ jobs, next }, filters, cursor) {
 function note(job) {
   if (job.state === "running" && job.progress != null) {
     return h("span.progress", meter(job.progress, "Progress"), percent(job.progress));
+  }
+  if (job.state === "done") {
+    const made = job.outputs.length && `${plural(job.outputs.length, "output")}, ${size(sum(job.outputs, (file) => file.size))}`;
+    return h("span.clipped.faint", made || "No output");
   }
   const text = (job.error ? `${job.error.kind}: ${job.error.message}` : job.waiting?.detail)?.slice(0, 300);
   return text && h("span.clipped", { class: job.error ? "bad" : "faint", title: text }, text);

@@ -12,16 +12,17 @@ import { openSubmit } from "./submit.js";
 import { badge, button, card, empty, heading, jobsHref, prose, table, versionTag, when } from "./widgets.js";
 
 const VERSIONS_SHOWN = 12;
+const DEPLOYMENTS_SHOWN = 30;
 
 export function modelsPage(root, scope) {
   const refresh = poll(scope, 3000, async (signal) => {
     const [{ models }, { deployments }] = await Promise.all([
       get("v1/models", {}, signal),
-      get("v1/deployments", { limit: 30 }, signal),
+      get("v1/deployments", { limit: DEPLOYMENTS_SHOWN }, signal),
     ]);
     show(root,
       heading("Models"),
-      models.length ? h("div.grid", { key: "models" }, models.map((model) => modelCard(model, refresh))) : noModels(),
+      models.length ? h("div.grid", { key: "models" }, models.map((model) => modelCard(model, deployments, refresh))) : noModels(),
       models.length + deployments.length > 0 && card("Deployments", null, history(deployments)));
   });
 }
@@ -32,8 +33,12 @@ const noModels = () =>
     h("pre", "shepherd init models/hello/1"),
     h("p", "It appears here within seconds.")));
 
-function modelCard(model, refresh) {
+function modelCard(model, deployments, refresh) {
   const { name, versions, aliases, queued } = model;
+  // An alias that only its first use has set has nothing to undo. A full list may leave its deployment out.
+  const mayUndo = (alias) =>
+    deployments.length === DEPLOYMENTS_SHOWN ||
+    deployments.some((each) => each.model === name && each.alias === alias && each.state === "live");
   const tag = (version, label = version) => versionTag(`${name}:${version}`, label);
   const alias = ([alias, shares]) => {
     const parts = Object.entries(shares);
@@ -41,7 +46,8 @@ function modelCard(model, refresh) {
     return h("div.alias", { key: alias },
       h("code", `@${alias}`),
       h("div.legend", parts.map(([version, share]) => tag(version, share < 100 ? `${version} · ${share}%` : version))),
-      may.deploy() && button("Roll back", () => openRollback(name, alias, refresh), { kind: "small", symbol: "retry" }),
+      may.deploy() && mayUndo(alias) &&
+        button("Roll back", () => openRollback(name, alias, refresh), { kind: "small", symbol: "retry" }),
       h("div.split", parts.map(part)));
   };
   const older = versions.length - VERSIONS_SHOWN;

@@ -8,7 +8,7 @@ import { poll } from "./live.js";
 import { logView } from "./log.js";
 import { may } from "./session.js";
 import { busyShare, sheepName } from "./timeline.js";
-import { badge, button, card, empty, facts, heading, jobLink, meter, prose, toastError, versionTag } from "./widgets.js";
+import { button, card, empty, facts, heading, jobLink, meter, prose, sheepBadge, toastError, versionTag } from "./widgets.js";
 
 export const noSheep = () =>
   empty("sheep", "No sheep", h("p", prose("Add `pools` to this node's config and reload it, or start a node that has some.")));
@@ -42,7 +42,7 @@ function sheepCard(sheep, name, slices, job, refresh) {
       () => post(sheepPath(sheep, "/drain")).then(refresh));
   const resume = () => post(sheepPath(sheep, "/resume")).then(refresh, toastError);
   const busy = slices && busyShare(slices);
-  return card(name, badge(sheep.state),
+  return card(name, sheepBadge(sheep),
     facts([
       ["Version", sheep.model ? versionTag(sheep.model) : none()],
       ["Job", job ? jobLink(job.id) : none()],

@@ -13,13 +13,20 @@ function step(by) {
   rows[Math.max(0, rows.indexOf(document.activeElement) + by)]?.focus();
 }
 
+function search() {
+  const focus = () => document.querySelector("input[type=search]")?.focus();
+  if (document.querySelector("input[type=search]")) return focus();
+  addEventListener("hashchange", focus, { once: true });
+  location.hash = "#/jobs";
+}
+
 const SHORTCUTS = [
   ["g o", "Go to the overview", goTo("overview"), may.read],
   ["g j", "Go to the jobs", goTo("jobs")],
   ["g m", "Go to the models", goTo("models"), may.read],
   ["g s", "Go to the sheep", goTo("sheep"), may.read],
   ["n", "Submit a job", () => openSubmit(), may.submit],
-  ["/", "Filter, or find a job", () => document.querySelector("input[type=search]")?.focus()],
+  ["/", "Filter, or find a job", search],
   ["j", "Next job in a list", () => step(1)],
   ["k", "Previous job in a list", () => step(-1)],
   ["t", "Switch between light and dark", toggleTheme],

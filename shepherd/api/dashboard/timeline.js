@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 import { clock, duration, percent, sum } from "./format.js";
 import { tint } from "./palette.js";
 import { probed } from "./tooltip.js";
-import { badge, versionTag } from "./widgets.js";
+import { sheepBadge, versionTag } from "./widgets.js";
 
 const TICKS = { 60: 10, 300: 60, 900: 180, 3600: 600 };
 const length = (slice) => slice.end - slice.start;
@@ -37,7 +37,7 @@ export function timeline(activity, flock) {
       return describeSlice(slices.findLast((slice) => slice.start <= time));
     };
     return h("div.lane", { key: name },
-      h("div.who", h("div", h("strong", { title: name }, name), h("small", sheep.model ?? "no version")), badge(sheep.state)),
+      h("div.who", h("div", h("strong", { title: name }, name), h("small", sheep.model ?? "no version")), sheepBadge(sheep)),
       h("div.track", probed(`${name} was working ${busy} of the time`, describe),
         ticks.map((time) => h("i.rule", at(time))), turns(slices).map((turn) => drawTurn(turn, share))),
       h("div.share", h("strong", slices.length ? busy : "–"), h("small", "working")));

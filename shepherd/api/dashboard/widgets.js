@@ -8,10 +8,13 @@ import { tint } from "./palette.js";
 
 const TONES = {
   done: "good", live: "good", running: "active", busy: "active", queued: "waiting", loading: "waiting",
-  draining: "waiting", withdrawn: "bad", failed: "bad",
+  draining: "waiting", drained: "waiting", withdrawn: "bad", failed: "bad",
 };
 
 export const badge = (state) => h("span.badge", { class: TONES[state] }, state.replace("_", " "));
+
+/** The node says `draining` until a sheep is resumed. A person wants to know when it has let go. */
+export const sheepBadge = ({ state, model, parked }) => badge(state === "draining" && !model && !parked.length ? "drained" : state);
 
 export const versionTag = (version, label = version) =>
   h("span.version.tinted", { style: tint(version), title: version }, h("span", label));
@@ -65,7 +68,8 @@ export function table(columns, items, key, href) {
     if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = href(item);
   };
   const row = (item) =>
-    h("tr", { key: key(item), class: href && "linked", onclick: href && opener(item) }, columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item))));
+    h("tr", { key: key(item), class: href && "linked", onclick: href && opener(item) },
+      columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item))));
   const titles = columns.map(([title, , classes]) => h("th", { class: classes, scope: "col" }, title));
   return h("div.scroll", { key: "table" }, h("table", h("thead", h("tr", titles)), h("tbody", items.map(row))));
 }
