@@ -1,12 +1,12 @@
 """`shepherd build`: a model's folder becomes an image."""
 
-import os
 from contextlib import closing
 from pathlib import Path
 
 import click
 
 from shepherd.cli.engine_log import engine_log
+from shepherd.cli.folders import version_folder, written_out
 from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
 from shepherd.config.settings import RegistrySettings
@@ -20,8 +20,6 @@ from shepherd.jobs import check_model, check_version
 # Committing or compiling large requirements is silent work.
 SILENCE = 3600
 
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-
 
 @click.command(
     epilog=examples(
@@ -30,11 +28,15 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
         "shepherd build . --tag hello:2 --base pytorch/pytorch --wheelhouse wheels/",
     )
 )
-@click.argument("folder", type=FOLDER)
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), callback=version_folder)
 @click.option(
     "--base", metavar="IMAGE", help=f"An image with Python 3.9+ and pip.  [default: {DEFAULT_BASE}]"
 )
-@click.option("--wheelhouse", type=FOLDER, help="Install from these wheels only, with no network.")
+@click.option(
+    "--wheelhouse",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Install from these wheels only, with no network.",
+)
 @click.option(
     "--tag", metavar="NAME:VERSION", help="The image's name.  [default: from FOLDER's last two parts]"
 )
@@ -65,8 +67,7 @@ def build(
 
 
 def _tag(folder: Path, written: str | None) -> str:
-    # Not resolved: a version that is a link keeps its own name.
-    path = Path(os.path.normpath(folder.absolute()))
+    path = written_out(folder)
     model, _, version = written.partition(":") if written is not None else (path.parent.name, "", path.name)
     try:
         return f"{check_model(model)}:{check_version(version)}"

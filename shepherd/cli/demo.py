@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -50,7 +51,9 @@ async def _demo(settings: Settings, serve: bool) -> None:
             _suggest(node.url)
             await obey_signals(node, signals)
         else:
-            click.echo("\nTo send jobs of your own, run `shepherd demo --serve`.")
+            click.echo("\nTo see the dashboard and send jobs of your own, run `shepherd demo --serve`.")
+            if sys.prefix != sys.base_prefix and not shutil.which("shepherd"):  # As after `make demo`.
+                click.echo(f"First put it on your path: source {shlex.quote(f'{sys.prefix}/bin/activate')}")
 
 
 async def _show(http: aiohttp.ClientSession, model: str, sentences: tuple[str, ...]) -> None:

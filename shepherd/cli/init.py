@@ -1,6 +1,5 @@
 """`shepherd init`: a small model that works, to be edited into a real one."""
 
-import os
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +7,7 @@ from string import Template
 
 import click
 
+from shepherd.cli.folders import MODELS, written_out
 from shepherd.cli.terminal import examples, plain, say
 from shepherd.errors import Conflict, Malformed
 from shepherd.jobs import check_model, check_version
@@ -47,8 +47,8 @@ def init(folder: Path) -> None:
     """Write a small working model into FOLDER, whose last two parts are its name and its version."""
     if len(folder.parts) == 1 and not folder.exists() and not folder.name.isdecimal():
         name, _, version = folder.name.partition(":")
-        folder = Path("models", name, version or "1")
-    path = Path(os.path.normpath(folder.absolute()))
+        folder = MODELS / name / (version or "1")
+    path = written_out(folder)
     try:
         if path.parent.name == "models":
             raise Malformed(f"{folder} lacks a version.")
@@ -61,14 +61,15 @@ def init(folder: Path) -> None:
         with (folder / "model.py").open("x") as file:
             file.write(_MODEL.substitute(name=_class_name(model)))
     except FileExistsError:
-        raise Conflict(f"{folder / 'model.py'} exists already, and is left as it is.") from None
+        advice = "For a new version, copy its folder under another number."
+        raise Conflict(f"{folder / 'model.py'} exists already, and is left as it is. {advice}") from None
     click.echo(plain(str(folder / "model.py")))
-    if path.is_relative_to(usual := Path("models").absolute()):
+    if path.is_relative_to(usual := MODELS.absolute()):
         model, serve = path.parent.relative_to(usual).as_posix(), "shepherd serve"
     else:
         serve = f"shepherd serve -c CONFIG    # with `models_dir: {path.parent.parent}` in a bare pool"
     say(
-        f"Try it with no server:\n  echo 'Good morning' | shepherd run {shlex.quote(str(folder))} -\n"
+        f"Try it with no server:\n  shepherd run {shlex.quote(str(folder))} --text 'Good morning'\n"
         f"Or serve it, and send a job from another terminal:\n  {serve}\n"
         f"  shepherd submit {model}:{version} --text 'Good morning' -p name=Ada"
     )

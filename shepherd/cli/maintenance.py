@@ -6,6 +6,7 @@ import click
 
 from shepherd.cli.progress import meter
 from shepherd.cli.remote import complete_sheep, json_option, remote
+from shepherd.cli.status import shown_state
 from shepherd.cli.terminal import examples, one_line, print_json
 from shepherd.client import Client, SheepInfo
 
@@ -22,7 +23,7 @@ def drain(client: Client, names: tuple[str, ...], wait: bool, as_json: bool) -> 
     flock = [client.drain(name) for name in names]
     places = {(sheep["node"], sheep["id"]) for sheep in flock}
     with meter() as shown:
-        while wait and (busy := [sheep for sheep in flock if _is_leaving(sheep)]):
+        while wait and (busy := [sheep for sheep in flock if shown_state(sheep) == "draining"]):
             shown.show("Draining", None, ", ".join(sheep["id"] for sheep in busy))
             time.sleep(0.25)
             flock = [sheep for sheep in client.sheep() if (sheep["node"], sheep["id"]) in places]
@@ -38,21 +39,11 @@ def resume(client: Client, names: tuple[str, ...], as_json: bool) -> None:
     _report([client.resume(name) for name in names], as_json)
 
 
-def _is_leaving(sheep: SheepInfo) -> bool:
-    return sheep["state"] == "draining" and bool(sheep["model"] or sheep["parked"])
-
-
 def _report(flock: list[SheepInfo], as_json: bool) -> None:
     if as_json:
         print_json({"sheep": flock})
         return
     for sheep in flock:
-        state = sheep["state"]
-        words = (
-            f"back in service, and {state}"
-            if state != "draining"
-            else state
-            if _is_leaving(sheep)
-            else "drained"
-        )
+        state = shown_state(sheep)
+        words = state if sheep["state"] == "draining" else f"back in service, and {state}"
         click.echo(one_line(f"{sheep['id']} is {words}"))

@@ -94,10 +94,19 @@ def deliver(job: Job, folder: Path | None, *, name: str | None = None, as_json: 
             _print(job, name or "output")
         job.check()
     except JobFailed as error:
-        kept = f" It left {count(len(names), 'output')}." if names else ""
-        raise ShepherdError(f"{error}\nFor its log, run `shepherd logs {job.id}`.{kept}") from None
+        raise ShepherdError(_explained(error, names)) from None
     if folder is None and name is None and not as_json and (others := [n for n in names if n != "output"]):
         say(f"The job also made {_listed(others)}. Save them with `shepherd result {job.id} -o FOLDER`.")
+
+
+def _explained(error: JobFailed, outputs: list[str]) -> str:
+    """A refused input is no bug of the model's, so it needs no traceback. A job that never ran has no log."""
+    lines = [error.args[0] if error.kind == "input" else str(error)]
+    if error.kind not in ("input", "load") and error.job["started_at"]:
+        lines.append(f"For its log, run `shepherd logs {error.job_id}`.")
+    if outputs:
+        lines.append(f"It left {count(len(outputs), 'output')}.")
+    return "\n".join(lines)
 
 
 def _describe(job: Job, shown: Meter) -> None:

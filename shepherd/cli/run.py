@@ -10,52 +10,46 @@ from typing import Any
 
 import click
 
+from shepherd.cli.folders import version_folder
+from shepherd.cli.inputs import gather, input_options
 from shepherd.cli.options import params_options
 from shepherd.cli.terminal import examples, plain, print_result, say
+from shepherd.client import Content
 from shepherd.runner import try_model
 from shepherd.runner.results import describe
 
 
 @click.command(
     epilog=examples(
-        "echo 'Good morning' | shepherd run models/hello/1 -",
+        "shepherd run hello --text 'Good morning'",
         "shepherd run models/whisper/2 talk.wav -p language=cs -o results/",
         "python -m pdb -m shepherd run models/hello/1 photo.jpg",
     )
 )
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument(
-    "files", nargs=-1, type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-)
-@click.option("-t", "--text", help="Send this text as the input.")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), callback=version_folder)
+@input_options
 @params_options
 @click.option(
     "-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="Save all outputs here."
 )
 def run(
     folder: Path,
-    files: tuple[Path, ...],
+    files: tuple[str, ...],
     text: str | None,
+    named: tuple[str, ...],
     params: dict[str, Any],
     param: dict[str, Any],
     output: Path | None,
 ) -> None:
     """Run the model in FOLDER on FILES, and print its result.
 
-    One file (or - for standard input) is the input named `input`; several keep their own names. The model
-    runs in this Python, so its requirements must be installed here.
+    FOLDER may also be NAME:VERSION, under ./models. Inputs are given as for `submit`. The model runs in
+    this Python, so its requirements must be installed here.
     """
-    names = [
-        "input" if file == Path("-") or (len(files) == 1 and text is None) else file.name for file in files
-    ]
-    names += [] if text is None else ["input"]
-    if len(set(names)) < len(names):
-        raise click.UsageError("Two of the files have the same name.")
-    contents = [sys.stdin.buffer.read() if file == Path("-") else file for file in files]
-    contents += [] if text is None else [os.fsencode(text)]
+    inputs = {name: _read(content) for name, content in gather(files, text, named).items()}
     try:
         with _printing_to_stderr():
-            trial = try_model(folder, dict(zip(names, contents, strict=True)), params | param)
+            trial = try_model(folder, inputs, params | param)
     except (Exception, SystemExit) as error:
         fault = describe(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         if fault.kind != "input" and fault.traceback.startswith("Traceback"):
@@ -68,6 +62,14 @@ def run(
         say(f"The model also made {', '.join(sorted(others))}. Save them with -o FOLDER.")
     if trial.output is not None and output is None:
         print_result([trial.output])
+
+
+def _read(content: Content) -> bytes | str:
+    if isinstance(content, os.PathLike):
+        return Path(content).read_bytes()
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    return content if isinstance(content, str) else content.read()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 import uvloop
 
 from shepherd.cli.process import make_room_for, start_logging
+from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
 from shepherd.config.settings import Settings
 from shepherd.errors import ShepherdError
@@ -22,7 +24,9 @@ logger = logging.getLogger(__name__)
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-@click.command()
+@click.command(
+    epilog=examples("shepherd serve", "shepherd serve -c shepherd.yaml", "shepherd serve --port 8000")
+)
 @click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
 @click.option("--host", help="Listen on this address, whatever the config says.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port; 0 picks a free one.")
@@ -51,6 +55,8 @@ async def _serve(settings: Settings, reread: Callable[[], Settings]) -> None:
         gc.freeze()  # What the start has built is never garbage; do not walk it at every collection.
         gc.set_threshold(20_000, 20, 20)  # Jobs in flight are many small objects, and make few cycles.
         click.echo(f"Shepherd is listening on {node.url}", err=True)
+        if sys.stderr.isatty():
+            click.echo("Open that in a browser for the dashboard. Ctrl-C stops the node.", err=True)
         await obey_signals(node, signals)
 
 

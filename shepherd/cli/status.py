@@ -47,13 +47,15 @@ def status(client: Client, as_json: bool) -> None:
         click.echo("\nNo job is waiting.")
 
 
+def shown_state(sheep: SheepInfo) -> str:
+    """The node says `draining` until a sheep is resumed. A person wants to know when it has let go."""
+    drained = sheep["state"] == "draining" and not (sheep["model"] or sheep["parked"])
+    return "drained" if drained else sheep["state"]
+
+
 def _name(sheep: SheepInfo, flock: list[SheepInfo]) -> str:
     several = len({each["node"] for each in flock}) > 1
     return f"{sheep['node']}.{sheep['id']}" if several else sheep["id"]
-
-
-def _runs_on(job: JobInfo, sheep: SheepInfo) -> bool:
-    return (job["node"], (job["sheep"] or "").rpartition(".")[2]) == (sheep["node"], sheep["id"])
 
 
 def _problem(client: Client) -> str | None:
@@ -98,9 +100,9 @@ def _reasons(queue: dict[str, Any]) -> list[str]:
 
 def _row(sheep: SheepInfo, flock: list[SheepInfo], running: list[JobInfo]) -> tuple[object, ...]:
     gpus = ",".join(gpu[:12] for gpu in sheep["gpus"])
-    doing = _doing([job for job in running if _runs_on(job, sheep)])
+    doing = _doing([job for job in running if (job["node"], job["sheep"]) == (sheep["node"], sheep["id"])])
     parked = ",".join(sheep["parked"])
-    return _name(sheep, flock), gpus, sheep["state"], sheep["model"], sheep["loads"], parked, doing
+    return _name(sheep, flock), gpus, shown_state(sheep), sheep["model"], sheep["loads"], parked, doing
 
 
 def _doing(jobs: list[JobInfo]) -> str:

@@ -1,25 +1,21 @@
 """`shepherd submit`: one job, or with `--each` one for every file."""
 
 import os
-import select
-import stat
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from shepherd.cli.inputs import gather, input_options
 from shepherd.cli.options import duration, params_options
 from shepherd.cli.progress import meter, transfer
 from shepherd.cli.remote import checked, complete_job, complete_sheep, complete_version, remote
 from shepherd.cli.result import await_job, deliver, follow_option, output_option
 from shepherd.cli.terminal import examples, print_json, say
-from shepherd.client import Client, Content, Inputs, SubmitOptions, Unreachable
-from shepherd.client.uploads import files_under
-from shepherd.errors import Malformed
-from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference, check_file_name, check_job_id
+from shepherd.client import Client, SubmitOptions, Unreachable
+from shepherd.errors import ShepherdError
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference, check_job_id
 
-_FILE = click.Path(exists=True, allow_dash=True)
 _NOT_WITH_EACH = ("text", "named", "detach", "follow", "id", "after", "snapshot")
 _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 
@@ -34,9 +30,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
     )
 )
 @click.argument("model", callback=checked(Reference.parse), shell_complete=complete_version)
-@click.argument("files", nargs=-1, type=_FILE)
-@click.option("-t", "--text", help="Send this text as the input.")
-@click.option("-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name.")
+@input_options
 @params_options
 @output_option
 @click.option("-d", "--detach", is_flag=True, help="Print the job's id, and do not wait.")
@@ -89,19 +83,26 @@ def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) 
         run_each(client, model, files, given["output"], options, **own)
         return
 
-    inputs = _inputs(files, given["text"], given["named"], may_read=given["after"] is None)
+    inputs = gather(files, given["text"], given["named"], may_read=given["after"] is None)
     if given["output"] is not None:
         _prepare(given["output"])
+    body = inputs["input"] if inputs.keys() == {"input"} else inputs or None
     try:
         with meter() as shown:
-            job = client.submit(model, inputs, on_bytes=transfer(shown, "Uploading"), **options)
+            job = client.submit(model, body, on_bytes=transfer(shown, "Uploading"), **options)
     except Unreachable as error:
         if error.in_doubt:
             say(f"The job may have been accepted. To be sure of only one, repeat with `--id {error.job_id}`.")
         raise
     if not given["detach"]:
         await_job(job, follow=given["follow"])
-        deliver(job, given["output"], as_json=given["as_json"])
+        try:
+            deliver(job, given["output"], as_json=given["as_json"])
+        except ShepherdError as error:
+            if job.error and job.error["kind"] == "input" and len(inputs) > 1 and not given["named"]:
+                advice = "The files went to one job. For a job for each, add --each -o FOLDER."
+                raise ShepherdError(f"{error}\n{advice}") from None
+            raise
     elif given["as_json"]:
         print_json(job.info)
     else:
@@ -117,59 +118,6 @@ def _check_usage(files: tuple[str, ...], given: dict[str, Any]) -> None:
         raise click.UsageError("--each needs files or folders to read, and -o FOLDER for the results.")
     if given["detach"] and (given["output"] or given["follow"]):
         raise click.UsageError("--detach does not wait. Give -o or --follow to `shepherd result` later.")
-
-
-def _inputs(
-    files: tuple[str, ...], text: str | None, named: tuple[str, ...], *, may_read: bool
-) -> Inputs | None:
-    if not files and text is None and not named:
-        return _piped() if may_read else None
-    entries: list[tuple[str, Content]] = [] if text is None else [("input", _text(text))]
-    try:
-        for file in files:
-            if file == "-":
-                entries.append(("input", sys.stdin.buffer))
-            elif (path := Path(file)).is_dir():
-                inside = "" if len(files) == 1 else f"{path.resolve().name}/"
-                entries += [(inside + name, each) for name, each in files_under(path).items()]
-            else:
-                entries.append(("input" if len(files) == 1 and text is None else path.name, path))
-        entries += map(_named, named)
-        inputs: dict[str, Content] = {}
-        for name, content in entries:
-            if check_file_name(name) in inputs:
-                raise Malformed(f"Two inputs would be named `{name}`. Name them with --input NAME=FILE.")
-            inputs[name] = content
-    except Malformed as error:
-        raise click.UsageError(str(error)) from None
-    return inputs["input"] if inputs.keys() == {"input"} else inputs
-
-
-def _text(text: str) -> Content:
-    """An argument may hold bytes that are no text."""
-    data = os.fsencode(text)
-    return text if data.decode(errors="replace") == text else data
-
-
-def _named(pair: str) -> tuple[str, Content]:
-    name, equals, file = pair.partition("=")
-    if file == "-":
-        return name, sys.stdin.buffer
-    if not equals or not Path(file).exists() or Path(file).is_dir():
-        raise Malformed(f"--input takes NAME=FILE, and {pair!r} names no file.")
-    return name, Path(file)
-
-
-def _piped() -> Content | None:
-    try:
-        mode = os.fstat(sys.stdin.fileno()).st_mode
-    except (OSError, AttributeError):
-        return None
-    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
-        return None
-    if not select.select([sys.stdin], [], [], 2)[0]:
-        say("Waiting for the job's input on standard input. For a job with none, add `< /dev/null`.")
-    return sys.stdin.buffer
 
 
 def _prepare(folder: Path) -> None:

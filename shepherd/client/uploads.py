@@ -67,18 +67,21 @@ class Body:
                     self._on_bytes(sent, self.size)
 
 
-def files_under(folder: Path) -> dict[str, Path]:
-    """A folder's files by their names inside it, without the hidden ones."""
+def walk(folder: Path, enter: Callable[[Path], bool] = lambda _: True) -> Iterator[Path]:
+    """All below a folder that is neither a folder nor hidden, in order. Linked folders are not entered."""
 
     def refuse(error: OSError) -> None:
-        raise error
+        raise error  # A folder that cannot be read must not pass for an empty one.
 
-    files = {}
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
-            if path.is_file():
-                files[path.relative_to(folder).as_posix()] = path
+        here = Path(parent)
+        folders[:] = sorted(name for name in folders if name[0] != "." and enter(here / name))
+        yield from (here / name for name in sorted(names) if name[0] != ".")
+
+
+def files_under(folder: Path) -> dict[str, Path]:
+    """A folder's files by their names inside it."""
+    files = {path.relative_to(folder).as_posix(): path for path in walk(folder) if path.is_file()}
     if not files:
         raise Malformed(f"The folder {folder} has no files to send.")
     return files
@@ -102,8 +105,8 @@ def _source(content: Content, stack: ExitStack) -> _Source:
         )
     if not hasattr(content, "read"):
         raise TypeError(
-            f"An input is bytes, str, a Path or an open file, not {type(content).__name__}. "
-            "To send JSON, use json.dumps."
+            f"An input is bytes, str, a Path or an open file, not {type(content).__name__}; "
+            "a dict names several inputs. To send JSON, use json.dumps."
         )
     return _opened(content, stack)
 

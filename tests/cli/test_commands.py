@@ -68,6 +68,14 @@ def test_a_failed_job_exits_1_with_the_models_traceback_and_can_be_retried(cli):
     assert json.loads(cli("result", "failing", "--json", code=1).stdout)["error"]["kind"] == "model"
 
 
+def test_a_refused_input_has_no_traceback_and_several_files_suggest_each(cli):
+    done = cli("submit", "talker:1", "-t", "bad", "--id", "refused", code=1)
+    assert done.stderr.endswith("Error: Job `refused` of talker:1 failed (input): that is no good\n")
+    Path("a").touch()
+    Path("b").touch()
+    assert "add --each" in cli("submit", "talker:1", "a", "b", code=1).stderr
+
+
 def test_status_shows_what_runs_and_why_the_rest_waits(cli, client):
     running = client.submit("talker:1", "x", params=steps(("progress", 0.25), ("gate", "status")))
     until(lambda: running.refresh().progress)
@@ -90,6 +98,7 @@ def test_status_counts_a_long_queue_behind_a_drained_sheep(cli, client):
     assert cli("drain", "cpu-0", "--wait").stdout == "cpu-0 is drained\n"
     jobs = [client.submit(model, "x") for model in ["puppet:1", *["talker:1"] * 101]]
     shown = cli("status").stdout
+    assert re.search("cpu-0 +drained", shown)
     assert "back in service" in cli("resume", "cpu-0").stdout
     assert re.findall(r"(\w+) +(\d+) +every sheep .* is drained", shown) == [
         ("puppet", "1"),
@@ -188,7 +197,8 @@ def test_a_closed_pipe_or_a_full_disk_brings_no_traceback(client):
         ("status --token {submit}", 1, "has the role `submit`"),
         ("submit nope -t x", 1, "the models are puppet, talker"),
         ("submit Talker -t x", 2, "not a model name"),
-        ("submit talker missing.txt", 2, "does not exist"),
+        ("submit talker missing.txt", 2, "does not exist. To send text, use --text"),
+        (f"submit talker {'long' * 100}", 2, "use --text"),
         ("submit talker -i a=missing.txt", 2, "names no file"),
         ("submit talker - -t x", 2, "Two inputs would be named `input`"),
         ("submit talker --timeout nan", 2, "above zero"),

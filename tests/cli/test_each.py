@@ -131,3 +131,16 @@ def test_a_model_that_does_not_load_stops_the_run(each, node):
     write({f"in/{n}": "x" for n in range(30)})
     summary = each("puppet:2", "in", "-j", "2", code=1)
     assert (summary["left"] > 20, "does not load" in summary["said"]) == (True, True)
+    assert len(Path(summary["failures"]).read_text().splitlines()) == summary["failed"]
+
+
+def test_a_rerun_says_when_its_results_may_be_of_older_code(each, cli, node):
+    model = Path(cli("init", node.models / "edited/1").stdout.strip())
+    write({"in/a": "a"})
+    assert "--fresh" not in each("edited", "in")["said"]
+    assert "Nothing was run" in each("edited", "in")["said"]
+    model.write_text(model.read_text().replace('"Hello"', '"Ahoj"'))
+    until(lambda: "Ahoj" in cli("submit", "edited", "-t", "x").stdout)
+    write({"in/b": "b"})
+    assert "the results mix revisions" in each("edited", "in")["said"]
+    assert "mix" not in each("edited", "in", "--fresh")["said"]

@@ -36,6 +36,7 @@ def test_a_commands_examples_and_manual_agree_with_its_options(cli, name):
     options = {flag for parameter in main.get_command(CONTEXT, name).params for flag in parameter.opts}
     manual = (ROOT / "docs/cli.md").read_text()
     assert f"`{name}" in manual
+    assert f"shepherd {name}" in (main.get_command(CONTEXT, name).epilog or "")
     for example in re.findall(rf"shepherd {name} ([^|>#\n()`]*)", cli(name, "--help").stdout + manual):
         assert {word for word in shlex.split(example) if re.match("--?[a-z]", word)} <= options | {"--help"}
 

@@ -23,7 +23,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_an_example_answers_standard_input(shepherd):
-    done = shepherd("run", examples.FOLDER / "language/2", "-", stdin="Wo ist der Bahnhof?")
+    done = shepherd("run", examples.FOLDER / "language/2", stdin="Wo ist der Bahnhof?")
     assert (done.returncode, json.loads(done.stdout)["language"], done.stderr) == (0, "German", "")
 
 
@@ -52,6 +52,22 @@ def test_one_file_is_the_input_and_several_keep_their_names(run):
     assert json.loads(run(expression, "a.txt").stdout) == [["input"], {}]
     done = run(expression, "a.txt", "b.txt", "--params", '{"k": 1}')
     assert json.loads(done.stdout) == [["a.txt", "b.txt"], {"k": 1}]
+
+
+def test_inputs_are_given_as_for_submit(run):
+    Path("data/deep").mkdir(parents=True)
+    Path("data/deep/a").write_text("nested")
+    done = run("[job.text('deep/a'), job.text('b')]", "data", "--input", "b=data/deep/a")
+    assert json.loads(done.stdout) == ["nested", "nested"]
+
+
+def test_a_model_is_found_by_the_name_that_init_was_given(cli):
+    cli("init", "hello")
+    for written in ("hello", "hello:1", "models/hello"):
+        assert json.loads(cli("run", written, "-t", "a b").stdout)["words"] == 2
+    cli("init", "hello:2")
+    assert "models/hello/1, models/hello/2" in cli("run", "hello", code=2).stderr
+    assert "no folder hello:3" in cli("run", "hello:3", code=2).stderr
 
 
 def test_other_outputs_are_mentioned_or_saved(run):
@@ -92,7 +108,7 @@ def test_a_failed_job_exits_1_with_a_traceback_if_the_model_is_at_fault(
         (["missing.txt"], "does not exist"),
         (["--params", "{"], "not JSON"),
         (["--params", "[]"], "must be a JSON object"),
-        (["m/1/model.py", "m/1/model.py"], "the same name"),
+        (["m/1/model.py", "m/1/model.py"], "Two inputs would be named"),
     ],
 )
 def test_wrong_usage_exits_2(run, arguments, complaint):

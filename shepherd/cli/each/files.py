@@ -6,6 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from shepherd.cli.folders import written_out
+from shepherd.client.uploads import walk
+
 
 class Source(NamedTuple):
     path: Path
@@ -19,8 +22,7 @@ class Sources:
     def __init__(self, arguments: Sequence[str], pattern: str | None, results: Path) -> None:
         self._pattern = pattern
         self._results = results.resolve()
-        # Not resolved: a link keeps its own name.
-        paths = dict.fromkeys(Path(os.path.normpath(Path(argument).absolute())) for argument in arguments)
+        paths = dict.fromkeys(written_out(Path(argument)) for argument in arguments)
         self._folders = {path for path in paths if path.is_dir()}
         for folder in [folder for folder in self._folders if folder.resolve() == self._results]:
             if len(paths) > 1:  # On a rerun, the shell's `*` includes it.
@@ -38,14 +40,5 @@ class Sources:
                 yield Source(path, str(path)[skip:])
 
     def _walk(self, folder: Path) -> Iterator[Path]:
-        for parent, folders, names in os.walk(folder, onerror=_refuse):
-            here = Path(parent)
-            folders[:] = sorted(n for n in folders if n[0] != "." and (here / n).resolve() != self._results)
-            for name in sorted(names):
-                if name[0] != "." and fnmatchcase(name, self._pattern or "*"):
-                    yield here / name
-
-
-def _refuse(error: OSError) -> None:
-    """A folder that cannot be read must not pass for an empty one."""
-    raise error
+        files = walk(folder, enter=lambda inner: inner.resolve() != self._results)
+        return (file for file in files if fnmatchcase(file.name, self._pattern or "*"))

@@ -17,7 +17,7 @@ from shepherd.cli.each.work import Work
 from shepherd.cli.progress import meter
 from shepherd.cli.terminal import count, print_json, say, span
 from shepherd.client import Client, SubmitOptions
-from shepherd.jobs import Reference
+from shepherd.jobs import Reference, quoted
 
 _PARALLEL = 64
 
@@ -38,7 +38,9 @@ def run_each(
     if sources.root.resolve() == folder.resolve():
         raise click.UsageError("The results take the files' names, so -o must be another folder than theirs.")
     if not (total := sum(1 for _ in sources)):
-        raise click.UsageError("No file matches." if match else "There are no files there.")
+        raise click.UsageError(
+            f"No file there is named like {quoted(match)}." if match else "There are no files there."
+        )
     client.request("GET", "/healthz")
     results, began = Results(folder), time.monotonic()
     with closing(Journal(results.journal, folder)) as journal:
@@ -113,6 +115,7 @@ def _drive(work: Work, sources: Sources, tally: Tally, parallel: int) -> None:
                     thread.join(0.1)
     finally:
         work.stopping.set()
+        tally.close()
     if errors:
         raise errors[0]
 
@@ -128,17 +131,13 @@ def _sum_up(tally: Tally, work: Work, target: str, folder: Path, seconds: float)
     for line in tally.failures():
         say(line)
     if len(work.revisions) > 1:
-        say(
-            f"{target} was edited or pushed again during the run, so the results mix its revisions.", "yellow"
-        )
+        advice = "To run all files on the present one, add --fresh."
+        say(f"{target} has been edited or pushed again, so the results mix revisions. {advice}", "yellow")
+    if not work.pinned:
+        return
     left = tally.total - tally.ended
-    if work.pinned:
-        say(
-            f"{count(tally.total, 'file')} on {target} in {span(seconds)}: {tally.counts()}"
-            + (
-                f", {left:,} left. Run the same command to go on."
-                if left > 0
-                else f". Results are in {folder}."
-            ),
-            "red" if tally.failed else "yellow" if left > 0 else "green",
-        )
+    ending = f", {left:,} left. Run the same command to go on." if left > 0 else f". Results are in {folder}."
+    colour = "red" if tally.failed else "yellow" if left > 0 else "green"
+    say(f"{count(tally.total, 'file')} on {target} in {span(seconds)}: {tally.counts()}{ending}", colour)
+    if tally.kept == tally.total:
+        say("Nothing was run. To run them again, as after editing the model, add --fresh.")

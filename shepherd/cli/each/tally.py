@@ -30,19 +30,29 @@ class Tally:
         self._causes = Counter[tuple[str, str]]()
         self._examples: dict[tuple[str, str], list[Failure]] = {}
         self._lock = threading.Lock()
+        self._closed = False
         report.unlink(missing_ok=True)
 
     @property
     def ended(self) -> int:
         return self.done + self.kept + self.failed
 
+    def close(self) -> None:
+        """A stopped run's threads may still end files. Those count as left, so that the summary adds up."""
+        with self._lock:
+            self._closed = True
+
     def succeed(self, *, earlier: bool) -> None:
         with self._lock:
+            if self._closed:
+                return
             self.kept += earlier
             self.done += not earlier
 
     def fail(self, failure: Failure) -> None:
         with self._lock:
+            if self._closed:
+                return
             self.failed += 1
             cause = (failure.kind, one_line(failure.message, 200))
             if cause not in self._causes and len(self._causes) >= _CAUSES_KEPT:

@@ -47,7 +47,8 @@ class Work:
         self.stopping = threading.Event()
         self.waiting = ""
         """Why the job that was last heard of is queued."""
-        self.revisions: set[str | None] = set()
+        self.revisions: set[str | None] = set(journal.recall("revisions") or ())
+        """Those that made the results, in earlier runs too."""
         self._client = client
         self._written = model
         self._options = options
@@ -66,7 +67,8 @@ class Work:
         except JobFailed as error:
             self._tally.fail(Failure(_shown(source.path), error.kind, error.message, error.job_id))
             if error.kind == "load":
-                raise ShepherdError(f"The run was stopped, since the model does not load. {error}") from None
+                why = (error.traceback or error.message).rstrip()
+                raise ShepherdError(f"The run was stopped, since the model does not load.\n{why}") from None
         except (RequestFailed, TransferFailed) as error:
             if isinstance(error, RequestFailed) and error.code not in _OF_ONE_FILE:
                 raise
@@ -74,10 +76,9 @@ class Work:
         except OSError as error:
             if error.errno in _OF_THE_DISK:
                 raise
-            what = "It" if error.filename in (None, str(source.path)) else "Its result"
-            self._tally.fail(
-                Failure(_shown(source.path), "file", f"{what} cannot be used: {error.strerror}.")
-            )
+            own = error.filename in (None, str(source.path))
+            what = "It cannot be read" if own else "Its result cannot be saved"
+            self._tally.fail(Failure(_shown(source.path), "file", f"{what}: {error.strerror}."))
 
     def _do(self, source: Source) -> None:
         entry = self._compare(source.path, self._journal.entry(source.path, source.name))
@@ -91,15 +92,21 @@ class Work:
             entry = self._journal.write(entry._replace(job=new_job_id(), outputs=None))
             job = self._submit(source.path, entry)
         self._results.save(entry, job.check(), self._go_on)
+        self._note_revision(job.info["revision"])
         self._journal.write(entry._replace(outputs=[file["name"] for file in job.outputs]))
-        self.revisions.add(job.info["revision"])
         self._tally.succeed(earlier=False)
+
+    def _note_revision(self, revision: str | None) -> None:
+        if revision not in self.revisions:
+            with self._pinning:
+                self.revisions.add(revision)
+                self._journal.remember("revisions", list(self.revisions))
 
     def _compare(self, path: Path, entry: Entry) -> Entry:
         """Forget the job and the results of a file whose bytes have changed. Being touched is no change."""
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "it is not a plain file")
+            raise OSError(errno.EINVAL, "Not a plain file")
         if (stamp := f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}") == entry.stamp:
             return entry
         digest = hashlib.sha256()
