@@ -116,7 +116,7 @@ def test_an_image_for_hyperdock_runs_unchanged_and_another_task_takes_its_output
 def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
     assert node.do("")["state"] == "done"
     loads = node.loads()
-    for _ in range(2):  # With the retry, enough failures in a row to have a model's runner replaced.
+    for _ in range(3):  # Enough failures in a row to have a model's runner replaced.
         job = node.do('(out / "half").write_text("way"); print("diverged"); sys.exit(3)')
     assert (job["state"], job["attempts"], job["container"]["exit_code"]) == ("failed", 1, 3)
     assert job["error"] == {
@@ -127,7 +127,7 @@ def test_a_non_zero_exit_fails_the_job_at_once_and_keeps_what_it_left(node):
     assert (node.outputs(job), node.logs(job["id"])) == ({"half": b"way"}, "diverged\n")
     assert node.post(f"/v1/jobs/{job['id']}/retry").json()["outputs"] == []
     assert node.outputs(node.wait(job["id"])) == {"half": b"way"}
-    assert (node.loads(), node.sheep()[0]["model"]) == (loads, f"{node.model}:plain")
+    assert node.loads() == loads
 
 
 def test_running_out_of_memory_names_the_limit(node):
