@@ -78,7 +78,7 @@ def remote_glance(command: Callable[..., None]) -> Callable[..., None]:
 def reworded(error: RequestFailed) -> str:
     """Where the node points to a route, point to the command."""
     text = str(error).replace("`GET /v1/jobs`", "`shepherd jobs`")
-    return text.replace("`GET /v1/sheep`", "`shepherd status`")
+    return text.replace("`GET /v1/sheep`", "`shepherd status`").replace("this route needs", "this needs")
 
 
 def checked(check: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Any], Any]:

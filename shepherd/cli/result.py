@@ -104,6 +104,8 @@ def _explained(error: JobFailed, outputs: list[str]) -> str:
     lines = [error.args[0] if error.kind == "input" else str(error)]
     if error.kind not in ("input", "load") and error.job["started_at"]:
         lines.append(f"For its log, run `shepherd logs {error.job_id}`.")
+    if "ModuleNotFoundError" in error.message:
+        lines.append("List the model's packages in a requirements.txt beside its model.py.")
     if outputs:
         lines.append(f"It left {count(len(outputs), 'output')}.")
     return "\n".join(lines)

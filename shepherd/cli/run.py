@@ -54,7 +54,9 @@ def run(
         fault = describe(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         if fault.kind != "input" and fault.traceback.startswith("Traceback"):
             say(fault.traceback.rstrip("\n"))
-        raise click.ClickException(plain(fault.message)) from error
+        advice = "\n`run` installs nothing. Install the model's packages in this Python."
+        advice = advice if isinstance(error, ModuleNotFoundError) else ""
+        raise click.ClickException(plain(fault.message) + advice) from error
 
     if output is not None:
         _save(trial.files, output)

@@ -76,6 +76,11 @@ def test_a_refused_input_has_no_traceback_and_several_files_suggest_each(cli):
     assert "add --each" in cli("submit", "talker:1", "a", "b", code=1).stderr
 
 
+def test_a_missing_package_says_where_it_belongs(cli):
+    done = cli("submit", "talker:1", "-t", "x", *told(("raise", "ModuleNotFoundError")), code=1)
+    assert "in a requirements.txt" in done.stderr
+
+
 def test_status_shows_what_runs_and_why_the_rest_waits(cli, client):
     running = client.submit("talker:1", "x", params=steps(("progress", 0.25), ("gate", "status")))
     until(lambda: running.refresh().progress)

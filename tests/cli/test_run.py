@@ -102,6 +102,10 @@ def test_a_failed_job_exits_1_with_a_traceback_if_the_model_is_at_fault(
     assert ("in predict" in done.stderr) == has_traceback
 
 
+def test_a_missing_package_says_where_it_belongs(run):
+    assert "Install the model's packages" in run("__import__('absent')").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -9,7 +9,8 @@ def test_a_bad_config_exits_2_with_its_mistakes_and_makes_nothing(shepherd, tmp_
     assert [path.name for path in tmp_path.iterdir()] == ["bad.yaml"]
 
 
-def test_a_taken_port_exits_2_with_one_line(shepherd):
+def test_a_taken_port_exits_2_with_one_line(shepherd, tmp_path):
+    (tmp_path / "models").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         done = shepherd("serve", "--port", str(port))
