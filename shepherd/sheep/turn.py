@@ -211,7 +211,9 @@ class Turn:
 
         async def is_ours() -> bool:
             tokens = await self._supplies.writer.write(lambda db: holding_tokens(db, [job.key]))
-            return tokens.get(job.key) == job.token
+            if not (ours := tokens.get(job.key) == job.token):
+                self.disown(job)  # Now, so that a cancelled job still gets its log and outputs.
+            return ours
 
         return Terms(job.options.snapshot, self._supplies.output_limit(), is_ours)
 
