@@ -4,7 +4,9 @@ import contextlib
 from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.dashboard.conftest import browser as browser
 from tests.fixtures.node import Node, storage_section
 from tests.fixtures.relay import Relay
 from tests.fixtures.support import until
@@ -71,6 +73,21 @@ def test_another_node_shows_graphs_and_files_while_the_task_runs_and_afterwards(
     check_the_last_state()
     assert "[shepherd] graphs.json is half-written" in front.get(f"{url}/logs").text
     assert [file["name"] for file in front.get(f"{url}/out").json()["files"]] == ["logs/events", "output"]
+
+
+def test_the_jobs_page_plots_the_graphs_as_they_grow(nodes, browser):
+    barn, front, _ = nodes
+    name = "<b>loss</b>"
+    early, late = graph([0.9, 0.75], name=name), graph([0.9, 0.75, None, 0.25], name=name)
+    job = barn.begin(f'{writing_graphs(early)}; gate("go"); {writing_graphs(late)}')
+    barn.reach(job, "go")
+    page = browser.new_page(reduced_motion="reduce")
+    page.goto(f"{front.url}/#/jobs/{job}")
+    expect(page.locator("figure h3")).to_have_text(name)
+    expect(page.locator(".plot .legend strong")).to_have_text("0.75")
+    barn.open(job, "go")
+    expect(page.locator(".plot .legend strong")).to_have_text("0.25")
+    assert page.locator(".plot svg path").get_attribute("d").count("M") == 2  # The gap breaks the line.
 
 
 def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(nodes, docker_client):
