@@ -5,7 +5,9 @@ import json
 import os
 import secrets
 import sys
-from contextlib import closing
+import tarfile
+import zipfile
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tests.fixtures.node import Node
@@ -15,6 +17,26 @@ RUNNER = Path(__file__).with_name("runner.py")
 
 def new_id():
     return f"job-{secrets.token_hex(6)}"
+
+
+@contextmanager
+def old_images(client, base, wheelhouse, model, users):
+    """An image of the runner for each version in `users`. A commit is far quicker than a build."""
+    with zipfile.ZipFile(next(wheelhouse.glob("pyzmq*"))) as wheel:
+        files = {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/")}
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as app:
+        for name, content in {**files, "runner.py": RUNNER.read_bytes()}.items():
+            entry = tarfile.TarInfo(f"app/{name}")
+            entry.size = len(content)
+            app.addfile(entry, io.BytesIO(content))
+    with ExitStack() as stack:
+        container = client.containers.create(base, ["python3", "/app/runner.py"])
+        stack.callback(container.remove)
+        container.put_archive("/", archive.getvalue())
+        for version, user in users.items():
+            container.commit(model, version, conf={"User": user})
+            stack.callback(client.api.remove_image, f"{model}:{version}", force=True)
+        yield
 
 
 class ClassicNode(Node):

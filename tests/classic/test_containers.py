@@ -9,8 +9,7 @@ import pytest
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import LaunchSpec
 from shepherd.sheep.runners.classic.container import container_options
-from tests.classic.rig import RUNNER, ClassicNode
-from tests.fixtures.docker import locked
+from tests.classic.rig import ClassicNode, old_images
 from tests.fixtures.support import free_port, missing, until
 
 MODEL = f"classic-{os.getpid()}"
@@ -25,20 +24,10 @@ class HumbleNode(ClassicNode):
 
 
 @pytest.fixture(scope="module")
-def images(docker_client, base_image, wheelhouse, tmp_path_factory):
+def images(docker_client, base_image, wheelhouse):
     """Version 1 runs as root, as old images do, and version 2 as some user."""
-    folder = tmp_path_factory.mktemp("image")
-    shutil.unpack_archive(next(wheelhouse.glob("pyzmq*")), folder / "app", "zip")
-    shutil.copy(RUNNER, folder / "app")
-    recipe = f'FROM {base_image}\nCOPY app /app\nCMD ["python3", "/app/runner.py"]\n'
-    with locked("images"):
-        for version, user in (("1", ""), ("2", "USER 4321\n")):
-            (folder / "Dockerfile").write_text(recipe + user)
-            docker_client.images.build(path=str(folder), tag=f"{MODEL}:{version}", rm=True)
-    yield
-    with locked("images"):
-        for version in "21":
-            docker_client.api.remove_image(f"{MODEL}:{version}", force=True)
+    with old_images(docker_client, base_image, wheelhouse, MODEL, {"1": "", "2": "4321"}):
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ def node(tmp_path_factory, minio):
         storage={**storage_section(minio.settings()), "url": minio.address},
         sheep={
             "first_sheep": node.bare(port=free_port(), devices=["/dev/nvidia91", "/dev/nvidiactl"], **files),
-            "second": node.bare(),
+            "gpu.2": node.bare(),
             "third": node.bare(port=free_port()),
         },
         models={
@@ -93,20 +93,20 @@ def test_a_filled_bucket_is_the_input_and_a_finished_job_runs_again(node, minio)
 
 
 def test_an_unfinished_job_shows_everywhere(node, minio, tmp_path):
-    running = node.begin(f"await {tmp_path}/go", sheep_id="second")
+    running = node.begin(f"await {tmp_path}/go", sheep_id="gpu.2")
     until(lambda: Bucket(minio, running).status()["status"] == "processing")
-    queued = node.begin("later", version="1.10", sheep_id="second")
+    queued = node.begin("later", version="1.10", sheep_id="gpu.2")
     assert Bucket(minio, queued).status() == node.get(f"/jobs/{queued}/status").json()
     assert Bucket(minio, queued).status()["status"] == "queued"
     reply = node.get(f"/jobs/{running}/result")
     assert (reply.status_code, reply.json()) == (202, {"ready": False})
     flock = node.get("/status").json()["sheep"]
-    assert flock["second"] == {
+    assert flock["gpu.2"] == {
         "running": True,
         "model": {"name": "shout", "version": "1"},
         "request": running,
     }
-    assert list(flock) == ["first_sheep", "second", "third"]
+    assert list(flock) == ["first_sheep", "gpu.2", "third"]
 
     assert node.start_job(running).status_code == 200
     assert node.start_job(running, version="1.10").status_code == 409
@@ -120,7 +120,7 @@ def test_an_unfinished_job_shows_everywhere(node, minio, tmp_path):
     (tmp_path / "go").touch()
     assert node.ready(running)["status"] == "done"
     assert node.job_log(running).count("working on") == 1
-    assert node.get("/status").json()["sheep"]["second"]["request"] is None
+    assert node.get("/status").json()["sheep"]["gpu.2"]["request"] is None
 
 
 def test_an_error_is_passed_on_and_partial_outputs_are_not(node, minio):
@@ -145,20 +145,20 @@ def test_an_error_is_passed_on_and_partial_outputs_are_not(node, minio):
     ],
 )
 def test_a_job_that_cannot_run_is_accepted_and_fails(node, minio, payload, name, said):
-    status = node.ready(job_id := node.begin(payload, name=name, sheep_id="second"))
+    status = node.ready(job_id := node.begin(payload, name=name, sheep_id="gpu.2"))
     assert status["status"] == "failed"
     assert said in str(status["error_details"])
     assert Bucket(minio, job_id).status() == status
     Bucket(minio, job_id).put("inputs/input", b"mended")
-    node.finish(job_id=job_id, sheep_id="second")
+    node.finish(job_id=job_id, sheep_id="gpu.2")
 
 
 def test_a_cancel_stops_a_runner_that_is_at_work(node, tmp_path):
-    job_id = node.begin(f"await {tmp_path}/never", sheep_id="second")
+    job_id = node.begin(f"await {tmp_path}/never", sheep_id="gpu.2")
     until(lambda: "working on" in node.job_log(job_id))
     node.post(f"/v1/jobs/{job_id}/cancel")
     assert node.get(f"/jobs/{job_id}/result").status_code == 500
-    node.finish("next", sheep_id="second")
+    node.finish("next", sheep_id="gpu.2")
 
 
 def test_a_port_that_is_taken_is_reported(node):

@@ -12,14 +12,13 @@ from docker.types import Mount
 from uv import find_uv_bin
 
 from shepherd.config import load_settings
-from tests.classic.rig import RUNNER
+from tests.classic.rig import old_images
 from tests.fixtures.docker import BASE_PYTHON
 from tests.fixtures.node import Node
 from tests.fixtures.support import ROOT, free_port, missing, until
 
 DATA = "/var/lib/shepherd"
 NATIVE = {"auth": "none", "pools": {"cpu": {"type": "docker"}}}
-PACKAGES = sysconfig.get_path("purelib")
 
 
 class BoxedNode(Node):
@@ -34,7 +33,7 @@ class BoxedNode(Node):
         self.folder.mkdir()
         shared = {
             "/code/shepherd": ROOT / "shepherd",
-            "/packages": PACKAGES,
+            "/packages": sysconfig.get_path("purelib"),
             "/usr/local/bin/uv": find_uv_bin(),
             "/etc/shepherd": self.folder,
             "/var/run/docker.sock": engine.removeprefix("unix://"),
@@ -117,24 +116,14 @@ def test_jobs_wait_and_say_why_if_the_data_root_is_on_no_mount(boxed, puppet_ima
 
 
 @pytest.fixture
-def old_image(docker_client, base_image):
-    """The base under another name, with a command. It finds the runner and pyzmq in the model's mounts."""
-    container = docker_client.containers.create(base_image, ["python3", "/runner.py"])
-    try:
-        container.commit(name := f"boxed-{os.getpid()}", "1")
-    finally:
-        container.remove()
-    yield name
-    docker_client.api.remove_image(f"{name}:1", force=True)
+def old_image(docker_client, base_image, wheelhouse):
+    with old_images(docker_client, base_image, wheelhouse, name := f"boxed-{os.getpid()}", {"1": ""}):
+        yield name
 
 
 def test_the_classic_start_serves_callers_and_runners_beyond_the_node_s_own_loopback(old_image, boxed):
     node = boxed(old_image, [Mount(DATA, None)], start=())
-    model = {
-        "mounts": [f"{RUNNER}:/runner.py:ro", f"{PACKAGES}:/packages:ro"],
-        "env": {"PYTHONPATH": "/packages"},
-    }
-    node.configure(sheep={"only": {"type": "docker"}}, models={old_image: model}).start()
+    node.configure(sheep={"only": {"type": "docker"}}).start()
 
     start = {"job_id": "far", "model": {"name": old_image, "version": "1"}, "payload": "baa"}
     assert node.post("/start-job", start).json() == {"success": True}

@@ -100,9 +100,11 @@ class Starts:
         if sheep is None:
             return Pin()
         try:
-            return Pin(sheep=self.errands.find(sheep).slot.name)
+            slot = self.errands.find(sheep).slot
         except NotFound as error:
             raise Malformed(str(error)) from None
+        # A classic id may hold a dot, which would pass for `NODE.ID`. Such a sheep is alone in its pool.
+        return Pin(pool=slot.pool.name) if slot.pool.classic and not slot.node else Pin(sheep=slot.name)
 
     async def _from_payload(self, start: Start, request: Request) -> None:
         request = request._replace(size=len(start.payload))
