@@ -96,6 +96,9 @@ class Pin(NamedTuple):
         return self.pool in ("", pool) and self.sheep in ("", sheep, sheep.rpartition(".")[2])
 
 
+ANYWHERE = Pin()
+
+
 class Reference(NamedTuple):
     """A model as the caller names it: with a version, or else with an alias."""
 

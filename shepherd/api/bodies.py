@@ -25,10 +25,6 @@ _CHUNK = 256 * KiB
 _BROKEN = (ValueError, AssertionError, RuntimeError, HttpProcessingError, web.RequestPayloadError, OSError)
 
 
-def is_multipart(request: web.Request) -> bool:
-    return request.headers.get(hdrs.CONTENT_TYPE, "")[:19].lower() == "multipart/form-data"
-
-
 def ask_for_body(request: web.Request) -> None:
     waits = request.headers.get(hdrs.EXPECT, "").lower() == "100-continue"
     if waits and request.version == HttpVersion11 and request.transport is not None:
@@ -46,12 +42,13 @@ class Arrival:
 
     def __enter__(self) -> Body:
         request = self._request
-        if is_multipart(request):
+        content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
+        if content_type[:19].lower() == "multipart/form-data":
             return self._parts()
-        content_type = _content_type(request.headers.get(hdrs.CONTENT_TYPE))
+        content_type = _content_type(content_type)
         if request.content.is_eof():  # It came with the headers.
             return Part("input", content_type, request.content.read_nowait())
-        return Part("input", content_type, self._raw_chunks())
+        return Part("input", content_type, self._raw_chunks(), request.content_length)
 
     def __exit__(self, *_: object) -> None:
         self._uploads.discard(self)

@@ -6,14 +6,14 @@ from typing import Literal, TypeVar
 from aiohttp import web
 
 from shepherd.api.access import CALLER, Forbidden
-from shepherd.api.bodies import Arrival, is_multipart
+from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_file
 from shepherd.api.problems import problem
-from shepherd.api.query import FOR_EVER, SUBMIT_OPTIONS, integer, job_id, read_query, read_submission, seconds
+from shepherd.api.query import FOR_EVER, integer, job_id, read_query, read_submission, seconds
 from shepherd.errors import Malformed
 from shepherd.jobs import KEY, FailureKind, Job, Reference, State, quoted
 from shepherd.service.jobs import Jobs
-from shepherd.service.submission import Submissions, Submitted
+from shepherd.service.submission import Submissions
 
 T = TypeVar("T")
 
@@ -39,16 +39,18 @@ class JobRoutes:
         ]
 
     async def submit(self, request: web.Request) -> web.Response:
-        wait = seconds(request.query, "wait")
-        job, new = await self._submit(request, wait or 0)
+        submission, wait = read_submission(request.rel_url, request[CALLER])
+        with Arrival(request, self._uploads) as body:
+            job, new = await self._submissions.submit(submission, body, wait or 0)
         status = 200 if not new or (wait is not None and job.state.final) else 202
         return web.json_response(
             self._jobs.document(job), status=status, headers={"Location": f"/v1/jobs/{job.id}"}
         )
 
     async def predict(self, request: web.Request) -> web.StreamResponse:
-        wait = seconds(request.query, "wait")
-        job, _ = await self._submit(request, FOR_EVER if wait is None else wait)
+        submission, wait = read_submission(request.rel_url, request[CALLER])
+        with Arrival(request, self._uploads) as body:
+            job, _ = await self._submissions.submit(submission, body, FOR_EVER if wait is None else wait)
         return await self._result(request, job)
 
     async def status(self, request: web.Request) -> web.Response:
@@ -100,12 +102,6 @@ class JobRoutes:
         if caller.sees != caller.controls and (await self._jobs.get(named)).owner != caller.name:
             raise Forbidden(f"Job `{named}` is not this token's. Only its owner or an `admin` may do this.")
         return await act(named, owner=caller.controls)
-
-    async def _submit(self, request: web.Request, wait: float) -> Submitted:
-        size = None if is_multipart(request) else request.content_length
-        submission = read_submission(read_query(request, SUBMIT_OPTIONS), size, request[CALLER])
-        with Arrival(request, self._uploads) as body:
-            return await self._submissions.submit(submission, body, wait)
 
     async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
         headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 from aiohttp import web
+from yarl import URL
 
 from shepherd.api.access import Caller, Forbidden
 from shepherd.config.settings import Role
@@ -49,8 +51,12 @@ SUBMIT_OPTIONS = frozenset(
 
 
 def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
+    return _checked(request.rel_url, allowed)
+
+
+def _checked(url: URL, allowed: Collection[str]) -> Query:
     """An option that is unknown or repeated is refused: ignoring it would do what the caller did not ask."""
-    query = request.query
+    query = url.query
     for name in query:
         if name not in allowed:
             near = get_close_matches(name[:80], allowed, 1)
@@ -63,10 +69,13 @@ def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
     return query
 
 
-def read_submission(query: Query, size: int | None, caller: Caller) -> Request:
+@lru_cache(maxsize=32)
+def read_submission(url: URL, caller: Caller) -> tuple[Request, float | None]:
+    """The request, and its `wait`. A busy caller sends the same URL again and again, so it is remembered."""
+    query = _checked(url, SUBMIT_OPTIONS)
     if "model" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
-    return Request(
+    request = Request(
         model=Reference.parse(query["model"]),
         written=query["model"],
         id=check_job_id(query["id"]) if "id" in query else None,
@@ -75,11 +84,11 @@ def read_submission(query: Query, size: int | None, caller: Caller) -> Request:
         timeout=_span(query, "timeout"),
         expires=_span(query, "expires"),
         pin=Pin(_place(query, "pool"), _place(query, "sheep")),
-        size=size,
         owner=caller.name,
         options=_options(query, caller),
         sees=caller.sees,
     )
+    return request, seconds(query, "wait")
 
 
 def flag(query: Query, name: str) -> bool:

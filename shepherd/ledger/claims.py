@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shepherd.jobs import Job, Pin, State, Target, new_key
+from shepherd.jobs import ANYWHERE, Job, Pin, State, Target, new_key
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class StandingClaim:
     """How much of the room the commit under way may fill."""
 
     def may_run(self, pin: Pin) -> bool:
-        return pin.allows(self.pool, f"{self.node}.{self.sheep}")
+        return pin == ANYWHERE or pin.allows(self.pool, f"{self.node}.{self.sheep}")
 
     def take(self, job: Job, now: float) -> Job:
         return job._replace(
@@ -52,8 +52,12 @@ class Share(NamedTuple):
 
 def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
     """Of the sheep that have room for one more job, the one with the least to do."""
-    able = [claim for claim in claims if claim.room > claim.reserved and claim.may_run(pin)]
-    return min(able, key=lambda claim: claim.held + claim.reserved) if able else None
+    best = None
+    for claim in claims:
+        lighter = best is None or claim.held + claim.reserved < best.held + best.reserved
+        if lighter and claim.room > claim.reserved and claim.may_run(pin):
+            best = claim
+    return best
 
 
 def share_out(claims: list[StandingClaim], queued: Counter[Pin]) -> Iterator[Share]:

@@ -27,6 +27,8 @@ class Writer:
         self.backlog: list[Backlog] = []
         self.blocked = Counter[str]()
         """By model: the queued jobs that wait for another job, and so are not in the backlog."""
+        self.queued = 0
+        """Both kinds together."""
         self.on_backlog: Callable[[], None] = lambda: None
         self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
         """When each kind of job in the backlog was last claimed."""
@@ -92,10 +94,9 @@ class Writer:
 
     def stand(self, claim: StandingClaim) -> None:
         """Leave a claim, or say that it has more room."""
-        claims = self._claims.setdefault(claim.target, [])
-        if claim not in claims:
-            claims.append(claim)
-        if claim.target in self._lined_up and claim.room > claim.reserved:
+        if claim not in self._claims.get(claim.target, ()):
+            self._claims.setdefault(claim.target, []).append(claim)
+        if self._lined_up and claim.target in self._lined_up and claim.room > claim.reserved:
             self._due.set()
 
     def withdraw(self, claim: StandingClaim) -> None:
@@ -180,6 +181,7 @@ class Writer:
             return
 
         self.backlog, self.blocked = outcome.backlog
+        self.queued = sum(line.queued for line in self.backlog) + self.blocked.total()
         claimed_at = self.claimed_at | {
             (job.target, job.pin, job.priority < 0): job.started_at or 0
             for jobs in group.claimed

@@ -16,7 +16,7 @@ from shepherd.runner import protocol
 from shepherd.runner.job import Job
 from shepherd.runner.protocol import Cancel, Emitted, Message, Order, Progress, Recall, Recalled, Run
 
-_EVENTS, _POLLIN, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _LISTEN_EVERY = 0.02
 
 
@@ -78,7 +78,7 @@ class Inbox:
             self._receive()
 
     def _receive(self) -> None:
-        message = protocol.decode(self._socket.recv_multipart())
+        message = protocol.decode(self._socket.recv())
         if isinstance(message, Run):
             self._waiting.extend(message.orders)
         elif isinstance(message, Recall):
@@ -91,10 +91,7 @@ class Inbox:
             self._commands.append(message)
 
     def _send(self, message: Message) -> None:
-        *frames, last = protocol.encode(message)
-        for frame in frames:
-            self._socket.send(frame, _MORE, copy=False)  # A large output's copy would keep the GPU waiting.
-        self._socket.send(last, copy=False)
+        self._socket.send(protocol.encode(message))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from shepherd.runner.protocol import MAX_FRAME, Emitted, Progress
+from shepherd.runner.protocol import MAX_VALUE, Emitted, Progress
 from shepherd.runner.values import to_json
 
 
@@ -101,8 +101,8 @@ class Job:
             line = to_json(data).encode()
         except (TypeError, ValueError) as error:
             raise ValueError(f"`emit` takes text or strict JSON: {error}.") from None
-        if len(line) > MAX_FRAME:
-            raise ValueError(f"`emit` takes up to {MAX_FRAME} bytes at a time. Put more in `job.outputs`.")
+        if len(line) > MAX_VALUE:
+            raise ValueError(f"`emit` takes up to {MAX_VALUE} bytes at a time. Put more in `job.outputs`.")
         self._report(Emitted(self._ticket, line))
 
 

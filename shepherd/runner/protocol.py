@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Union
 
 VERSION = 1
@@ -13,8 +13,9 @@ LOG_NAME = "log"
 HAS_SECRETS = "SHEPHERD_SECRETS"
 """The variable that tells a runner to say `Hello`."""
 MAX_BATCH = 1024
-MAX_FRAME = 2**20
+MAX_VALUE = 2**20
 """A returned value that is larger travels as a file. An emitted one may not be larger."""
+MAX_FRAME = (MAX_BATCH + 256) * MAX_VALUE
 MAX_TEXT = 16_000
 """Characters in an error's message, and in its traceback."""
 
@@ -146,15 +147,16 @@ _SIGNALS: dict[str, Message] = {
 }
 
 
-def encode(message: Message) -> list[bytes]:
-    """Make a JSON header frame, followed by the raw frames that it names by position."""
-    frames = [b""]
+def encode(message: Message) -> bytes:
+    """Make one frame: a line of JSON, followed by the attachments that it names by position."""
+    parts, sizes = [b"", b"\n"], []
 
     def attach(data: bytes | None) -> int | None:
         if data is None:
             return None
-        frames.append(data)
-        return len(frames) - 1
+        parts.append(data)
+        sizes.append(len(data))
+        return len(sizes) - 1
 
     # Written out, because between two jobs of a GPU every call counts.
     header: dict[str, Any]
@@ -192,26 +194,27 @@ def encode(message: Message) -> list[bytes]:
         }
     else:
         header = {"type": type(message).__name__.lower(), **message._asdict()}
-    frames[0] = json.dumps(header).encode()
-    return frames
+    header["sizes"] = sizes
+    parts[0] = _to_json(header).encode()
+    return b"".join(parts)
 
 
-def decode(frames: Sequence[bytes]) -> Message | None:
+def decode(frame: bytes) -> Message | None:
     """Read a message, checking all that a runner can send. Unknown fields and types are passed over."""
     try:
-        header = json.loads(frames[0].decode())
+        header, attached = _split(frame)
         kind = header["type"]
         if kind == "answers":
-            answers = [_answer(fields, frames) for fields in header["answers"]]
+            answers = [_answer(fields, attached) for fields in header["answers"]]
             return Answers(_within(header["seconds"], 0, 1e9), answers)
         if kind == "run":
-            return Run([_order(fields, frames) for fields in header["orders"]])
+            return Run([_order(fields, attached) for fields in header["orders"]])
         if kind == "progress":
             return Progress(_integer(header["ticket"]), float(_within(header["fraction"], 0, 1)))
         if kind == "emitted":
-            return Emitted(_integer(header["ticket"]), _one_line(frames[header["data"]]))
+            return Emitted(_integer(header["ticket"]), _one_line(attached[header["data"]]))
         if kind == "secrets":
-            return Secrets({name: frames[frame] for name, frame in header["variables"].items()})
+            return Secrets({name: attached[at] for name, at in header["variables"].items()})
         if kind == "recalled":
             return Recalled([_integer(ticket) for ticket in header["tickets"]])
         if kind == "cancel":
@@ -234,27 +237,37 @@ def clean(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
-def _order(fields: dict[str, Any], frames: Sequence[bytes]) -> Order:
-    inputs = {name: None if frame is None else frames[frame] for name, frame in fields["inputs"].items()}
+def _split(frame: bytes) -> tuple[Any, dict[int, bytes]]:
+    """The header, and the attachments by position."""
+    start = frame.index(b"\n") + 1
+    header, attached = json.loads(frame[:start].decode()), {}
+    for position, size in enumerate(header.get("sizes", ())):
+        if not 0 <= size <= len(frame) - start:
+            raise ValueError("an attachment is cut off")
+        attached[position] = frame[start : start + size]
+        start += size
+    return header, attached
+
+
+def _order(fields: dict[str, Any], attached: dict[int, bytes]) -> Order:
+    inputs = {name: None if at is None else attached[at] for name, at in fields["inputs"].items()}
     return Order(fields["ticket"], fields["id"], fields["attempt"], fields["params"], fields["alone"], inputs)
 
 
-def _answer(fields: dict[str, Any], frames: Sequence[bytes]) -> Answer:
-    fault, content_type, frame = fields.get("fault"), fields.get("content_type"), fields.get("output")
+def _answer(fields: dict[str, Any], attached: dict[int, bytes]) -> Answer:
+    fault, content_type, at = fields.get("fault"), fields.get("content_type"), fields.get("output")
     if fault is not None:
         kind = fault["kind"] if fault["kind"] in ("input", "oom", "disk") else "model"
         fault = Fault(kind, clean(fault["message"]), clean(fault.get("traceback", "")))
     if content_type is not None and not _CONTENT_TYPE.fullmatch(content_type):
         raise ValueError("not a content type")
-    if frame is not None and frame < 1:
-        raise ValueError("not the position of a frame")
-    output = None if frame is None else frames[frame]
+    output = None if at is None else attached[at]
     return Answer(_integer(fields["ticket"]), fault, content_type, output, bool(fields.get("folder")))
 
 
 def _one_line(data: bytes) -> bytes:
     """A line break would end the event that carries it, and could start another."""
-    if len(data) > MAX_FRAME or b"\n" in data or b"\r" in data:
+    if len(data) > MAX_VALUE or b"\n" in data or b"\r" in data:
         raise ValueError("not one line of JSON")
     json.loads(data.decode())
     return data
@@ -272,6 +285,7 @@ def _within(value: float, least: float, most: float) -> float:
     return value
 
 
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
 
 # A start is announced in the log pipe and not on the socket. ZeroMQ sends from a thread of its own, and

@@ -114,7 +114,7 @@ def _answers(jobs: dict[int, Job], returned: Any) -> list[Answer]:
 def _answer(ticket: int, job: Job, result: Any) -> Answer:
     try:
         output, content_type = encode_result(result)
-        if output is not None and (len(output) > protocol.MAX_FRAME or has_outputs(job)):
+        if output is not None and (len(output) > protocol.MAX_VALUE or has_outputs(job)):
             path = job.outputs / "output"
             path.unlink(missing_ok=True)
             path.write_bytes(output)

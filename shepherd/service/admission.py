@@ -23,8 +23,7 @@ class Admission:
             )
 
     def check_room(self) -> None:
-        queued = sum(line.queued for line in self.ledger.backlog) + self.ledger.writer.blocked.total()
-        if queued >= self.limits.queued_jobs:
+        if self.ledger.writer.queued >= self.limits.queued_jobs:
             raise QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
 
     def check_placement(self, target: Target, pin: Pin) -> None:

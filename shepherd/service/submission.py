@@ -15,7 +15,7 @@ from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.chains import Step, make_chain, preprocessing
-from shepherd.service.uploads import Body, Part, Upload, too_large
+from shepherd.service.uploads import Body, Part, Upload
 from shepherd.service.webhooks import check_webhook
 from shepherd.storage import Store
 
@@ -29,8 +29,6 @@ class Request(NamedTuple):
     priority: int = 0
     timeout: float | None = None
     pin: Pin = Pin()
-    size: int | None = None
-    """Of the inputs, where it is known beforehand."""
     expires: float | None = None
     owner: str | None = None
     options: Options = NO_OPTIONS
@@ -41,9 +39,12 @@ class Request(NamedTuple):
 class Plan(NamedTuple):
     """What a request comes to, as far as that is known before its upload."""
 
+    target: Target
     options: Options
     blocked_by: str
     steps: list[Step]
+    epoch: int
+    """That of the aliases which it went by."""
 
 
 class Submitted(NamedTuple):
@@ -105,66 +106,71 @@ class Submissions:
         upload = Upload(self._store, key, self._inline_below, self._admission.limits.input_size, hashed=False)
         self.uploading.add(key)
         try:
-            plan = (
-                Plan(request.options, "", []) if unchecked else await self._plan_unless_known(request, None)
-            )
-            assert plan is not None  # The request has no id.
-            job = await self._make_job(key, request, plan, await upload.receive(body), None, unchecked)
+            if unchecked:
+                plan = Plan(unchecked, request.options, "", [], 0)
+            else:
+                self._admission.check_open()
+                self._admission.check_room()
+                plan = await self._plan(request, None)
+            job = _make_job(key, request, plan, await upload.receive(body), None)
             upload.stored = False  # If the commit is in doubt, the sweeper decides.
             await commit(make_chain(job, plan.steps))
         finally:
-            self.uploading.discard(key)
-            if upload.stored:
-                self._tasks.create_task(self._discard(key))
+            self._end_upload(key, upload)
 
     async def _accept(
         self, key: str, request: Request, body: Body, target: Target | None, *, unhurried: bool
     ) -> Submitted:
-        limit = self._admission.limits.input_size
-        upload = Upload(self._store, key, self._inline_below, limit, hashed=bool(request.id))
+        """What can be refused is refused before the upload. A repeat is answered whatever has changed."""
+        admission = self._admission
+        admission.check_open()
+        try:
+            admission.check_room()
+            plan: Plan | None = await self._plan(request, target)
+        except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
+            if not (request.id and await self._ledger.find(request.id)):
+                raise
+            plan = None
+
+        upload = Upload(
+            self._store, key, self._inline_below, admission.limits.input_size, hashed=bool(request.id)
+        )
         self.uploading.add(key)
         try:
-            plan = await self._plan_unless_known(request, target)
             inputs = await upload.receive(body)
             if request.options.after and isinstance(body, Part) and not inputs[0].size:
                 inputs = ()
             fingerprint = _fingerprint(request, upload.digest) if request.id else None
             if plan is not None:
-                job = await self._make_job(key, request, plan, inputs, fingerprint, target)
-                # If the commit is in doubt, the sweeper decides.
-                stored, upload.stored = upload.stored, False
+                while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
+                    plan = await self._plan(request, target)
+                job = _make_job(key, request, plan, inputs, fingerprint)
+                stored, upload.stored = (
+                    upload.stored,
+                    False,
+                )  # If the commit is in doubt, the sweeper decides.
                 if plan.steps:
                     chain = make_chain(job, plan.steps)
                     job, accepted = chain[-1], self._ledger.accept_chain(chain)
                 else:
                     job, accepted = self._ledger.writer.accept(job, unhurried=unhurried)
                 if await accepted:
-                    return Submitted(job, new=True)
+                    return Submitted(job, True)
                 upload.stored = stored
-            return Submitted(await self._repeated(request.id or key, fingerprint), new=False)
+            return Submitted(await self._repeated(request.id or key, fingerprint), False)
         finally:
-            self.uploading.discard(key)
-            if upload.stored:
-                self._tasks.create_task(self._discard(key))
+            self._end_upload(key, upload)
 
-    async def _plan_unless_known(self, request: Request, given: Target | None) -> Plan | None:
-        """Refuse before the upload what can be refused. A repeat is answered whatever has changed since."""
-        admission = self._admission
-        admission.check_open()
-        if request.size is not None and request.size > admission.limits.input_size:
-            raise too_large(admission.limits.input_size)
-        try:
-            admission.check_room()
-            target = given or await self._catalog.resolve(request.model)
-            admission.check_placement(target, request.pin)
-            steps = [] if given else await preprocessing(target, self._catalog, admission)
-            if request.options is NO_OPTIONS:
-                return Plan(NO_OPTIONS, "", steps)
-            return Plan(self._checked(request.options, target), await self._awaited(request), steps)
-        except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
-            if request.id and await self._ledger.find(request.id):
-                return None
-            raise
+    async def _plan(self, request: Request, given: Target | None) -> Plan:
+        admission, epoch = self._admission, self._ledger.aliases.epoch
+        target = given or await self._catalog.resolve(request.model)
+        admission.check_placement(target, request.pin)
+        steps = [] if given else await preprocessing(target, self._catalog, admission)
+        if request.options is NO_OPTIONS:
+            return Plan(target, NO_OPTIONS, "", steps, epoch)
+        return Plan(
+            target, self._checked(request.options, target), await self._awaited(request), steps, epoch
+        )
 
     def _checked(self, options: Options, target: Target) -> Options:
         if options.snapshot and self._admission.placer.settings(target).mode is not Mode.TASK:
@@ -180,34 +186,6 @@ class Submissions:
             raise NotFound(f"There is no job `{job_id}` to come after.", code="unknown_job")
         return earlier.key
 
-    async def _make_job(
-        self,
-        key: str,
-        request: Request,
-        plan: Plan,
-        inputs: tuple[File, ...],
-        fingerprint: str | None,
-        target: Target | None,
-    ) -> Job:
-        now = time.time()
-        return Job(
-            key=key,
-            id=request.id or key,
-            target=target or await self._catalog.resolve(request.model),  # An alias may have moved meanwhile.
-            created_at=now,
-            expires_at=None if request.expires is None else now + request.expires,
-            owner=request.owner,
-            options=plan.options,
-            blocked_by=plan.blocked_by,
-            inputs=inputs,
-            params=request.params,
-            priority=request.priority,
-            pin=request.pin,
-            timeout=request.timeout,
-            alias=request.model.alias,
-            fingerprint=fingerprint,
-        )
-
     async def _repeated(self, job_id: str, fingerprint: str | None) -> Job:
         job = await self._ledger.find(job_id, contents=True)
         if job is None:
@@ -219,9 +197,37 @@ class Submissions:
             )
         return job
 
+    def _end_upload(self, key: str, upload: Upload) -> None:
+        self.uploading.discard(key)
+        if upload.stored:
+            self._tasks.create_task(self._discard(key))
+
     async def _discard(self, key: str) -> None:
         with suppress(Unavailable):  # The sweeper comes later.
             await self._store.delete(key)
+
+
+def _make_job(
+    key: str, request: Request, plan: Plan, inputs: tuple[File, ...], fingerprint: str | None
+) -> Job:
+    now = time.time()
+    return Job(
+        key=key,
+        id=request.id or key,
+        target=plan.target,
+        created_at=now,
+        inputs=inputs,
+        params=request.params,
+        priority=request.priority,
+        pin=request.pin,
+        timeout=request.timeout,
+        alias=request.model.alias,
+        fingerprint=fingerprint,
+        owner=request.owner,
+        options=plan.options,
+        expires_at=None if request.expires is None else now + request.expires,
+        blocked_by=plan.blocked_by,
+    )
 
 
 def _fingerprint(request: Request, inputs: str) -> str:

@@ -17,6 +17,8 @@ class Part(NamedTuple):
     name: str
     content_type: str
     content: bytes | AsyncIterator[bytes]
+    size: int | None = None
+    """Of a stream, where it is known beforehand."""
 
 
 Body = Part | AsyncIterable[Part]
@@ -67,6 +69,8 @@ class Upload:
         if isinstance(part.content, bytes):
             data = self._count(part.content)
         else:
+            if part.size is not None and before + part.size > self._limit:
+                raise too_large(self._limit)
             head = []
             async for chunk in part.content:
                 head.append(self._count(chunk))

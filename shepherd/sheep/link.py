@@ -11,8 +11,7 @@ import zmq
 from shepherd.runner import protocol
 from shepherd.runner.protocol import MARK, MARK_START, Message, ProtocolError
 
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
-_LAST, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 _MESSAGES_AT_ONCE = 128
 _LONGEST_MARK = len(MARK_START) + 19 * protocol.MAX_BATCH
 
@@ -62,7 +61,7 @@ class Link:
                 )
                 self._socket.set(zmq.LINGER, 0)
                 self._socket.set(zmq.SNDHWM, 0)  # The window bounds what is sent.
-                self._socket.set(zmq.MAXMSGSIZE, 256 * 2**20)
+                self._socket.set(zmq.MAXMSGSIZE, protocol.MAX_FRAME)
                 self._socket.bind(f"ipc://{folder / protocol.SOCKET_NAME}")
             except zmq.ZMQError as error:  # No descriptors left, say. pyzmq's errors are not `OSError`s.
                 raise OSError(error.errno, error.strerror) from error
@@ -73,28 +72,25 @@ class Link:
 
     def send(self, message: Message) -> None:
         """A message to a runner that is gone is dropped: its exit tells the rest."""
-        *frames, last = protocol.encode(message)
         with suppress(zmq.Again):
-            for frame in frames:
-                self._socket.send(frame, _MORE)
-            self._socket.send(last, _LAST)
-        if self._readable():  # The socket signals by edges, and sending may have swallowed one.
+            self._socket.send(protocol.encode(message), _NOBLOCK)
+        # The socket signals by edges, and sending may have swallowed one.
+        if self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
             self._loop.call_soon(self.read)
 
     def read(self) -> None:
         """Pass on all that has arrived. What a job printed is always passed on before its answer."""
         if self._socket.closed:
             return
-        messages: list[list[bytes]] = []
-        while self._readable():
-            if len(messages) == _MESSAGES_AT_ONCE:
-                self._loop.call_soon(self.read)
-                break
-            messages.append(self._socket.recv_multipart())
+        frames = []
+        with suppress(zmq.Again):
+            for _ in range(_MESSAGES_AT_ONCE):
+                frames.append(self._socket.recv(_NOBLOCK))
+            self._loop.call_soon(self.read)
         self._read_output()
-        for frames in messages:
+        for frame in frames:
             try:
-                message: Message | ProtocolError | None = protocol.decode(frames)
+                message: Message | ProtocolError | None = protocol.decode(frame)
             except ProtocolError as error:
                 message = error
             if message is not None:
@@ -104,9 +100,6 @@ class Link:
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_reader(self._pipe)
         self._opened.close()
-
-    def _readable(self) -> bool:
-        return bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
 
     def _read_output(self) -> None:
         try:

@@ -48,11 +48,8 @@ class Results:
         self._collecting: set[asyncio.Future[None]] = set()
 
     def settle(self, job: Job, answer: Answer | None = None, folder: Path | None = None) -> None:
-        """Commit the job in the state that it has, with what is in the `answer` and in its `folder`."""
+        """Commit the job in the state that it has, with what is in its `folder`."""
         self.pending += 1
-        if answer is not None and answer.output is not None:
-            output = File("output", len(answer.output), answer.content_type or "", None, answer.output)
-            job = job._replace(outputs=(output,))
         if folder is not None:
             collected = asyncio.get_running_loop().create_future()
             self._collecting.add(collected)

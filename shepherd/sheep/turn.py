@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shepherd.config.settings import ModelSettings
 from shepherd.errors import NotFound
-from shepherd.jobs import ContainerReport, Failure, FailureKind, Job, State, Target
+from shepherd.jobs import ContainerReport, Failure, FailureKind, File, Job, State, Target
 from shepherd.ledger import StandingClaim
 from shepherd.ledger.lookup import holding_tokens
 from shepherd.ledger.writer import Writer
@@ -121,7 +121,7 @@ class Turn:
     def offer_room(self) -> None:
         if self._open:
             held = self._claim.held = len(self._feed.held)
-            backed_up = self._results.pending > _UNSETTLED + 2 * self._window.room(0)
+            backed_up = self._results.pending > _UNSETTLED + 2 * self._window.size
             self._claim.room = 0 if self._overdue or backed_up else self._window.room(held)
             self._supplies.writer.stand(self._claim)
 
@@ -239,7 +239,15 @@ class Turn:
     def _outcome(self, held: Held, answer: Answer, now: float) -> Job:
         job = held.job
         if answer.fault is None:
-            return job._replace(state=State.DONE, started_at=held.started_at or now, finished_at=now)
+            output = answer.output
+            outputs = (
+                ()
+                if output is None
+                else (File("output", len(output), answer.content_type or "", None, output),)
+            )
+            return job._replace(
+                state=State.DONE, started_at=held.started_at or now, finished_at=now, outputs=outputs
+            )
         kind, message, traceback = answer.fault
         job = _as_started(held)
         if kind == "oom" and self._make_room():

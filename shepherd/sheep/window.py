@@ -14,17 +14,24 @@ class Window:
         self.max_batch = max_batch
         self.seconds_per_job = seconds_per_job
         self._seconds = None if seconds_per_job is None else seconds_per_job * max_batch
+        self.size = self._size()
 
     def measure(self, seconds: float, jobs: int) -> None:
         self._seconds = _blend(self._seconds, seconds)
         self.seconds_per_job = _blend(self.seconds_per_job, seconds / jobs)
+        self.size = self._size()
 
     def room(self, held: int) -> int:
         """How many more jobs to claim."""
+        if held >= self.size or (held and self.size == self.max_batch):
+            return 0
+        return self.size - held
+
+    def _size(self) -> int:
         if self._seconds is None or self._seconds > LONG:
-            return 0 if held else self.max_batch
+            return self.max_batch
         batches = 1 + math.ceil(HORIZON / max(self._seconds, 1e-6))
-        return max(min(batches * self.max_batch, max(WIDEST, 2 * self.max_batch)) - held, 0)
+        return min(batches * self.max_batch, max(WIDEST, 2 * self.max_batch))
 
 
 def _blend(average: float | None, sample: float) -> float:

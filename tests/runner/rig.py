@@ -45,10 +45,10 @@ class Peer:
         self._log = b""
 
     def send(self, message):
-        self.socket.send_multipart(protocol.encode(message))
+        self.socket.send(protocol.encode(message))
 
     def receive(self):
-        return protocol.decode(self.socket.recv_multipart())
+        return protocol.decode(self.socket.recv())
 
     def run(self, *orders):
         """Send the jobs together, and return their answers in the order in which they came."""

@@ -244,11 +244,11 @@ def test_a_failed_load_is_reported_and_the_runner_waits_to_be_stopped(launch):
 
 def test_unknown_types_and_fields_are_passed_over(loaded):
     runner = loaded(SHOUT)
-    runner.socket.send_multipart([b'{"type": "shear"}', b"wool"])
-    header, *frames = protocol.encode(Run([order(1, "baa")]))
+    runner.socket.send(b'{"type": "shear", "sizes": [4]}\nwool')
+    header, attached = protocol.encode(Run([order(1, "baa")])).split(b"\n", 1)
     header = json.loads(header) | {"colour": "black"}
     header["orders"][0]["bags"] = 3
-    runner.socket.send_multipart([json.dumps(header).encode(), *frames, b"spare"])
+    runner.socket.send(json.dumps(header).encode() + b"\n" + attached + b"spare")
     assert outcomes(runner.receive().answers) == {1: b"BAA"}
 
 

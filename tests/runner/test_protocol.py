@@ -16,10 +16,10 @@ from tests.fixtures.support import ROOT
 fuzz = settings(max_examples=100, derandomize=True, database=None, deadline=None)
 
 text = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
-ticket, flag, frame = st.integers(0, 10**18 - 1), st.booleans(), st.none() | st.binary(max_size=8)
-orders = st.builds(wire.Order, ticket, text, ticket, text, flag, st.dictionaries(text, frame, max_size=3))
+ticket, flag, data = st.integers(0, 10**18 - 1), st.booleans(), st.none() | st.binary(max_size=8)
+orders = st.builds(wire.Order, ticket, text, ticket, text, flag, st.dictionaries(text, data, max_size=3))
 faults = st.none() | st.builds(wire.Fault, st.sampled_from(["input", "model", "oom"]), text, text)
-answers = st.builds(wire.Answer, ticket, faults, st.sampled_from([None, "text/plain"]), frame, flag)
+answers = st.builds(wire.Answer, ticket, faults, st.sampled_from([None, "text/plain"]), data, flag)
 messages = st.one_of(
     st.builds(wire.Answers, st.floats(0, 1e9), st.lists(answers, max_size=3)),
     st.builds(wire.Run, st.lists(orders, max_size=3)),
@@ -48,7 +48,7 @@ def places(value):
 
 
 def read(**header):
-    return decode([json.dumps(header).encode()])
+    return decode(json.dumps(header).encode() + b"\n")
 
 
 @fuzz
@@ -60,22 +60,22 @@ def test_a_message_survives_the_wire(message):
 
 @fuzz
 @given(st.lists(st.binary() | values.map(lambda value: json.dumps(value).encode()), max_size=3))
-def test_noise_is_a_protocol_error(frames):
+def test_noise_is_a_protocol_error(lines):
     with pytest.raises(ProtocolError):
-        decode(frames)
+        decode(b"\n".join(lines))
 
 
 @settings(fuzz, max_examples=200)
 @given(messages, values, st.data())
 def test_a_damaged_message_is_refused_or_read_as_a_sound_one(message, value, data):
-    header, *frames = encode(message)
+    header, attached = encode(message).split(b"\n", 1)
     header = json.loads(header)
     spots = list(places(header))
     container, key = spots[data.draw(st.integers(0, len(spots) - 1))]
     container[key] = value
     decoded = None
     with suppress(ProtocolError):
-        decoded = decode([json.dumps(header).encode(), *frames])
+        decoded = decode(json.dumps(header).encode() + b"\n" + attached)
     if isinstance(decoded, wire.Answers | wire.Ready | wire.Broken | wire.Recalled):
         assert decode(encode(decoded)) == decoded
 
@@ -86,6 +86,7 @@ def test_a_damaged_message_is_refused_or_read_as_a_sound_one(message, value, dat
         {"type": "ready", "protocol": 1, "max_batch": 1025},
         {"type": "ready", "protocol": 1, "max_batch": 1, "memory": -1},
         {"type": "recalled", "tickets": [True]},
+        *({"type": "recalled", "tickets": [], "sizes": sizes} for sizes in ([1], [-1], [0.0], "0", None)),
         {"type": "answers", "seconds": float("nan"), "answers": []},
         *(
             {"type": "answers", "seconds": 0, "answers": [{"ticket": 1, **fields}]}
@@ -115,7 +116,7 @@ def test_the_specification_names_every_message_and_field():
 
 
 @pytest.mark.parametrize(
-    "data", [b"[1,\n2]", b"1\r", b"words", b'"\xff"', b'"%s"' % (b"x" * wire.MAX_FRAME)], ids=len
+    "data", [b"[1,\n2]", b"1\r", b"words", b'"\xff"', b'"%s"' % (b"x" * wire.MAX_VALUE)], ids=len
 )
 def test_an_emitted_value_is_one_line_of_json(data):
     with pytest.raises(ProtocolError):

@@ -1,7 +1,7 @@
 import pytest
 
 from shepherd.runner import Job, try_model
-from shepherd.runner.protocol import MAX_FRAME
+from shepherd.runner.protocol import MAX_VALUE
 
 
 def test_progress_is_sent_only_when_it_has_moved_and_never_fails_a_job():
@@ -13,7 +13,7 @@ def test_progress_is_sent_only_when_it_has_moved_and_never_fails_a_job():
 
 
 @pytest.mark.parametrize(
-    "value", [b"bytes", float("nan"), "\udc80", "x" * MAX_FRAME], ids=["bytes", "nan", "surrogate", "long"]
+    "value", [b"bytes", float("nan"), "\udc80", "x" * MAX_VALUE], ids=["bytes", "nan", "surrogate", "long"]
 )
 def test_what_cannot_be_emitted_says_so_to_the_model(value):
     with pytest.raises(ValueError, match="`emit` takes"):

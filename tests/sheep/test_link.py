@@ -73,7 +73,7 @@ async def ends():
 async def test_what_was_printed_comes_before_the_message_that_follows_it(ends):
     _, events, peer, pipe = ends
     pipe.write(start_mark([1]) + b"working")
-    await peer.send_multipart(protocol.encode(Recalled([2])))
+    await peer.send(protocol.encode(Recalled([2])))
     await eventually(lambda: len(events) == 3)
     assert events == [[1], b"working", Recalled([2])]
 
@@ -81,18 +81,18 @@ async def test_what_was_printed_comes_before_the_message_that_follows_it(ends):
 async def test_a_burst_in_both_directions_arrives_whole_and_in_order(ends):
     link, events, peer, _ = ends
     for ticket in range(1500):
-        await peer.send_multipart(protocol.encode(Recalled([ticket])))
+        await peer.send(protocol.encode(Recalled([ticket])))
     await eventually(lambda: events)
     for ticket in range(1500):
         link.send(Cancel(ticket))
-    assert [protocol.decode(await peer.recv_multipart()).ticket for _ in range(1500)] == list(range(1500))
+    assert [protocol.decode(await peer.recv()).ticket for _ in range(1500)] == list(range(1500))
     await eventually(lambda: len(events) == 1500)
     assert events == [Recalled([ticket]) for ticket in range(1500)]
 
 
 async def test_nonsense_is_reported_and_an_unknown_type_is_not(ends):
     _, events, peer, _ = ends
-    for frame in (b"baa", b'{"type": "shear"}', b'{"type": "recalled", "tickets": []}'):
+    for frame in (b"baa", b'{"type": "shear"}\n', b'{"type": "recalled", "tickets": []}\n'):
         await peer.send(frame)
     await eventually(lambda: len(events) == 2)
     assert [type(event) for event in events] == [ProtocolError, Recalled]

@@ -57,17 +57,12 @@ class Buckets:
                     if (job := await self._ledger.find(job_id)) and not job.state.final:
                         await self.update(job_id)
 
-    async def inputs(self, job_id: str) -> tuple[AsyncIterator[Part], int]:
-        """What the client has put in `inputs/`, and its size."""
+    async def inputs(self, job_id: str) -> AsyncIterator[Part]:
+        """What the client has put in `inputs/`."""
         bucket = self.named(job_id)
-        sizes = await bucket.files("inputs", MOST_INPUTS + 1)
-
-        async def parts() -> AsyncIterator[Part]:
-            for name, size in sizes.items():
-                async with aclosing(bucket.read(f"inputs/{name}", 0, size)) as chunks:
-                    yield Part(name, content_type(name), chunks)
-
-        return parts(), sum(sizes.values())
+        for name, size in (await bucket.files("inputs", MOST_INPUTS + 1)).items():
+            async with aclosing(bucket.read(f"inputs/{name}", 0, size)) as chunks:
+                yield Part(name, content_type(name), chunks, size)
 
     async def clear(self, job_id: str, earlier: Job | None) -> None:
         """Remove what a client could take for the end of the next run. Hold `writing` meanwhile."""

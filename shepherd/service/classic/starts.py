@@ -107,8 +107,7 @@ class Starts:
         return Pin(pool=slot.pool.name) if slot.pool.classic and not slot.node else Pin(sheep=slot.name)
 
     async def _from_payload(self, start: Start, request: Request) -> None:
-        request = request._replace(size=len(start.payload))
-        body = Part("input", "application/octet-stream", _chunks(start.payload))
+        body = Part("input", "application/octet-stream", _chunks(start.payload), len(start.payload))
         if self.buckets is None:
             return await self._submit(start, request, body, None)
         self.admission.check_room()
@@ -130,14 +129,14 @@ class Starts:
     async def _from_storage(self, start: Start, request: Request, earlier: Job | None) -> None:
         if self.buckets is not None and await self.buckets.named(start.job_id).exists():
             await self._outlast_write_back(start.job_id)
-            body, size = await self.buckets.inputs(start.job_id)
+            body = self.buckets.inputs(start.job_id)
         elif self.buckets is None and earlier is not None:
-            body, size = self._inputs_of(await self.first_step(earlier)), None
+            body = self._inputs_of(await self.first_step(earlier))
         else:
             raise no_such_job(start.job_id)
         owner = start.owner if earlier is None else earlier.owner
         try:
-            await self._submit(start, request._replace(size=size, owner=owner), body, earlier)
+            await self._submit(start, request._replace(owner=owner), body, earlier)
         except NotFound:
             raise no_such_job(start.job_id) from None  # An input was removed while it was read.
         if earlier is not None:
