@@ -54,6 +54,7 @@ async def _serve(settings: Settings, reread: Callable[[], Settings]) -> None:
     async with open_node(settings, reread) as node:
         gc.freeze()  # What the start has built is never garbage; do not walk it at every collection.
         gc.set_threshold(20_000, 20, 20)  # Jobs in flight are many small objects, and make few cycles.
+        sys.setswitchinterval(0.0002)  # A commit needs the GIL many times, and must not wait 5 ms for each.
         click.echo(f"Shepherd is listening on {node.url}", err=True)
         if sys.stderr.isatty():
             click.echo("Open that in a browser for the dashboard. Ctrl-C stops the node.", err=True)

@@ -23,6 +23,11 @@ _PRAGMAS = (
 )
 
 
+# Without an adapter, sqlite3 raises and drops an exception for each such value that it binds.
+sqlite3.register_adapter(type(None), lambda _: None)
+sqlite3.register_adapter(bytes, lambda data: data)
+
+
 class SQLite:
     shared = False
 
