@@ -60,7 +60,7 @@ class Catalog:
             canary = alias.canary
             target = canary.target if canary and random.randrange(100) < canary.weight else alias.stable
             target = await self.follow(target)
-            if self._aliases.current.get(key) == alias:
+            if self._aliases.current.get(key) is alias:
                 return target
 
     async def follow(self, target: Target) -> Target:

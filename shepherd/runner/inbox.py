@@ -14,22 +14,27 @@ import zmq
 
 from shepherd.runner import protocol
 from shepherd.runner.job import Job
-from shepherd.runner.protocol import Cancel, Emitted, Message, Order, Progress, Recall, Recalled, Run
+from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Message, Order, Progress, Recall, Recalled, Run
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _LISTEN_EVERY = 0.02
+_GATHER = 0.001
+"""Seconds of work whose answers may share a message. For quicker jobs a message costs more than the job."""
+_MOST_GATHERED = 32
 
 
 class Inbox:
     """The model's thread reads the socket itself between batches, so that no job changes threads.
 
-    While the model works, a second thread looks in now and then, for recalls and cancels.
+    While the model works, a second thread looks in now and then: for recalls, cancels and unsent answers.
     """
 
     def __init__(self, address: str) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Order] = deque()
         self._commands: deque[Message] = deque()
+        self._answers: list[Answer] = []
+        self._seconds = 0.0
         self.running: dict[int, Job] = {}
         with _threads_that_yield():
             self._socket = zmq.Context().socket(zmq.DEALER)
@@ -43,6 +48,17 @@ class Inbox:
         with self._lock:
             self._send(message)
 
+    def answer(self, seconds: float, answers: list[Answer]) -> None:
+        """A batch that has a fault gets a message of its own, since the node counts failures in a row."""
+        faulty = any(answer.fault for answer in answers)
+        with self._lock:
+            if faulty or seconds > _GATHER:
+                self._send_answers()
+            self._answers += answers
+            self._seconds += seconds
+            if faulty or self._seconds > _GATHER or not self._waiting or len(self._answers) >= _MOST_GATHERED:
+                self._send_answers()
+
     def report(self, message: Progress | Emitted) -> None:
         """A thread that outlives its job has nobody to tell."""
         if message.ticket in self.running:
@@ -52,8 +68,10 @@ class Inbox:
         """Wait for a command, or for a `Run` of as many waiting jobs as fit in one batch."""
         self.running = {}
         with self._lock:
-            self._receive_ready()
+            if not self._answers or len(self._waiting) < max_batch:
+                self._receive_ready()
             while not self._waiting and not self._commands:
+                self._send_answers()
                 self._receive()
                 self._receive_ready()
             if self._commands:
@@ -71,6 +89,7 @@ class Inbox:
         while True:
             time.sleep(_LISTEN_EVERY)
             with self._lock:
+                self._send_answers()  # The job behind them is not a quick one.
                 self._receive_ready()
 
     def _receive_ready(self) -> None:
@@ -89,6 +108,11 @@ class Inbox:
                 job.cancelled = True
         elif message is not None:
             self._commands.append(message)
+
+    def _send_answers(self) -> None:
+        if self._answers:
+            self._send(Answers(self._seconds, self._answers))
+            self._answers, self._seconds = [], 0.0
 
     def _send(self, message: Message) -> None:
         self._socket.send(protocol.encode(message))

@@ -20,7 +20,6 @@ from shepherd.runner.job import Job, discard_files, has_folder, has_outputs
 from shepherd.runner.model import Model, defines, load_model
 from shepherd.runner.protocol import (
     Answer,
-    Answers,
     Broken,
     Hello,
     Order,
@@ -95,7 +94,7 @@ class _Server:
                 return
         else:
             answers = _answers(jobs, returned)
-        self._inbox.send(Answers(time.perf_counter() - began, answers))
+        self._inbox.answer(time.perf_counter() - began, answers)
 
     def _job(self, order: Order) -> Job:
         params = {} if order.params == "{}" else json.loads(order.params)

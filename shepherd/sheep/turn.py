@@ -125,6 +125,10 @@ class Turn:
             self._claim.room = 0 if self._overdue or backed_up else self._window.room(held)
             self._supplies.writer.stand(self._claim)
 
+    def result_settled(self) -> None:
+        if not self._claim.room:
+            self.offer_room()
+
     def jobs(self) -> list[Job]:
         return [held.job for held in self._feed.held.values() if not held.settled]
 
@@ -174,7 +178,8 @@ class Turn:
                 live.log = log
 
     def reported(self, message: Progress | Emitted) -> None:
-        if (held := self._feed.held.get(message.ticket)) in self._running and held and not held.settled:
+        """It need not be running still: the next job's start mark can overtake the message."""
+        if (held := self._feed.held.get(message.ticket)) and held.started_at is not None and not held.settled:
             live = self._supplies.board.of(held.job)
             if isinstance(message, Progress):
                 live.progress = message.fraction
@@ -183,7 +188,7 @@ class Turn:
 
     def answered(self, message: Answers) -> None:
         now = time.time()
-        kinds = set()
+        kinds: set[str | None] = set()
         for answer in message.answers:
             if held := self._feed.held.get(answer.ticket):
                 self._settle(held, self._outcome(held, answer, now), answer)

@@ -57,6 +57,13 @@ def test_events_tell_a_jobs_whole_story_as_it_happens(node):
     assert last.data["state"] == "done"
 
 
+def test_quick_jobs_in_a_row_each_keep_what_they_emitted(node):
+    node.hold(gate=(gate := next(_gates)))
+    jobs = [narrate(node, f"word-{number}") for number in range(30)]
+    node.tell(gate)
+    assert [words(follow(node, job)) for job in jobs] == [[f"word-{number}"] for number in range(30)]
+
+
 def test_a_stream_resumes_while_the_job_runs_and_after_its_end(node):
     job = narrate(node, "one", "two", gate := next(_gates), "three")
     first = next_of(follow(node, job), "output")

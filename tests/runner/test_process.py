@@ -188,6 +188,24 @@ def test_waiting_jobs_are_recalled_while_the_model_works(loaded):
     assert runner.batches() == [[1], [4]]
 
 
+def test_quick_jobs_are_answered_while_a_slow_one_behind_them_works(loaded):
+    runner = loaded(EVALUATE)
+    runner.send(Run([*(order(ticket, "0") for ticket in range(1, 100)), order(100, "time.sleep(600)")]))
+    answered = []
+    while len(answered) < 99:
+        answered += [answer.ticket for answer in runner.receive().answers]
+    assert answered == list(range(1, 100))
+
+
+def test_a_fault_never_shares_a_message_with_another_batch(loaded):
+    runner = loaded(EVALUATE)
+    runner.send(Run([order(ticket, "1 // 0" if ticket % 10 > 7 else "0") for ticket in range(100)]))
+    messages = []
+    while sum(map(len, messages)) < 100:
+        messages.append(runner.receive().answers)
+    assert [len(answers) for answers in messages if any(answer.fault for answer in answers)] == [1] * 20
+
+
 def test_a_cancel_reaches_only_the_job_that_it_names(loaded):
     runner = loaded(PATIENT)
     runner.start(order(1))

@@ -285,7 +285,7 @@ class Sheep:
 
     def _settled(self) -> None:
         if self._turn is not None:
-            self._turn.offer_room()
+            self._turn.result_settled()
         elif self.duty is Duty.LEAVE:
             self.nudge()
 
