@@ -17,6 +17,8 @@ from shepherd.errors import Malformed
 
 DEFAULT_ALIAS = "default"
 MIN_PRIORITY, MAX_PRIORITY = -1000, 1000
+FOR_EVER = 365 * 86400.0
+"""The longest wait, in seconds."""
 
 _SEGMENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 MODEL_NAME = re.compile(rf"(?=.{{1,255}}\Z){_SEGMENT}(?:/{_SEGMENT})*")

@@ -14,6 +14,7 @@ from shepherd.api.access import Caller, Forbidden
 from shepherd.config.settings import Role
 from shepherd.errors import Malformed, TooLarge
 from shepherd.jobs import (
+    FOR_EVER,
     MAX_PRIORITY,
     MIN_PRIORITY,
     NO_OPTIONS,
@@ -30,7 +31,6 @@ Query = Mapping[str, str]
 LONGEST_URL = 256 * 1024
 LONGEST_PARAMS = 64 * 1024
 DEEPEST_PARAMS = 64
-FOR_EVER = 365 * 86400.0
 
 SUBMIT_OPTIONS = frozenset(
     {

@@ -58,9 +58,11 @@ class Ledger:
             counts[line.target.model] += line.queued
         return counts
 
-    def accept_chain(self, chain: Sequence[Job]) -> asyncio.Future[bool]:
-        """Commit the jobs together. The result says whether the last one's id was free."""
-        return self.writer.write(lambda db: chains.insert(db, chain))
+    def accept(self, chain: Sequence[Job], *, unhurried: bool = False) -> tuple[Job, asyncio.Future[bool]]:
+        """Commit a job with those that come before it, as `Writer.accept` does a single one."""
+        if len(chain) == 1:
+            return self.writer.accept(chain[0], unhurried=unhurried)
+        return chain[-1], self.writer.write(lambda db: chains.insert(db, chain))
 
     async def find(self, job_id: str, *, contents: bool = False) -> Job | None:
         """With `contents`, the files that the ledger holds come with their bytes."""

@@ -35,6 +35,7 @@ from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
 from shepherd.service.tasks import Tasks
+from shepherd.service.uploads import Uploads
 from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
@@ -108,7 +109,9 @@ class Node:
         settings, ledger, flock = self._settings, self._ledger, self._flock
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         errands = Errands(settings.node, ledger, flock)
-        submissions = Submissions(ledger, store, catalog, admission, self._present, tasks)
+        submissions = Submissions(
+            ledger, Uploads(store, settings.inline_below, tasks), catalog, admission, self._present
+        )
         jobs = Jobs(ledger, store, catalog, flock, admission)
         following = Following(ledger, jobs, errands, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
@@ -132,7 +135,7 @@ class Node:
     def _start_upkeep(self, store: Store, tasks: asyncio.TaskGroup) -> None:
         ledger, peers, retention = self._ledger, self._flock.peers, self._settings.retention
         # No node's sweeper may take the files of an upload that is under way, here or elsewhere.
-        peers.uploading = uploading = self._service.submissions.uploading
+        peers.uploading = uploading = self._service.submissions.uploads.under_way
         tasks.create_task(keep_sweeping(ledger, store, lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(keep_expiring(ledger))
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))

@@ -14,7 +14,18 @@ import zmq
 
 from shepherd.runner import protocol
 from shepherd.runner.job import Job
-from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Message, Order, Progress, Recall, Recalled, Run
+from shepherd.runner.protocol import (
+    Answer,
+    Answers,
+    Cancel,
+    Emitted,
+    Message,
+    Order,
+    Progress,
+    Recall,
+    Recalled,
+    Run,
+)
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _LISTEN_EVERY = 0.02

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shepherd.config.settings import Limits
+from shepherd.config.settings import Limits, ModelSettings
 from shepherd.errors import QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import Pin, Target
 from shepherd.ledger import Ledger
@@ -15,6 +15,9 @@ class Admission:
     placer: Placer
     limits: Limits
     stopping: bool = False
+
+    def settings(self, target: Target) -> ModelSettings:
+        return self.placer.settings(target)
 
     def check_open(self) -> None:
         if self.stopping:

@@ -1,5 +1,7 @@
 """Turns a request into the jobs that it stands for: its own, after any that its model needs first."""
 
+from collections.abc import Sequence
+
 from shepherd.catalog import Catalog
 from shepherd.errors import NotFound, Unschedulable
 from shepherd.jobs import Job, Options, Pin, Reference, Target, new_key
@@ -13,7 +15,7 @@ Step = tuple[Reference, Target]
 async def preprocessing(target: Target, catalog: Catalog, admission: Admission) -> list[Step]:
     """The versions that run before this one, the first of them first."""
     steps: list[Step] = []
-    while first := admission.placer.settings(target).preprocess:
+    while first := admission.settings(target).preprocess:
         if len(steps) == _MOST_STEPS:
             raise Unschedulable(
                 f"The `preprocess` of {target} goes in a circle, or is more than {_MOST_STEPS} deep."
@@ -27,7 +29,7 @@ async def preprocessing(target: Target, catalog: Catalog, admission: Admission) 
     return steps
 
 
-def make_chain(job: Job, steps: list[Step]) -> list[Job]:
+def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
     """The first step gets the job's inputs, and waits for what that would have waited for."""
     chain = []
     for reference, target in steps:

@@ -4,14 +4,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from shepherd.errors import Conflict, ShepherdError, Unavailable
-from shepherd.jobs import MAX_PRIORITY, Failure, Job, Reference, State, Target
+from shepherd.jobs import FOR_EVER, MAX_PRIORITY, Failure, Job, Reference, State, Target
 from shepherd.ledger import Deployment, DeploymentState
 from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Request, Submissions
 from shepherd.service.uploads import Part
-
-_FOR_EVER = 365 * 86400.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Prover:
 
         reference = Reference(target.model, target.version, None)
         request = Request(reference, str(target), params=sample.params, priority=MAX_PRIORITY)
-        job, _ = await self.submissions.submit(request, inputs(), _FOR_EVER, target)
+        job, _ = await self.submissions.submit(request, inputs(), FOR_EVER, target)
         if not job.state.final:
             raise Unavailable("the node is stopping.")
         if job.state is State.CANCELLED:

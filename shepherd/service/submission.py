@@ -1,23 +1,20 @@
 """Accepts jobs: checks the request, stores its inputs, and commits it."""
 
-import asyncio
 import hashlib
 import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
-from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target, new_key
+from shepherd.jobs import NO_OPTIONS, Job, Options, Pin, Reference, Target, new_key
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.chains import Step, make_chain, preprocessing
-from shepherd.service.uploads import Body, Part, Upload
+from shepherd.service.uploads import Body, Part, Upload, Uploads
 from shepherd.service.webhooks import check_webhook
-from shepherd.storage import Store
 
 
 class Request(NamedTuple):
@@ -41,9 +38,9 @@ class Plan(NamedTuple):
 
     target: Target
     options: Options
-    blocked_by: str
-    steps: list[Step]
-    epoch: int
+    blocked_by: str = ""
+    steps: Sequence[Step] = ()
+    epoch: int = 0
     """That of the aliases which it went by."""
 
 
@@ -56,22 +53,17 @@ class Submissions:
     def __init__(
         self,
         ledger: Ledger,
-        store: Store,
+        uploads: Uploads,
         catalog: Catalog,
         admission: Admission,
         settings: Callable[[], Settings],
-        tasks: asyncio.TaskGroup,
     ) -> None:
-        self.uploading: set[str] = set()
-        """The keys whose files no row names yet."""
+        self.uploads = uploads
         self._ledger = ledger
-        self._store = store
         self._catalog = catalog
         self._admission = admission
         self._settings = settings
-        self._inline_below = settings().inline_below
         self._own_prefix = "" if ledger.shared else f"{settings().node}."
-        self._tasks = tasks
 
     async def submit(
         self, request: Request, body: Body, wait: float = 0, target: Target | None = None
@@ -80,16 +72,20 @@ class Submissions:
 
         With a `target`, the request's model is not resolved, and its inputs are not pre-processed.
         """
-        if wait:
-            self._admission.check_waiter()
         if request.pin.sheep:
             request = request._replace(
                 pin=request.pin._replace(sheep=request.pin.sheep.removeprefix(self._own_prefix))
             )
+        if wait:
+            self._admission.check_waiter()
+        self._admission.check_open()
         key = new_key()
         with self._ledger.watch(request.id or key) as watch:
-            job, new = await self._accept(key, request, body, target, unhurried=wait >= 1)
-            return Submitted(await watch.wait(job, wait), new)
+            with self._upload(key, request) as upload:
+                job = await self._accept(request, body, target, upload, unhurried=wait >= 1)
+            if job is None:
+                return Submitted(await watch.wait(await self._repeated(request, upload), wait), new=False)
+            return Submitted(await watch.wait(job, wait), new=True)
 
     async def submit_with(
         self,
@@ -102,70 +98,46 @@ class Submissions:
 
         An `unchecked` target need not exist, since that job is not going to run.
         """
-        key = new_key()
-        upload = Upload(self._store, key, self._inline_below, self._admission.limits.input_size, hashed=False)
-        self.uploading.add(key)
-        try:
-            if unchecked:
-                plan = Plan(unchecked, request.options, "", [], 0)
-            else:
-                self._admission.check_open()
-                self._admission.check_room()
-                plan = await self._plan(request, None)
-            job = _make_job(key, request, plan, await upload.receive(body), None)
-            upload.stored = False  # If the commit is in doubt, the sweeper decides.
-            await commit(make_chain(job, plan.steps))
-        finally:
-            self._end_upload(key, upload)
+        self._admission.check_open()
+        self._admission.check_room()
+        plan = Plan(unchecked, request.options) if unchecked else await self._plan(request, None)
+        with self._upload(new_key(), request) as upload:
+            await upload.receive(body)
+            upload.wanted = True
+            await commit(make_chain(_make_job(request, plan, upload), plan.steps))
 
     async def _accept(
-        self, key: str, request: Request, body: Body, target: Target | None, *, unhurried: bool
-    ) -> Submitted:
-        """What can be refused is refused before the upload. A repeat is answered whatever has changed."""
-        admission = self._admission
-        admission.check_open()
+        self, request: Request, body: Body, target: Target | None, upload: Upload, *, unhurried: bool
+    ) -> Job | None:
+        """None if the id is taken. All that can be refused is refused before the upload, but for a repeat."""
         try:
-            admission.check_room()
-            plan: Plan | None = await self._plan(request, target)
+            self._admission.check_room()
+            plan = await self._plan(request, target)
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
             if not (request.id and await self._ledger.find(request.id)):
                 raise
-            plan = None
+            await upload.receive(body)
+            return None
+        await upload.receive(body)
+        if request.options.after and isinstance(body, Part) and not upload.size:
+            upload.files.clear()
+        while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
+            plan = await self._plan(request, target)
+        chain = make_chain(_make_job(request, plan, upload), plan.steps)
+        job, accepted = self._ledger.accept(chain, unhurried=unhurried)
+        upload.wanted = True  # If the commit is in doubt, the sweeper decides.
+        upload.wanted = await accepted
+        return job if upload.wanted else None
 
-        upload = Upload(
-            self._store, key, self._inline_below, admission.limits.input_size, hashed=bool(request.id)
-        )
-        self.uploading.add(key)
-        try:
-            inputs = await upload.receive(body)
-            if request.options.after and isinstance(body, Part) and not inputs[0].size:
-                inputs = ()
-            fingerprint = _fingerprint(request, upload.digest) if request.id else None
-            if plan is not None:
-                while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
-                    plan = await self._plan(request, target)
-                job = _make_job(key, request, plan, inputs, fingerprint)
-                stored, upload.stored = (
-                    upload.stored,
-                    False,
-                )  # If the commit is in doubt, the sweeper decides.
-                if plan.steps:
-                    chain = make_chain(job, plan.steps)
-                    job, accepted = chain[-1], self._ledger.accept_chain(chain)
-                else:
-                    job, accepted = self._ledger.writer.accept(job, unhurried=unhurried)
-                if await accepted:
-                    return Submitted(job, True)
-                upload.stored = stored
-            return Submitted(await self._repeated(request.id or key, fingerprint), False)
-        finally:
-            self._end_upload(key, upload)
+    def _upload(self, key: str, request: Request) -> Upload:
+        return Upload(self.uploads, key, self._admission.limits.input_size, hashed=bool(request.id))
 
     async def _plan(self, request: Request, given: Target | None) -> Plan:
         admission, epoch = self._admission, self._ledger.aliases.epoch
         target = given or await self._catalog.resolve(request.model)
         admission.check_placement(target, request.pin)
-        steps = [] if given else await preprocessing(target, self._catalog, admission)
+        plain = given or not admission.settings(target).preprocess
+        steps = () if plain else await preprocessing(target, self._catalog, admission)
         if request.options is NO_OPTIONS:
             return Plan(target, NO_OPTIONS, "", steps, epoch)
         return Plan(
@@ -173,7 +145,7 @@ class Submissions:
         )
 
     def _checked(self, options: Options, target: Target) -> Options:
-        if options.snapshot and self._admission.placer.settings(target).mode is not Mode.TASK:
+        if options.snapshot and self._admission.settings(target).mode is not Mode.TASK:
             raise Malformed(f"Only a task has a container of its own to snapshot, and {target} is none.")
         allowed = self._settings().webhooks.allow
         return options._replace(webhook=options.webhook and check_webhook(options.webhook, allowed))
@@ -186,43 +158,33 @@ class Submissions:
             raise NotFound(f"There is no job `{job_id}` to come after.", code="unknown_job")
         return earlier.key
 
-    async def _repeated(self, job_id: str, fingerprint: str | None) -> Job:
+    async def _repeated(self, request: Request, upload: Upload) -> Job:
+        job_id = request.id or upload.key
         job = await self._ledger.find(job_id, contents=True)
         if job is None:
             raise Conflict(f"Job `{job_id}` was deleted just now. Send the request again.", code="id_in_use")
-        if job.fingerprint != fingerprint:
+        if job.fingerprint != _fingerprint(request, upload.digest):
             raise Conflict(
                 f"The id `{job_id}` is that of a job with another model, options or inputs. Choose another.",
                 code="id_in_use",
             )
         return job
 
-    def _end_upload(self, key: str, upload: Upload) -> None:
-        self.uploading.discard(key)
-        if upload.stored:
-            self._tasks.create_task(self._discard(key))
 
-    async def _discard(self, key: str) -> None:
-        with suppress(Unavailable):  # The sweeper comes later.
-            await self._store.delete(key)
-
-
-def _make_job(
-    key: str, request: Request, plan: Plan, inputs: tuple[File, ...], fingerprint: str | None
-) -> Job:
+def _make_job(request: Request, plan: Plan, upload: Upload) -> Job:
     now = time.time()
     return Job(
-        key=key,
-        id=request.id or key,
+        key=upload.key,
+        id=request.id or upload.key,
         target=plan.target,
         created_at=now,
-        inputs=inputs,
+        inputs=tuple(upload.files),
         params=request.params,
         priority=request.priority,
         pin=request.pin,
         timeout=request.timeout,
         alias=request.model.alias,
-        fingerprint=fingerprint,
+        fingerprint=_fingerprint(request, upload.digest) if request.id else None,
         owner=request.owner,
         options=plan.options,
         expires_at=None if request.expires is None else now + request.expires,

@@ -1,11 +1,14 @@
 """Takes a request's inputs into memory or the store, as they arrive."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from shepherd.config.units import format_size
-from shepherd.errors import TooLarge
+from shepherd.errors import TooLarge, Unavailable
 from shepherd.jobs import File, check_file_name
 from shepherd.sheep.staging import IN_MESSAGE
 from shepherd.storage import Store
@@ -28,43 +31,61 @@ def too_large(limit: int) -> TooLarge:
     return TooLarge(f"The inputs take more than {format_size(limit)}, which is `limits.input_size`.")
 
 
+@dataclass(frozen=True)
+class Uploads:
+    store: Store
+    inline_below: int
+    tasks: asyncio.TaskGroup
+    under_way: set[str] = field(default_factory=set)
+    """The keys whose files no row names yet."""
+
+
 class Upload:
     """Small inputs stay in memory until it is known whether they are small together."""
 
-    def __init__(self, store: Store, key: str, inline_below: int, limit: int, *, hashed: bool) -> None:
-        self.stored = False
-        """Whether anything may have reached the store."""
-        self._store = store
-        self._key = key
-        self._inline_below = inline_below
+    size = 0
+    wanted = False
+    """A row may name its files. Otherwise they are removed when the block ends."""
+    _stored = False
+
+    def __init__(self, uploads: Uploads, key: str, limit: int, *, hashed: bool) -> None:
+        self.key = key
+        self.files: list[File] = []
+        self._uploads = uploads
         self._limit = limit
         self._hash = hashlib.sha256() if hashed else None
-        self._files: list[File] = []
-        self._size = 0
+
+    def __enter__(self) -> Self:
+        self._uploads.under_way.add(self.key)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._uploads.under_way.discard(self.key)
+        if self._stored and not self.wanted:
+            self._uploads.tasks.create_task(self._discard())
 
     @property
     def digest(self) -> str:
         """Of the inputs' names and bytes."""
         return self._hash.hexdigest() if self._hash else ""
 
-    async def receive(self, body: Body) -> tuple[File, ...]:
+    async def receive(self, body: Body) -> None:
         if isinstance(body, Part):
             await self._add(body)
         else:
             async for part in body:
-                if len(self._files) == MOST_INPUTS:
+                if len(self.files) == MOST_INPUTS:
                     raise TooLarge(f"A job may have {MOST_INPUTS} inputs. Put the files in an archive.")
-                check_file_name(part.name, [file.name for file in self._files])
+                check_file_name(part.name, [file.name for file in self.files])
                 await self._add(part)
-        if self._size >= self._inline_below:
-            for position, file in enumerate(self._files):
+        if self.size >= self._uploads.inline_below:
+            for position, file in enumerate(self.files):
                 if file.key is None:
-                    await self._store.put(key := self._place(position), file.data or b"")
-                    self._files[position] = file._replace(key=key)
-        return tuple(self._files)
+                    await self._uploads.store.put(key := self._place(position), file.data or b"")
+                    self.files[position] = file._replace(key=key)
 
     async def _add(self, part: Part) -> None:
-        before = self._size
+        before = self.size
         key, data = None, None
         if isinstance(part.content, bytes):
             data = self._count(part.content)
@@ -74,14 +95,14 @@ class Upload:
             head = []
             async for chunk in part.content:
                 head.append(self._count(chunk))
-                if self._size > max(self._inline_below, IN_MESSAGE):
-                    key = self._place(len(self._files))
-                    await self._store.write(key, self._rest(head, part.content))
+                if self.size > max(self._uploads.inline_below, IN_MESSAGE):
+                    key = self._place(len(self.files))
+                    await self._uploads.store.write(key, self._rest(head, part.content))
                     break
             else:
                 data = b"".join(head)
-        file = File(part.name, self._size - before, part.content_type, key, data)
-        self._files.append(file)
+        file = File(part.name, self.size - before, part.content_type, key, data)
+        self.files.append(file)
         if self._hash:
             self._hash.update(f"\0{file.name}\0{file.size}\0".encode())
 
@@ -91,13 +112,17 @@ class Upload:
             yield self._count(chunk)
 
     def _count(self, chunk: bytes) -> bytes:
-        self._size += len(chunk)
-        if self._size > self._limit:
+        self.size += len(chunk)
+        if self.size > self._limit:
             raise too_large(self._limit)
         if self._hash:
             self._hash.update(chunk)
         return chunk
 
     def _place(self, position: int) -> str:
-        self.stored = True
-        return f"{self._key}/inputs/{position}"
+        self._stored = True
+        return f"{self.key}/inputs/{position}"
+
+    async def _discard(self) -> None:
+        with suppress(Unavailable):  # The sweeper comes later.
+            await self._uploads.store.delete(self.key)

@@ -102,7 +102,7 @@ async def test_a_waiting_job_expires_and_moves_with_a_rollback(ledger):
 async def test_a_chain_is_accepted_whole_or_not_at_all(ledger):
     for fresh in (True, False):
         first = new_job()
-        assert await ledger.accept_chain([first, new_job("named", **after(first))]) is fresh
+        assert await ledger.accept([first, new_job("named", **after(first))])[1] is fresh
     assert len(await everything(ledger)) == 2
 
 

@@ -5,13 +5,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shepherd.errors import NotFound, Unavailable
-from shepherd.jobs import JOB_ID, File, Job, State, Target
+from shepherd.jobs import FOR_EVER, JOB_ID, File, Job, State, Target
 from shepherd.ledger import Filters, NoticeKind
 from shepherd.scheduling import SheepState
 from shepherd.service.classic.starts import Start, Starts
 from shepherd.service.classic.status import no_such_job
 
-_FOR_EVER = 365 * 86400.0
 _TO_WRITE_BACK = 2.0
 _MOST_RUNNING = 10_000
 
@@ -60,7 +59,7 @@ class Classic:
         return job._replace(state=State.RUNNING, finished_at=None, failure=None)
 
     async def wait(self, job_id: str, owner: str | None) -> Job:
-        while not (job := await self._get(job_id, owner, _FOR_EVER)).state.final:
+        while not (job := await self._get(job_id, owner, FOR_EVER)).state.final:
             if self._ledger.watchers.dismissed:
                 raise Unavailable("The node is stopping. The job is kept: ask again when it is back.")
         return await self._written_back(job)
