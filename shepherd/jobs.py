@@ -1,30 +1,19 @@
-"""The job, its states and its names.
+"""The job and its changes of state.
 
 The records that are made several times for every job are named tuples, which are as immutable as frozen
 dataclasses and a few times quicker to copy.
 """
 
-import itertools
-import re
-import secrets
-import time
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from shepherd.errors import Malformed
+from shepherd.names import check_model, check_version
 
 DEFAULT_ALIAS = "default"
 MIN_PRIORITY, MAX_PRIORITY = -1000, 1000
 FOR_EVER = 365 * 86400.0
 """The longest wait, in seconds."""
-
-_SEGMENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-MODEL_NAME = re.compile(rf"(?=.{{1,255}}\Z){_SEGMENT}(?:/{_SEGMENT})*")
-VERSION_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
-JOB_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-KEY = re.compile(r"[0-9a-f]{28}")
 
 
 class State(StrEnum):
@@ -93,12 +82,9 @@ class Pin(NamedTuple):
     pool: str = ""
     sheep: str = ""
 
-    def allows(self, pool: str, sheep: str) -> bool:
-        """`sheep` may be written `NODE.ID`. A pin without a node means that id on any node."""
-        return self.pool in ("", pool) and self.sheep in ("", sheep, sheep.rpartition(".")[2])
-
-
-ANYWHERE = Pin()
+    def allows(self, pool: str, node: str, sheep: str) -> bool:
+        """A sheep is pinned as `NODE.ID`, or as that id on any node. Both may hold dots."""
+        return self.pool in ("", pool) and (not self.sheep or self.sheep in (sheep, f"{node}.{sheep}"))
 
 
 class Reference(NamedTuple):
@@ -255,62 +241,3 @@ class Job(NamedTuple):
     def _after(self, *changes: Change) -> Self:
         """A job that has once started, or that a user wants again, no longer expires."""
         return self._replace(past=(*self.past, *changes)[-100:], expires_at=None)
-
-
-_serial = itertools.count()
-_process_tag = secrets.token_hex(5)
-
-
-def new_key(now: float | None = None) -> str:
-    """Make a name that is never made again, and that sorts by time."""
-    microseconds = int((time.time() if now is None else now) * 1e6)
-    return f"{microseconds:014x}{next(_serial) & 0xFFFF:04x}{_process_tag}"
-
-
-def quoted(text: str) -> str:
-    """Show a user's text in a message: short, and on one line."""
-    return f"`{repr(text[:80])[1:-1]}{'...' if len(text) > 80 else ''}`"
-
-
-def check_model(name: str) -> str:
-    if not MODEL_NAME.fullmatch(name):
-        raise Malformed(
-            f"{quoted(name)} is not a model name: use up to 255 lower-case letters and digits, "
-            "joined by `.`, `_`, `-` or `/`."
-        )
-    return name
-
-
-def check_version(name: str, what: str = "version") -> str:
-    if not VERSION_NAME.fullmatch(name):
-        raise Malformed(
-            f"{quoted(name)} is not a valid {what}: use 1 to 128 letters, digits, `_`, `.` and `-`, "
-            "not starting with `.` or `-`."
-        )
-    return name
-
-
-def check_job_id(job_id: str) -> str:
-    if not JOB_ID.fullmatch(job_id):
-        raise Malformed(
-            f"{quoted(job_id)} is not a job id: use 1 to 128 letters, digits, `.`, `_` and `-`, "
-            "starting with a letter or digit."
-        )
-    return job_id
-
-
-def check_file_name(name: str, siblings: Collection[str] = ()) -> str:
-    """Refuse a name that could not be a file of its own inside the job's folder, beside `siblings`."""
-    if re.search("[\0\ud800-\udfff]", name):
-        problem = "it holds NUL, or bytes that are not UTF-8"
-    elif any(segment in ("", ".", "..") for segment in name.split("/")):
-        problem = "it must be a relative path with no empty, `.` or `..` part"
-    elif len(name.encode()) > 768 or any(len(segment) > 255 for segment in name.encode().split(b"/")):
-        problem = "it may take 768 bytes, and 255 between slashes"
-    elif name in siblings:
-        problem = "it is used twice"
-    elif any(other.startswith(name + "/") or name.startswith(other + "/") for other in siblings):
-        problem = "one name cannot be both a file and a folder"
-    else:
-        return name
-    raise Malformed(f"{quoted(name)} cannot name a file: {problem}.")

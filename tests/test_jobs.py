@@ -1,22 +1,8 @@
 import pytest
 
 from shepherd.errors import Malformed
-from shepherd.jobs import (
-    KEY,
-    Change,
-    Failure,
-    FailureKind,
-    File,
-    Job,
-    Pin,
-    Reference,
-    State,
-    Target,
-    check_file_name,
-    check_job_id,
-    new_key,
-    quoted,
-)
+from shepherd.jobs import Change, Failure, FailureKind, File, Job, Pin, Reference, State, Target
+from shepherd.names import KEY, check_file_name, check_job_id, new_key, quoted
 
 CRASH = Failure(FailureKind.CRASH, "It died.")
 QUEUED = Job("key", "id", Target("embed", "1", "old"), created_at=1.0, expires_at=9.0)
@@ -97,7 +83,12 @@ def test_keys_are_unique_and_sort_by_time():
 def test_a_pin_allows_only_its_pool_and_sheep():
     allowing = [Pin(), Pin("gpus"), Pin("", "gpu0"), Pin("gpus", "a.lan.gpu0")]
     refusing = [Pin("cpus"), Pin("", "gpu1"), Pin("", "b.gpu0"), Pin("cpus", "gpu0")]
-    assert [pin for pin in allowing + refusing if pin.allows("gpus", "a.lan.gpu0")] == allowing
+    assert [pin for pin in allowing + refusing if pin.allows("gpus", "a.lan", "gpu0")] == allowing
+    assert [Pin("", name).allows("old", "barn", "gpu.a") for name in ("gpu.a", "barn.gpu.a", "a")] == [
+        1,
+        1,
+        0,
+    ]
 
 
 def test_queued_and_running_are_the_only_states_that_are_not_final():

@@ -14,7 +14,7 @@ from shepherd.config.classic import EVERYWHERE
 from shepherd.config.names import is_loopback
 from shepherd.config.settings import Role, Settings
 from shepherd.errors import ShepherdError
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 
 OPEN = None
 ANY = tuple(Role)

@@ -13,7 +13,8 @@ from shepherd.api.bodies import SMALL, Arrival
 from shepherd.config.settings import MiB
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, QueueFull, TooLarge
-from shepherd.jobs import Target, check_job_id, check_model, check_version
+from shepherd.jobs import Target
+from shepherd.names import check_job_id, check_model, check_version
 from shepherd.service.classic import Start
 from shepherd.service.uploads import Part
 

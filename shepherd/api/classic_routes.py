@@ -8,7 +8,8 @@ from shepherd.api.access import CALLER
 from shepherd.api.classic_bodies import StartBodies
 from shepherd.api.downloads import send_file
 from shepherd.errors import NotFound
-from shepherd.jobs import File, quoted
+from shepherd.jobs import File
+from shepherd.names import quoted
 from shepherd.service import Service
 from shepherd.service.classic import status_document
 

@@ -10,7 +10,7 @@ from shepherd import __version__
 from shepherd.api.access import CALLER
 from shepherd.api.query import read_query
 from shepherd.errors import Malformed
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 from shepherd.service import Service
 from shepherd.service.tallies import WINDOWS
 

@@ -11,7 +11,8 @@ from shepherd.api.downloads import send_file
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, job_id, read_query, read_submission, seconds
 from shepherd.errors import Malformed
-from shepherd.jobs import FOR_EVER, KEY, FailureKind, Job, Reference, State, quoted
+from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
+from shepherd.names import KEY, quoted
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Submissions
 

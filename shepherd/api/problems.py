@@ -11,7 +11,7 @@ from aiohttp import web
 from shepherd import errors
 from shepherd.api.access import Forbidden, Unauthorized
 from shepherd.config.settings import Settings
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 
 logger = logging.getLogger(__name__)
 

@@ -13,17 +13,8 @@ from yarl import URL
 from shepherd.api.access import Caller, Forbidden
 from shepherd.config.settings import Role
 from shepherd.errors import Malformed, TooLarge
-from shepherd.jobs import (
-    FOR_EVER,
-    MAX_PRIORITY,
-    MIN_PRIORITY,
-    NO_OPTIONS,
-    Options,
-    Pin,
-    Reference,
-    check_job_id,
-    quoted,
-)
+from shepherd.jobs import FOR_EVER, MAX_PRIORITY, MIN_PRIORITY, NO_OPTIONS, Options, Pin, Reference
+from shepherd.names import check_job_id, quoted
 from shepherd.service.submission import Request
 
 Query = Mapping[str, str]

@@ -13,7 +13,8 @@ from schematics.types import BaseType
 
 from shepherd.api.bodies import SILENCE, ask_for_body
 from shepherd.errors import Malformed
-from shepherd.jobs import DEFAULT_ALIAS, check_job_id, check_model, check_version, quoted
+from shepherd.jobs import DEFAULT_ALIAS
+from shepherd.names import check_job_id, check_model, check_version, quoted
 
 
 class _Name(BaseType):  # type: ignore[misc]

@@ -7,7 +7,8 @@ from aiohttp import web
 from shepherd.api.access import CALLER
 from shepherd.api.downloads import send_file
 from shepherd.api.query import job_id, read_query
-from shepherd.jobs import Job, check_file_name
+from shepherd.jobs import Job
+from shepherd.names import check_file_name
 from shepherd.service import Service
 
 _CHANGING = {"Cache-Control": "no-store"}

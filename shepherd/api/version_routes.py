@@ -6,7 +6,7 @@ from shepherd.api.documents import aliases_document, deployment_document, model_
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, read_query, seconds
 from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
-from shepherd.jobs import check_model
+from shepherd.names import check_model
 from shepherd.service import DeploymentState
 from shepherd.service.deployments import Deployments
 from shepherd.service.operations import Operations

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shepherd.jobs import MODEL_NAME, VERSION_NAME
+from shepherd.names import MODEL_NAME, VERSION_NAME
 
 _DEEPEST_NAME = 6
 

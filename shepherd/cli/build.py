@@ -15,7 +15,7 @@ from shepherd.images.build import DEFAULT_BASE, build_image
 from shepherd.images.engine import connect
 from shepherd.images.names import Location
 from shepherd.images.push import push_image
-from shepherd.jobs import check_model, check_version
+from shepherd.names import check_model, check_version
 
 # Committing or compiling large requirements is silent work.
 SILENCE = 3600

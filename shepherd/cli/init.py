@@ -10,7 +10,7 @@ import click
 from shepherd.cli.folders import MODELS, written_out
 from shepherd.cli.terminal import examples, plain, say
 from shepherd.errors import Conflict, Malformed
-from shepherd.jobs import check_model, check_version
+from shepherd.names import check_model, check_version
 
 _MODEL = Template('''\
 """Describes its input. Replace that with your own model.

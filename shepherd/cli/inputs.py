@@ -13,7 +13,7 @@ from shepherd.cli.terminal import say
 from shepherd.client import Content
 from shepherd.client.uploads import files_under
 from shepherd.errors import Malformed
-from shepherd.jobs import check_file_name, quoted
+from shepherd.names import check_file_name, quoted
 
 
 def input_options(command: F) -> F:

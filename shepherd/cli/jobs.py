@@ -20,7 +20,8 @@ from shepherd.cli.tables import print_table, seconds_between
 from shepherd.cli.terminal import examples, one_line, plain, plain_stream, print_json, say, size, span
 from shepherd.client import Client, FileInfo, Job, JobInfo, RequestFailed
 from shepherd.client.records import JobState
-from shepherd.jobs import Reference, check_job_id
+from shepherd.jobs import Reference
+from shepherd.names import check_job_id
 
 _job_ids = click.argument(
     "job_ids",

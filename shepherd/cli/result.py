@@ -14,7 +14,7 @@ from shepherd.cli.remote import checked, complete_job, remote
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
 from shepherd.client import Client, Job, JobFailed, WaitTimeout
 from shepherd.errors import ShepherdError
-from shepherd.jobs import check_file_name, check_job_id
+from shepherd.names import check_file_name, check_job_id
 
 output_option = click.option(
     "-o",

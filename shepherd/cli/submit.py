@@ -14,7 +14,8 @@ from shepherd.cli.result import await_job, deliver, follow_option, output_option
 from shepherd.cli.terminal import examples, print_json, say
 from shepherd.client import Client, SubmitOptions, Unreachable
 from shepherd.errors import ShepherdError
-from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference, check_job_id
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference
+from shepherd.names import check_job_id
 
 _NOT_WITH_EACH = ("text", "named", "detach", "follow", "id", "after", "snapshot")
 _ONLY_WITH_EACH = ("match", "parallel", "fresh")

@@ -15,7 +15,7 @@ from shepherd.cli.remote import checked, complete_job, remote, reworded
 from shepherd.cli.terminal import examples, say
 from shepherd.client import Client, Job, RequestFailed, Unreachable
 from shepherd.errors import Malformed, NotFound
-from shepherd.jobs import check_file_name, check_job_id
+from shepherd.names import check_file_name, check_job_id
 
 _WHILE_IT_RUNS, _ONCE_FINAL = 1.0, 5.0
 """Seconds between updates. A final job may yet be retried."""

@@ -18,7 +18,8 @@ from shepherd.cli.tables import print_table, seconds_between
 from shepherd.cli.terminal import examples, one_line, print_json, say, span
 from shepherd.client import Client, DeploymentInfo, ModelInfo
 from shepherd.errors import Malformed, NotFound
-from shepherd.jobs import DEFAULT_ALIAS, Reference, check_job_id, check_model, check_version
+from shepherd.jobs import DEFAULT_ALIAS, Reference
+from shepherd.names import check_job_id, check_model, check_version
 
 _MOST_VERSIONS, _MOST_DEPLOYMENTS = 8, 20
 

@@ -16,7 +16,8 @@ from shepherd.client.records import DeploymentInfo, JobState, ModelInfo, OnBytes
 from shepherd.client.transport import LONGEST_WAIT, Reply, Transport
 from shepherd.client.uploads import Body, Inputs
 from shepherd.errors import Malformed
-from shepherd.jobs import DEFAULT_ALIAS, Reference, check_job_id, quoted
+from shepherd.jobs import DEFAULT_ALIAS, Reference
+from shepherd.names import check_job_id, quoted
 
 DEFAULT_URL = "http://127.0.0.1:5000"
 _PAGE = 1000

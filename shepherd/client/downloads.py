@@ -9,7 +9,7 @@ from shepherd.client.errors import TransferFailed
 from shepherd.client.patience import Patience
 from shepherd.client.transport import Broken, Transport
 from shepherd.errors import Malformed
-from shepherd.jobs import check_file_name, quoted
+from shepherd.names import check_file_name, quoted
 
 
 def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from shepherd.client.errors import RequestFailed, Unreachable, WaitTimeout, fail
 from shepherd.client.records import FINAL, ErrorInfo, Event, FileInfo, JobInfo, JobState, OnBytes
 from shepherd.client.streams import follow_events, follow_log
 from shepherd.client.transport import LONGEST_WAIT, Transport
-from shepherd.jobs import check_job_id
+from shepherd.names import check_job_id
 
 _LEAST_BETWEEN = 0.25
 

@@ -17,7 +17,7 @@ from shepherd import __version__
 from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable
 from shepherd.client.patience import Patience, retry_after
 from shepherd.errors import Malformed
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 
 BLOCK = 2**18
 LONGEST_WAIT = 20.0

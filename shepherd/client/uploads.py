@@ -17,7 +17,7 @@ from shepherd.client.errors import TransferFailed
 from shepherd.client.records import OnBytes
 from shepherd.client.transport import BLOCK
 from shepherd.errors import Malformed
-from shepherd.jobs import check_file_name, quoted
+from shepherd.names import check_file_name, quoted
 
 Content = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | IO[str]
 """A `str` is text to send. A file is a `Path`, or is open."""

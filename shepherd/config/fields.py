@@ -13,7 +13,7 @@ from shepherd.config.document import Blank
 from shepherd.config.mistakes import first_word, nearest
 from shepherd.config.names import ENV_NAME, parse_gpu, parse_path
 from shepherd.config.variables import expand, variables_in
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 
 
 class Field(BaseType):  # type: ignore[misc]

@@ -16,7 +16,7 @@ from shepherd.config.names import anchored, is_loopback, parse_host
 from shepherd.config.pools import DEFAULT_POOLS, read_pools
 from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings, WebhookSettings
 from shepherd.config.variables import variables_in
-from shepherd.jobs import quoted
+from shepherd.names import quoted
 
 
 def load_settings(

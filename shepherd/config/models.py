@@ -12,7 +12,7 @@ from shepherd.config.names import anchored
 from shepherd.config.schema import ModelSchema
 from shepherd.config.settings import TASK_KEYS, Mode, ModelRules
 from shepherd.errors import Malformed
-from shepherd.jobs import check_model, check_version, quoted
+from shepherd.names import check_model, check_version, quoted
 
 
 def read_models(

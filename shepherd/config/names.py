@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from shepherd.config.settings import Mount
 from shepherd.config.units import parse_count
 from shepherd.errors import Malformed
-from shepherd.jobs import MODEL_NAME, Reference
+from shepherd.jobs import Reference
+from shepherd.names import MODEL_NAME
 
 # No dot: `NODE.ID` names a sheep among several nodes.
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")

@@ -9,7 +9,7 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
 from shepherd.images.names import REQUIREMENTS, RUNNER_LABEL
 from shepherd.images.progress import cause
-from shepherd.jobs import MODEL_NAME
+from shepherd.names import MODEL_NAME
 
 
 def find_image(client: docker.DockerClient, reference: str) -> str | None:

@@ -15,7 +15,7 @@ from shepherd.images.progress import StreamError
 from shepherd.images.registry_client import RegistryClient
 from shepherd.images.source import Refused
 from shepherd.images.transfer import pull, push
-from shepherd.jobs import MODEL_NAME
+from shepherd.names import MODEL_NAME
 
 # The engine has only words to say that an image is at fault, and that trying again will not help.
 HOPELESS = (

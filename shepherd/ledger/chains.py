@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from shepherd.jobs import Failure, FailureKind, File, Job, State, quoted
+from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger import lookup, queue, rows
 from shepherd.ledger.database import Connection
+from shepherd.names import quoted
 
 _BLOCKED = "FROM jobs WHERE blocked_by <> '' AND finished_at IS NULL"
 _PASSED_ON = "did not succeed: "

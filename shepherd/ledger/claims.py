@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shepherd.jobs import ANYWHERE, Job, Pin, State, Target, new_key
+from shepherd.jobs import Job, Pin, State, Target
+from shepherd.names import new_key
 
 
 @dataclass(eq=False)
@@ -27,7 +28,7 @@ class StandingClaim:
     """How much of the room the commit under way may fill."""
 
     def may_run(self, pin: Pin) -> bool:
-        return pin == ANYWHERE or pin.allows(self.pool, f"{self.node}.{self.sheep}")
+        return pin.allows(self.pool, self.node, self.sheep)
 
     def take(self, job: Job, now: float) -> Job:
         return job._replace(

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from shepherd.errors import ConfigError, Unavailable
-from shepherd.jobs import Failure, Job, Pin, Target, new_key
+from shepherd.jobs import Failure, Job, Pin, Target
 from shepherd.ledger import chains, control, lookup, profiles, queue, roster, versions
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
@@ -20,6 +20,7 @@ from shepherd.ledger.schema import migrate
 from shepherd.ledger.sqlite import SQLite
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
+from shepherd.names import new_key
 from shepherd.scheduling import Profile
 
 logger = logging.getLogger(__name__)

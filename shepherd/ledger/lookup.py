@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shepherd.jobs import Job, State, Target, new_key
+from shepherd.jobs import Job, State, Target
 from shepherd.ledger.database import Connection
 from shepherd.ledger.rows import COLUMNS, Row, chunks, marks, to_jobs
+from shepherd.names import new_key
 
 
 class Filters(NamedTuple):

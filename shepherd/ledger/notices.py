@@ -7,9 +7,10 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from shepherd.documents import job_document, timestamp
-from shepherd.jobs import NO_OPTIONS, Job, new_key
+from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger.database import Connection
 from shepherd.ledger.rows import execute_values
+from shepherd.names import new_key
 
 
 class NoticeKind(StrEnum):

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import new_key
 from shepherd.ledger.database import Connection, Lane, Topic
 from shepherd.ledger.rows import chunks, marks
 from shepherd.ledger.writer import Writer
+from shepherd.names import new_key
 
 _TO_ANSWER = 6.0
 

@@ -42,7 +42,7 @@ from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments,
 from shepherd.sheep.layout import discover_gpus, lay_out
 from shepherd.sheep.runners import Grounds
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.staging import Staging
+from shepherd.sheep.work.staging import Staging
 from shepherd.storage import Store, open_job_buckets, open_store
 
 logger = logging.getLogger(__name__)

@@ -65,10 +65,14 @@ def describe(error: BaseException) -> Fault:
     return Fault(kind, clean(text), clean(_traceback(error)))
 
 
+def _is_plumbing(file: str) -> bool:
+    return Path(file).parent == Path(__file__).parent or file.startswith("<frozen importlib")
+
+
 def _traceback(error: BaseException) -> str:
     """Format it from the model's first frame on: the runner's own would only be in the way."""
     frame = error.__traceback__
-    while frame is not None and Path(frame.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+    while frame is not None and _is_plumbing(frame.tb_frame.f_code.co_filename):
         frame = frame.tb_next
     try:
         return "".join(traceback.format_exception(type(error), error, frame))

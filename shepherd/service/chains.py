@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from shepherd.catalog import Catalog
 from shepherd.errors import NotFound, Unschedulable
-from shepherd.jobs import Job, Options, Pin, Reference, Target, new_key
+from shepherd.jobs import Job, Options, Pin, Reference, Target
+from shepherd.names import new_key
 from shepherd.service.admission import Admission
 
 _MOST_STEPS = 10

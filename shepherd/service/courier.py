@@ -10,7 +10,7 @@ from typing import NoReturn
 from shepherd.errors import Unavailable
 from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,13 @@ from functools import partial
 
 from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, ShepherdError, Unavailable
-from shepherd.jobs import DEFAULT_ALIAS, Pin, Target, new_key
+from shepherd.jobs import DEFAULT_ALIAS, Pin, Target
 from shepherd.ledger import Deployment, DeploymentState, Ledger
+from shepherd.names import new_key
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
 from shepherd.service.proof import Prover
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 
 logger = logging.getLogger(__name__)
 

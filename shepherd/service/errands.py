@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from shepherd.errors import NotFound, Unavailable
-from shepherd.jobs import Job, State, quoted
+from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
+from shepherd.names import quoted
 from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.flock import Flock
 

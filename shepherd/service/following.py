@@ -14,8 +14,8 @@ from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
-from shepherd.sheep.live import Emissions, Live, run_name
-from shepherd.sheep.logs import Log
+from shepherd.sheep.work.live import Emissions, Live, run_name
+from shepherd.sheep.work.logs import Log
 
 _GATHER = 0.02
 """What a model says within this long is sent together."""

@@ -7,8 +7,9 @@ from typing import Literal
 from shepherd.catalog import Catalog
 from shepherd.documents import Document, job_document
 from shepherd.errors import Conflict, NotFound, Unavailable
-from shepherd.jobs import File, Job, State, Waiting, quoted
+from shepherd.jobs import File, Job, State, Waiting
 from shepherd.ledger import Filters, Ledger
+from shepherd.names import quoted
 from shepherd.service.admission import Admission
 from shepherd.service.sweeper import remove_unnamed
 from shepherd.sheep.flock import Flock

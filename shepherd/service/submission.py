@@ -9,8 +9,9 @@ from typing import NamedTuple
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
-from shepherd.jobs import NO_OPTIONS, Job, Options, Pin, Reference, Target, new_key
+from shepherd.jobs import NO_OPTIONS, Job, Options, Pin, Reference, Target
 from shepherd.ledger import Ledger
+from shepherd.names import new_key
 from shepherd.service.admission import Admission
 from shepherd.service.chains import Step, make_chain, preprocessing
 from shepherd.service.uploads import Body, Part, Upload, Uploads

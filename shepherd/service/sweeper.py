@@ -8,8 +8,8 @@ from contextlib import aclosing
 from typing import NoReturn
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import KEY, new_key
 from shepherd.ledger import Ledger
+from shepherd.names import KEY, new_key
 from shepherd.storage import Store
 
 logger = logging.getLogger(__name__)

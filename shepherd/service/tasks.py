@@ -10,13 +10,14 @@ from typing import Any
 
 from shepherd.config.settings import MiB
 from shepherd.errors import NotFound, Unavailable
-from shepherd.jobs import File, Job, quoted
+from shepherd.jobs import File, Job
+from shepherd.names import quoted
 from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
-from shepherd.sheep.graphs import GRAPHS, NOTE, Graphs
-from shepherd.sheep.live import run_name
-from shepherd.sheep.staging import content_type
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.graphs import GRAPHS, NOTE, Graphs
+from shepherd.sheep.work.live import run_name
+from shepherd.sheep.work.staging import content_type
+from shepherd.sheep.work.workdir import Workdir
 
 _CHUNK = MiB
 _TO_BE_STORED = 5.0

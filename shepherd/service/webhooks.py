@@ -14,8 +14,8 @@ from yarl import URL
 from shepherd import __version__
 from shepherd.config.settings import WebhookSettings
 from shepherd.errors import Malformed, Unavailable
-from shepherd.jobs import quoted
 from shepherd.ledger import Ledger, Notice, NoticeKind
+from shepherd.names import quoted
 from shepherd.service.courier import Courier
 
 TO_ANSWER = 15.0

@@ -22,12 +22,12 @@ from shepherd.sheep.dispatch.warm import warm_targets
 from shepherd.sheep.launchers import Launcher
 from shepherd.sheep.life.custody import Custody
 from shepherd.sheep.life.sheep import Duty, Farm, Sheep
-from shepherd.sheep.live import Board
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import Grounds
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.staging import Staging
-from shepherd.sheep.turn import Supplies
+from shepherd.sheep.work.live import Board
+from shepherd.sheep.work.staging import Staging
+from shepherd.sheep.work.turn import Supplies
 
 logger = logging.getLogger(__name__)
 

@@ -36,9 +36,10 @@ class Slot:
             return f"the model may run only in pool {' or '.join(model.pools)}"
         if model.mode is Mode.TASK and self.pool.type is PoolType.BARE:
             return "a task needs a pool of type docker"
-        if not pin.allows(self.pool.name, self.name):
-            to = f"pool {pin.pool}" if pin.pool not in ("", self.pool.name) else f"sheep {pin.sheep}"
-            return f"the job is pinned to {to}"
+        if not pin.allows(self.pool.name, self.node, self.id):
+            if pin.pool in ("", self.pool.name):
+                return f"the job is pinned to sheep {pin.sheep}"
+            return f"the job is pinned to pool {pin.pool}, and this is pool {self.pool.name}"
         if model.gpu_memory and self.gpu_memory is not None and model.gpu_memory > self.gpu_memory:
             has = format_size(self.gpu_memory) if self.gpus else "no GPU"
             return f"the model needs {format_size(model.gpu_memory)} of GPU memory and the sheep has {has}"

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from shepherd.jobs import Job, State, Target, new_key
+from shepherd.jobs import Job, State, Target
 from shepherd.ledger import Ledger, StandingClaim, open_ledger
+from shepherd.names import new_key
 from shepherd.scheduling import Demand, Policy, Profile, SheepState, SheepView, plan
 from tests.bench.node import expect
 from tests.bench.outcome import Figure, Outcome, ratio

@@ -276,7 +276,7 @@ def test_a_job_is_not_done_until_its_output_is_stored(serve, own_minio):
     job = node.hold(do="echo", data=b"precious")
     own_minio.stop()
     node.tell("go")
-    until(lambda: "A job waits" in node.log())
+    until(lambda: "Waiting for an outage" in node.log())
     assert node.job(job)["state"] == "running"
 
     own_minio.start()

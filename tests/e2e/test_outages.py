@@ -118,7 +118,7 @@ def test_jobs_outlast_an_outage_of_storage(own_minio, serve, outage):
         download = caller.submit(node.get, f"/v1/jobs/{finished}/result")
         assert_refuses(node, "Storage", SMALL, LARGE, IN_PARTS)
         assert is_refusal(download.result(), "Storage")
-        until(lambda: "A job waits" in node.log())
+        until(lambda: "Waiting for an outage" in node.log())
         for job in (running, *queued):
             assert_shows_no_result(node, job)
 
@@ -136,7 +136,7 @@ def test_a_node_starts_while_storage_is_down(own_minio, serve):
     with stopped(own_minio):
         node.start()
         assert_refuses(node, "Storage", SMALL)
-        until(lambda: "A job waits" in node.log())
+        until(lambda: "Waiting for an outage" in node.log())
     assert_recovers(node, accepted)
     assert output(node, accepted) == LARGE
 
@@ -374,7 +374,7 @@ def test_a_result_waits_for_room_on_the_disk(disk, serve_on_disk, body):
     queued = node.submit("2", "echo", LARGE)
     with disk.full():
         node.tell("go")
-        until(lambda: "A job waits" in node.log() or "disk is full" in node.log())
+        until(lambda: "Waiting for an outage" in node.log() or "disk is full" in node.log())
         assert is_refusal(node.get("/readyz"), "space")
         for job in (running, queued):
             assert_shows_no_result(node, job)
@@ -388,7 +388,7 @@ def test_a_model_is_not_blamed_for_a_full_disk(disk, serve_on_disk):
     running = node.hold(do="copy", data=SMALL)
     with disk.full():
         node.tell("go")
-        until(lambda: "A job waits" in node.log() or "disk is full" in node.log())
+        until(lambda: "Waiting for an outage" in node.log() or "disk is full" in node.log())
     assert_recovers(node, running)
     assert output(node, running, "input") == SMALL
 

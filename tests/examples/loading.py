@@ -14,4 +14,4 @@ def load(version, class_name):
 
 def job(content):
     data = content.encode() if isinstance(content, str) else content
-    return Job("test", 1, {}, {"input": data}, folder="")
+    return Job("test", 1, {}, {"input": data}, folder="", ticket=1, report=lambda message: None)

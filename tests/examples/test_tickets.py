@@ -13,7 +13,7 @@ from shepherd.runner import BadInput, try_model
         ("label,text\nbilling,Hello", "must name the columns"),
         ("team,text\nbilling\ndelivery,Hello,there", "two teams or more"),
         ("team,text\nbilling," + "a" * 200_000, "is not CSV"),
-        (b"\xff\xfe", "UTF-8"),
+        (b"\xff\xfe", "is not utf-8 text"),
     ],
     ids=["empty", "other columns", "too few", "huge field", "not text"],
 )

@@ -9,8 +9,9 @@ from dataclasses import replace
 import psycopg
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, FailureKind, Job, State, Target, new_key
+from shepherd.jobs import Failure, FailureKind, Job, State, Target
 from shepherd.ledger import Deployment, DeploymentState, Filters, StandingClaim, open_ledger
+from shepherd.names import new_key
 
 V1, V2, V3 = (Target("embed", version) for version in "123")
 OTHER = Target("rank", "1")

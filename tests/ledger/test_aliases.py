@@ -3,8 +3,9 @@
 import asyncio
 from dataclasses import replace
 
-from shepherd.jobs import Failure, FailureKind, Target, new_key
+from shepherd.jobs import Failure, FailureKind, Target
 from shepherd.ledger import Alias, Deployment, DeploymentState
+from shepherd.names import new_key
 from shepherd.scheduling import Profile
 from tests.ledger.rig import (
     BROKEN,

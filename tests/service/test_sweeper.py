@@ -1,6 +1,6 @@
 import pytest
 
-from shepherd.jobs import new_key
+from shepherd.names import new_key
 from shepherd.service.sweeper import sweep
 from shepherd.storage import open_store
 from tests.ledger.rig import Node, submit

@@ -1,6 +1,6 @@
 import pytest
 
-from shepherd.sheep.deadlines import Deadlines, Lateness
+from shepherd.sheep.work.deadlines import Deadlines, Lateness
 
 
 def firsts(deadlines, timeout=10, since=100, **jobs):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from shepherd.runner import protocol
 from shepherd.runner.protocol import MARK_START, Cancel, ProtocolError, Recalled, Stop, start_mark
-from shepherd.sheep.link import Link, OutputSplitter
+from shepherd.sheep.runners.link import Link, OutputSplitter
 from tests.fixtures.support import eventually
 
 fuzz = settings(max_examples=200, derandomize=True, database=None, deadline=None)

@@ -1,6 +1,8 @@
+import pytest
+
 from shepherd.config.settings import PoolSettings, PoolType
-from shepherd.jobs import Target
-from shepherd.sheep.life.parking import Footprint, to_evict
+from shepherd.jobs import Failure, FailureKind, Target
+from shepherd.sheep.life.parking import Footprint, may_have_lacked_memory, to_evict
 from shepherd.sheep.slots import Slot
 
 
@@ -52,3 +54,18 @@ def test_parked_runners_count_towards_the_sheeps_memory():
     assert evicted(slot(memory=10), runner("z", 2), *parked) == []
     assert evicted(slot(memory=10), runner("z", 3), *parked) == ["a"]
     assert evicted(slot(memory=10), runner("z", 11), *parked) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "on_cpu", "on_gpu"),
+    [
+        (FailureKind.OOM, "The runner ran out of memory while loading.", True, True),
+        (FailureKind.CRASH, "The runner was killed by signal 9 (SIGKILL) while loading.", True, True),
+        (FailureKind.LOAD, "MemoryError", True, True),
+        (FailureKind.LOAD, "RuntimeError: CUBLAS_STATUS_ALLOC_FAILED", False, True),
+        (FailureKind.LOAD, "ModuleNotFoundError: No module named 'wool'", False, False),
+    ],
+)
+def test_a_failed_load_costs_the_parked_runners_only_if_they_may_be_its_cause(kind, message, on_cpu, on_gpu):
+    verdicts = [may_have_lacked_memory(Failure(kind, message), on_gpu=gpu) for gpu in (False, True)]
+    assert verdicts == [on_cpu, on_gpu]

@@ -4,8 +4,8 @@ import pytest
 
 from shepherd.errors import Malformed, NotFound
 from shepherd.jobs import File, Job, Target
-from shepherd.sheep import staging
-from shepherd.sheep.staging import Staging, content_type, take_outputs
+from shepherd.sheep.work import staging
+from shepherd.sheep.work.staging import Staging, content_type, take_outputs
 from shepherd.storage import open_store
 
 

@@ -55,7 +55,7 @@ def test_a_spell_that_began_before_the_window_is_cut_at_its_start():
 def test_endless_switching_takes_bounded_memory_and_gives_a_bounded_picture():
     sheet = lived([("busy", ONE, 0.25), ("loading", TWO, 0.125)] * MOST_SLICES)
     slices = sheet.recent(3600, 12)
-    assert slices[0].start == -0.375 * MOST_SLICES / 2
+    assert slices[0].start == -0.375 * MOST_SLICES / 2 - 0.125  # The last spell is in no kept slice yet.
     assert len(slices) <= 300
 
 

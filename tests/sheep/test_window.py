@@ -1,6 +1,6 @@
 import pytest
 
-from shepherd.sheep.window import WIDEST, Window
+from shepherd.sheep.work.window import WIDEST, Window
 
 
 @pytest.mark.parametrize("seconds", [None, 0.6, 3600])

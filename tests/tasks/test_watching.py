@@ -102,7 +102,7 @@ def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(node
     try:
         assert front.post(f"/v1/jobs/{job}/cancel").ok
         barn.open(job, "go")
-        until(lambda: "A job waits" in barn.log() or published())
+        until(lambda: "Waiting for an outage" in barn.log() or published())
     finally:
         relay.restore()
     until(lambda: front.job(job)["container"])

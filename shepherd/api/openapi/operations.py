@@ -33,7 +33,8 @@ from shepherd.api.openapi.shapes import (
     or_null,
     record,
 )
-from shepherd.jobs import KEY, VERSION_NAME, State
+from shepherd.jobs import State
+from shepherd.names import KEY, VERSION_NAME
 from shepherd.service.tallies import WINDOWS
 
 _JOB = reply("The job.", named("Job"))

@@ -16,7 +16,7 @@ from shepherd.api.openapi.shapes import (
     matching,
     named,
 )
-from shepherd.jobs import VERSION_NAME
+from shepherd.names import VERSION_NAME
 
 
 @dataclass(frozen=True)

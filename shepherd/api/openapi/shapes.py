@@ -4,16 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from shepherd.config.settings import Role
-from shepherd.jobs import (
-    DEFAULT_ALIAS,
-    JOB_ID,
-    MAX_PRIORITY,
-    MIN_PRIORITY,
-    MODEL_NAME,
-    VERSION_NAME,
-    FailureKind,
-    State,
-)
+from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, MIN_PRIORITY, FailureKind, State
+from shepherd.names import JOB_ID, MODEL_NAME, VERSION_NAME
 from shepherd.scheduling import SheepState
 from shepherd.service import DeploymentState
 

@@ -17,7 +17,8 @@ from shepherd.cli.each.work import Work
 from shepherd.cli.progress import meter
 from shepherd.cli.terminal import count, print_json, say, span
 from shepherd.client import Client, SubmitOptions
-from shepherd.jobs import Reference, quoted
+from shepherd.jobs import Reference
+from shepherd.names import quoted
 
 _PARALLEL = 64
 

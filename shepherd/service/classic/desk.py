@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shepherd.errors import NotFound, Unavailable
-from shepherd.jobs import FOR_EVER, JOB_ID, File, Job, State, Target
+from shepherd.jobs import FOR_EVER, File, Job, State, Target
 from shepherd.ledger import Filters, NoticeKind
+from shepherd.names import JOB_ID
 from shepherd.scheduling import SheepState
 from shepherd.service.classic.starts import Start, Starts
 from shepherd.service.classic.status import no_such_job

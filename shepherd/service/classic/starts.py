@@ -100,11 +100,9 @@ class Starts:
         if sheep is None:
             return Pin()
         try:
-            slot = self.errands.find(sheep).slot
+            return Pin(sheep=self.errands.find(sheep).slot.name)
         except NotFound as error:
             raise Malformed(str(error)) from None
-        # A classic id may hold a dot, which would pass for `NODE.ID`. Such a sheep is alone in its pool.
-        return Pin(pool=slot.pool.name) if slot.pool.classic and not slot.node else Pin(sheep=slot.name)
 
     async def _from_payload(self, start: Start, request: Request) -> None:
         body = Part("input", "application/octet-stream", _chunks(start.payload), len(start.payload))

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 from shepherd.documents import Document
 from shepherd.errors import Malformed
-from shepherd.jobs import Job, State, quoted
+from shepherd.jobs import Job, State
+from shepherd.names import quoted
 from shepherd.sheep.runners.classic.messages import split_traceback
 
 _STATUS = {

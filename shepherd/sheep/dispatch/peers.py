@@ -17,7 +17,7 @@ from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.dispatch import reports
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import NodeReport, Report
-from shepherd.sheep.live import Board
+from shepherd.sheep.work.live import Board
 
 _EVERY = 0.25
 _LIST_FOLDERS_EVERY = 2.0

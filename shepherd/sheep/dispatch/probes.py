@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from shepherd.jobs import MAX_PRIORITY, Failure, Pin, Target, new_key
+from shepherd.jobs import MAX_PRIORITY, Failure, Pin, Target
 from shepherd.ledger import Backlog
+from shepherd.names import new_key
 
 
 class Probes:

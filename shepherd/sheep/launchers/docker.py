@@ -22,6 +22,12 @@ from shepherd.sheep.launchers.removals import Removals
 
 NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
 
+_HOPELESS = re.compile(
+    "OCI runtime create failed|adding custom device|unable to find (user|group)"
+    "|Cannot mkdir: .* not a directory"
+)
+"""Mistakes in `devices`, or in an image's user or folder, which the engine reports as its own failure."""
+
 
 class DockerLauncher:
     def __init__(self, engine: Engine, images: ImageSource, node_id: str, guard: Guard) -> None:
@@ -121,7 +127,7 @@ def _explain(error: APIError, spec: LaunchSpec) -> ShepherdError:
             return BrokenVersion(
                 f"{spec.target} mounts {mount.source}, which does not exist. Create it, or mend `mounts`."
             )
-    lasting = error.is_client_error() or "OCI runtime create failed" in reason
+    lasting = error.is_client_error() or _HOPELESS.search(reason)
     if lasting and not isinstance(error, NotFound) and "no space left" not in reason:
         return BrokenVersion(
             f"Docker refuses to start {spec.target}: {reason}. Mend its image or its settings."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from shepherd.jobs import Target
+from shepherd.jobs import Failure, FailureKind, Target
 from shepherd.sheep.slots import Slot
 
 
@@ -42,3 +42,13 @@ def _in_the_way(slot: Slot, awake: Footprint, parked: list[Footprint]) -> list[F
     if len(parked) > slot.pool.parked or (slot.pool.memory is not None and memory > slot.pool.memory):
         return parked
     return []
+
+
+def may_have_lacked_memory(failure: Failure, *, on_gpu: bool) -> bool:
+    """Whether a failed load is worth trying again with no parked runner beside it.
+
+    Every library has its own words for a full GPU, so there only plain mistakes in the code are ruled out.
+    """
+    if failure.kind is not FailureKind.LOAD or "memory" in failure.message.lower():
+        return True
+    return on_gpu and not failure.message.startswith(("ModuleNotFoundError", "SyntaxError", "NameError"))

@@ -14,13 +14,13 @@ from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.runner.protocol import Sleep, Wake
 from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.depot import Depot
-from shepherd.sheep.life.parking import Footprint, to_evict
+from shepherd.sheep.life.parking import Footprint, may_have_lacked_memory, to_evict
 from shepherd.sheep.life.timesheet import Timesheet
-from shepherd.sheep.logs import Log
-from shepherd.sheep.results import Results
 from shepherd.sheep.runners import Grounds, Recipe, Runner
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.turn import Supplies, Turn
+from shepherd.sheep.work.logs import Log
+from shepherd.sheep.work.results import Results
+from shepherd.sheep.work.turn import Supplies, Turn
 
 logger = logging.getLogger(__name__)
 
@@ -217,7 +217,7 @@ class Sheep:
                 return True
             if failure is None:
                 continue
-            if self.runners:  # It may have lacked the memory that they hold.
+            if self.runners and may_have_lacked_memory(failure, on_gpu=bool(recipe.gpus)):
                 await self._stop(*self.runners.values())
             elif recipe == await depot.renewed_recipe(self.slot, target):
                 depot.set_back(recipe, failure)

@@ -19,7 +19,7 @@ from shepherd.runner.protocol import (
     Stop,
 )
 from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
-from shepherd.sheep.link import Link, OutputSplitter
+from shepherd.sheep.runners.link import Link, OutputSplitter
 from shepherd.sheep.runners.runner import Runner
 
 _TO_ASK, _TO_TERMINATE = 2.0, 2.0

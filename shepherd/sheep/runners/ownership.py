@@ -20,9 +20,9 @@ from docker.errors import APIError
 from docker.types import Mount
 
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.jobs import new_key
+from shepherd.names import new_key
 from shepherd.sheep.launchers import DockerLauncher, LaunchSpec
-from shepherd.sheep.staging import remove
+from shepherd.sheep.work.staging import remove
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000

@@ -15,11 +15,11 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import ContainerReport, Failure, FailureKind, Target
 from shepherd.runner.protocol import Answers, Emitted, Fault, Message, Progress, Ready, clean
 from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec
-from shepherd.sheep.logs import Log
 from shepherd.sheep.runners.secrets import Mask, read_secrets
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.staging import remove
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.logs import Log
+from shepherd.sheep.work.staging import remove
+from shepherd.sheep.work.workdir import Workdir
 
 
 @dataclass(frozen=True)

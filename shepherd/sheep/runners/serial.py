@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shepherd.runner.protocol import VERSION, Answer, Answers, Cancel, Message, Order, Ready, Recall, Run
 from shepherd.sheep.launchers import Launcher, LaunchSpec
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 from shepherd.sheep.runners.runner import Runner
 
 

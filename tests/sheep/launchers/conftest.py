@@ -24,6 +24,7 @@ async def guard(node_id):
 def model(tmp_path):
     folder = tmp_path / "models/team/stand-in/1"
     folder.mkdir(parents=True)
+    (folder / "model.py").touch()
     return folder
 
 

@@ -15,7 +15,7 @@ HOLD_OUT = 5  # Every fifth ticket of each team is kept for validation.
 
 class Tidy(Model):
     def predict(self, job: Job) -> dict[str, int]:
-        reader = csv.DictReader(io.StringIO(job.text().lstrip("\ufeff"), newline=""), restval="")
+        reader = csv.DictReader(io.StringIO(job.text(), newline=""), restval="")
         try:
             rows = list(reader)
         except csv.Error as error:

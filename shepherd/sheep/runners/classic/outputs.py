@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shepherd.config.settings import MiB
-from shepherd.jobs import new_key
+from shepherd.names import new_key
 
 _LARGEST = 16 * MiB
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

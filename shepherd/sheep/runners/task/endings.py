@@ -1,6 +1,5 @@
 """What the end of a task's container, or its failure to start, means for its job."""
 
-import re
 import signal
 import time
 from contextlib import suppress
@@ -16,16 +15,12 @@ from shepherd.sheep.launchers.container import REMOVED
 
 _STOPS = (signal.SIGKILL, signal.SIGTERM)
 _ENGINE_DIED = 255
-_HOPELESS = re.compile("adding custom device|unable to find (user|group)|Cannot mkdir: .* not a directory")
-"""Mistakes in `devices`, or in an image's user or folder, which the engine reports as its own failure."""
 
 
 def fault_of_start(error: BrokenVersion | Unavailable | OSError) -> Fault:
     """Only an outage is waited out."""
     if isinstance(error, BrokenVersion):
         return Fault("load", str(error), "")
-    if _HOPELESS.search(str(error)):
-        return Fault("load", f"{error} Mend its image or its settings.", "")
     return Fault("outage", f"The task could not be run: {error}", "")
 
 

@@ -15,10 +15,10 @@ from shepherd.images.source import Refused
 from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
 from shepherd.sheep.launchers import DockerLauncher
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.runners.task.files import ARCHIVE
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.workdir import Workdir
 
 T = TypeVar("T")
 

@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import ContainerReport, FailureKind
 from shepherd.runner.protocol import Answer, Fault, Order, clean
-from shepherd.sheep.deadlines import TO_HEED_CANCEL
 from shepherd.sheep.launchers import DockerLauncher, Exit, Launcher, LaunchSpec
 from shepherd.sheep.launchers.container import Container
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 from shepherd.sheep.runners.foreign import follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.serial import SerialRunner
@@ -23,8 +22,9 @@ from shepherd.sheep.runners.task.files import collect, fill
 from shepherd.sheep.runners.task.keeper import Keeper
 from shepherd.sheep.runners.task.options import container_options, process_options
 from shepherd.sheep.runners.task.usage import Meter
-from shepherd.sheep.staging import remove
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.deadlines import TO_HEED_CANCEL
+from shepherd.sheep.work.staging import remove
+from shepherd.sheep.work.workdir import Workdir
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from functools import partial
 from shepherd.errors import BrokenVersion, NotFound
 from shepherd.jobs import FailureKind, Job
 from shepherd.runner.protocol import Order, Run
-from shepherd.sheep.results import patiently
+from shepherd.sheep.patience import patiently
 from shepherd.sheep.runners import Runner
-from shepherd.sheep.staging import IN_MESSAGE, Staging
+from shepherd.sheep.work.staging import IN_MESSAGE, Staging
 
 _tickets = itertools.count(1)
 

@@ -18,7 +18,8 @@ from pathlib import Path
 
 from shepherd.config.settings import KiB
 from shepherd.errors import BrokenVersion, Malformed
-from shepherd.jobs import Job, check_file_name, new_key
+from shepherd.jobs import Job
+from shepherd.names import check_file_name, new_key
 from shepherd.storage import Store
 
 IN_MESSAGE = 512 * KiB

@@ -10,8 +10,8 @@ from typing import Self
 
 from shepherd.config.settings import MiB
 from shepherd.jobs import File, Job
-from shepherd.sheep.logs import Log
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.logs import Log
+from shepherd.sheep.work.workdir import Workdir
 
 EMITTED_SIZE, MOST_EMITTED = 4 * MiB, 100_000
 

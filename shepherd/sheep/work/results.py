@@ -1,27 +1,23 @@
 """Settles the jobs that have left a runner: stores their outputs and logs, then commits them."""
 
 import asyncio
-import logging
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, Unavailable
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer
-from shepherd.sheep.live import Board
-from shepherd.sheep.staging import Staging, content_type, is_shortage, remove, take_outputs
-
-T = TypeVar("T")
-logger = logging.getLogger(__name__)
+from shepherd.sheep.patience import patiently
+from shepherd.sheep.work.live import Board
+from shepherd.sheep.work.staging import Staging, content_type, is_shortage, remove, take_outputs
 
 _NEARLY_FULL = 16 * 2**20
 
@@ -163,18 +159,6 @@ class Results:
 
 def ran_out_of_disk(answer: Answer) -> bool:
     return answer.fault is not None and answer.fault.kind == "disk"
-
-
-async def patiently(operation: Callable[[], Awaitable[T]]) -> T:
-    """Outlast an outage of the store or the disk. It costs the job no attempt."""
-    pause = 0.1
-    while True:
-        try:
-            return await operation()
-        except (Unavailable, OSError) as error:
-            logger.log(logging.WARNING if pause == 0.1 else logging.DEBUG, "A job waits: %s", error)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 5)
 
 
 def _take(folder: Path, private: Path) -> tuple[dict[str, Path], dict[str, int]]:

@@ -14,18 +14,18 @@ from shepherd.ledger import StandingClaim
 from shepherd.ledger.lookup import holding_tokens
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Progress, Recall
-from shepherd.sheep.deadlines import Deadlines, Lateness
-from shepherd.sheep.feed import Feed, Held
-from shepherd.sheep.live import Board
-from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.results import Results, ran_out_of_disk
 from shepherd.sheep.runners import Runner
 from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.staging import Staging
-from shepherd.sheep.window import Window
-from shepherd.sheep.workdir import Workdir
+from shepherd.sheep.work.deadlines import Deadlines, Lateness
+from shepherd.sheep.work.feed import Feed, Held
+from shepherd.sheep.work.live import Board
+from shepherd.sheep.work.logs import Log
+from shepherd.sheep.work.results import Results, ran_out_of_disk
+from shepherd.sheep.work.staging import Staging
+from shepherd.sheep.work.window import Window
+from shepherd.sheep.work.workdir import Workdir
 
 _TICK = 0.1
 _FAILURES_IN_A_ROW = 3

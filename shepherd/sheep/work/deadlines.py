@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from shepherd.sheep.window import LONG
+from shepherd.sheep.work.window import LONG
 
 TO_HEED_CANCEL = 5.0
 TO_START_A_JOB = 60.0
