@@ -1,6 +1,6 @@
 """The SQL that finds, lists and deletes jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shepherd.jobs import Job, State, Target
@@ -45,13 +45,39 @@ def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
 
 
 def newest(db: Connection, limit: int, filters: Filters) -> list[Job]:
-    conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?")
-    given = {sql: str(value) for sql, value in zip(conditions, filters, strict=True) if value is not None}
+    """A model's jobs are merged from one range of an index for each version and state, so that a filter that
+    few jobs pass costs no more than any other.
+    """
+    ranges = [filters]
+    if filters.model is not None:
+        ranges = [
+            filters._replace(version=version, state=state)
+            for version in ([filters.version] if filters.version else _versions(db, filters.model))
+            for state in ([filters.state] if filters.state else State)
+        ]
+    keys: list[str] = []
+    for each in ranges:
+        after = keys[-1] if len(keys) == limit else None
+        keys = sorted([*keys, *_newest_keys(db, limit, each, after)], reverse=True)[:limit]
+    return sorted(by_keys(db, keys), key=lambda job: job.key, reverse=True)
+
+
+def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
+    conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
+    values = (*filters, after)
+    given = {sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None}
     where = " AND ".join(given) or "TRUE"
     found = db.execute(
-        f"SELECT {COLUMNS} FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
+        f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
     )
-    return to_jobs(db, found.fetchall())
+    return [key for (key,) in found]
+
+
+def _versions(db: Connection, model: str) -> Iterator[str]:
+    """One step in the index for each, where `DISTINCT` would read every row."""
+    version, select = "", "SELECT min(version) FROM jobs WHERE model = ? AND version > ?"
+    while version := db.execute(select, [model, version]).fetchone()[0]:
+        yield version
 
 
 def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int) -> list[bool]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from shepherd import jobs
 from shepherd.ledger import open_ledger, queue
+from shepherd.names import new_key
 from shepherd.node.data_root import DataRoot
 from tests.bench.node import SHEEP, Client, connect, expect, furnish, started
 from tests.bench.outcome import Figure, Outcome, Target
@@ -76,7 +77,7 @@ async def _fill(folder: Path, numbers: range) -> None:
 def _job(number: int) -> jobs.Job:
     now, body = time.time(), _body(number)
     inputs = (jobs.File("input", len(body), "application/json", data=body),)
-    return jobs.Job(jobs.new_key(now), _id(number), jobs.Target("noop", "1"), now, inputs)
+    return jobs.Job(new_key(now), _id(number), jobs.Target("noop", "1"), now, inputs)
 
 
 def _id(number: int) -> str:

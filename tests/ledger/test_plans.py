@@ -8,6 +8,7 @@ import pytest
 
 from shepherd.jobs import Pin
 from shepherd.ledger.database import Connection
+from shepherd.ledger.lookup import Filters
 from tests.ledger.rig import BROKEN, V1, V2, Node, claim, deploy, done, new_job, submit_all
 
 
@@ -30,6 +31,8 @@ async def plans(tmp_path, monkeypatch):
         for end in (done(first), done(first), second.requeued(1.0)):
             await ledger.writer.end(end)
         await ledger.find(first.id)
+        await ledger.newest(2, Filters(model="embed"))
+        await ledger.outcomes("default", V1, "", 20)
         await ledger.holding_tokens([first.key, second.key])
         await ledger.cancel(second.key)
         await ledger.retry(second.key, "")
@@ -50,7 +53,7 @@ async def plans(tmp_path, monkeypatch):
 def test_no_statement_scans_jobs_and_only_running_ones_are_sorted(plans):
     assert len(plans) > 15
     for sql, plan in plans.items():
-        assert not re.search(r"SCAN (TABLE )?(jobs|files)|jobs_by_model", plan), sql
+        assert not re.search(r"SCAN (TABLE )?(jobs|files)", plan), sql
         assert "ORDER BY" not in plan or "state = 'running'" in sql, sql
 
 
@@ -58,4 +61,14 @@ def test_queued_jobs_are_found_by_their_line(plans):
     in_line = {sql: plan for sql, plan in plans.items() if "state = 'queued'" in sql}
     assert len(in_line) >= 3
     for sql, plan in in_line.items():
-        assert "jobs_in_line" in plan, sql
+        whole_version = (
+            "pin_pool, pin_sheep)" not in sql and "pin_sheep, blocked_by" not in sql
+        )  # A rollback.
+        assert ("version=? AND state=?" if whole_version else "jobs_in_line") in plan, sql
+
+
+def test_a_models_jobs_are_listed_without_reading_those_of_other_versions_and_states(plans):
+    listing = [plan for sql, plan in plans.items() if "version = ?" in sql and "key DESC" in sql]
+    assert len(listing) >= 3
+    for plan in listing:
+        assert "jobs_by_version (model=? AND version=? AND state=?" in plan

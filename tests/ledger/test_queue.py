@@ -242,6 +242,10 @@ async def test_lists_are_newest_first_filtered_and_paged(ledger):
     assert (await listed(), await listed(2), await listed(before=last.key)) == ("cba", "cb", "ba")
     assert (await listed(state=State.QUEUED), await listed(owner="ann")) == ("cb", "ca")
     assert (await listed(model="embed"), await listed(model="embed", version="1")) == ("ba", "a")
+    await submit(ledger, "d")
+    await submit(ledger, "e", V2)
+    assert [await listed(limit, model="embed") for limit in (1, 2, 3, 9)] == ["e", "ed", "edb", "edba"]
+    assert await listed(model="embed", before=last.key, state=State.QUEUED) == "b"
 
 
 async def test_a_waiter_is_woken_by_the_commit_and_not_by_the_run_before_a_retry(ledger):

@@ -73,7 +73,7 @@ CREATE INDEX jobs_in_line ON jobs (model, version, digest, pin_pool, pin_sheep, 
     WHERE state = 'queued';
 CREATE INDEX jobs_blocked ON jobs (blocked_by) WHERE blocked_by <> '' AND finished_at IS NULL;
 CREATE INDEX jobs_by_state ON jobs (state, key);
-CREATE INDEX jobs_by_model ON jobs (model, key);
+CREATE INDEX jobs_by_version ON jobs (model, version, state, key);
 CREATE INDEX jobs_by_owner ON jobs (owner, key) WHERE owner IS NOT NULL;
 CREATE INDEX jobs_expiring ON jobs (expires_at)
     WHERE token IS NULL AND finished_at IS NULL AND expires_at IS NOT NULL;
