@@ -67,7 +67,7 @@ class DashboardRoutes:
 
     async def whoami(self, request: web.Request) -> web.Response:
         read_query(request)
-        caller, node = request[CALLER], self._service.operations.errands.node
+        caller, node = request[CALLER], self._service.operations.settings().node
         return web.json_response(
             {"name": caller.name, "role": caller.role, "node": node, "version": __version__}
         )

@@ -1,7 +1,7 @@
 """Standing claims: sheep with room say so once, and the ledger hands them jobs as they come."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,7 +61,7 @@ def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
     return best
 
 
-def share_out(claims: list[StandingClaim], queued: Counter[Pin]) -> Iterator[Share]:
+def share_out(claims: Collection[StandingClaim], queued: Counter[Pin]) -> Iterator[Share]:
     """Deal one target's queued jobs among its sheep, like cards, and reserve the room for them."""
     for pin in sorted(queued, key=lambda pin: pin[::-1], reverse=True):  # Those with the least choice first.
         for _ in range(queued[pin]):

@@ -42,7 +42,8 @@ class Writer:
         self._unwritten: dict[str, JobWrite] = {}
         self._slow: set[str] = set()
         self._reminder: asyncio.TimerHandle | None = None
-        self._claims: dict[Target, list[StandingClaim]] = {}
+        self._claims: dict[Target, dict[StandingClaim, None]] = {}
+        """For each target, a set that keeps its order."""
         self._lined_up: set[Target] = set()
         """The targets that have queued jobs, committed or about to be."""
 
@@ -95,13 +96,13 @@ class Writer:
     def stand(self, claim: StandingClaim) -> None:
         """Leave a claim, or say that it has more room."""
         if claim not in self._claims.get(claim.target, ()):
-            self._claims.setdefault(claim.target, []).append(claim)
+            self._claims.setdefault(claim.target, {})[claim] = None
         if self._lined_up and claim.target in self._lined_up and claim.room > claim.reserved:
             self._due.set()
 
     def withdraw(self, claim: StandingClaim) -> None:
         """Nothing is delivered after this. What a commit under way claims goes back to the queue."""
-        self._claims[claim.target].remove(claim)
+        del self._claims[claim.target][claim]
         if not self._claims[claim.target]:
             del self._claims[claim.target]
 

@@ -113,7 +113,7 @@ class Node:
             ledger, Uploads(store, settings.inline_below, tasks), catalog, admission, self._present
         )
         jobs = Jobs(ledger, store, catalog, flock, admission)
-        following = Following(ledger, jobs, errands, admission)
+        following = Following(ledger, jobs, errands, flock.board, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(self._present, ledger, store, catalog, admission, submissions, jobs, errands, buckets)
         prover = Prover(flock.load, submissions, jobs, following)
@@ -123,13 +123,13 @@ class Node:
             submissions,
             jobs,
             following,
-            Tasks(jobs, errands),
+            Tasks(jobs, errands, flock.board),
             Deployments(ledger, catalog, admission, prover, tasks),
             Mirrors(settings.registry, ledger.aliases),
             Operations(ledger, catalog, errands, self._present, health.check, self.reload),
-            Activity(ledger, errands),
+            Activity(ledger, errands, flock),
             Metrics(ledger, flock),
-            Classic(starts, tasks),
+            Classic(starts, flock, tasks),
         )
 
     def _start_upkeep(self, store: Store, tasks: asyncio.TaskGroup) -> None:

@@ -11,6 +11,7 @@ from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
 from shepherd.service.errands import Errands
 from shepherd.service.tallies import STEPS, Histogram, Tallies, Tally, quantile, step_at
+from shepherd.sheep.flock import Flock
 
 SLICES = 300
 """Detail that is finer than this part of the window is averaged."""
@@ -20,9 +21,10 @@ _LEFT_ALONE = 5.0
 
 
 class Activity:
-    def __init__(self, ledger: Ledger, errands: Errands) -> None:
+    def __init__(self, ledger: Ledger, errands: Errands, flock: Flock) -> None:
         self._ledger = ledger
         self._errands = errands
+        self._flock = flock
         self._started = time.time()
         self._tallies = Tallies()
         self._silent_until: dict[str, float] = {}
@@ -57,7 +59,7 @@ class Activity:
 
     async def _own_report(self, window: int) -> bytes:
         flock = []
-        for sheep in list(self._errands.flock.sheep.values()):
+        for sheep in list(self._flock.sheep.values()):
             now = time.time()
             slices = [
                 {

@@ -15,7 +15,7 @@ from shepherd.sheep.flock import Flock
 class Errands:
     def __init__(self, node: str, ledger: Ledger, flock: Flock) -> None:
         self.node = node
-        self.flock = flock
+        self._flock = flock
         self.answers: dict[str, Callable[..., Awaitable[bytes]]] = {
             "sheep_log": self._log,
             "drain": self._drain,
@@ -25,7 +25,9 @@ class Errands:
         ledger.cluster.relay.answer = self._answer
 
     def sheep(self) -> list[Report]:
-        return sorted([*self.flock.own_sheep(), *self.flock.peers.live()], key=lambda sheep: sheep.slot.node)
+        return sorted(
+            [*self._flock.own_sheep(), *self._flock.peers.live()], key=lambda sheep: sheep.slot.node
+        )
 
     def find(self, name: str) -> Report:
         """`NODE.ID` names any sheep. A plain id is this node's, or else the only one that has it."""
@@ -57,7 +59,7 @@ class Errands:
         return b""
 
     def _is_alive(self, node: str | None) -> bool:
-        return any(sheep.slot.node == node for sheep in self.flock.peers.live())
+        return any(sheep.slot.node == node for sheep in self._flock.peers.live())
 
     async def _answer(self, question: list[Any]) -> bytes:
         """A node of a later version may ask what this one does not know."""
@@ -65,12 +67,12 @@ class Errands:
         return await answer(*question[1:]) if answer else b""
 
     async def _log(self, name: str) -> bytes:
-        return sheep.log.content() if (sheep := self.flock.sheep.get(name)) else b""
+        return sheep.log.content() if (sheep := self._flock.sheep.get(name)) else b""
 
     async def _drain(self, name: str, draining: bool) -> bytes:
-        if (sheep := self.flock.sheep.get(name)) is None:
+        if (sheep := self._flock.sheep.get(name)) is None:
             return b""
-        self.flock.drain(sheep, draining)
+        self._flock.drain(sheep, draining)
         return sheep.view().state.encode()
 
 

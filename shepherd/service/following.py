@@ -14,7 +14,7 @@ from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
-from shepherd.sheep.work.live import Emissions, Live, run_name
+from shepherd.sheep.work.live import Board, Emissions, Live, run_name
 from shepherd.sheep.work.logs import Log
 
 _GATHER = 0.02
@@ -44,10 +44,13 @@ class News(NamedTuple):
 
 
 class Following:
-    def __init__(self, ledger: Ledger, jobs: Jobs, errands: Errands, admission: Admission) -> None:
+    def __init__(
+        self, ledger: Ledger, jobs: Jobs, errands: Errands, board: Board, admission: Admission
+    ) -> None:
         self._ledger = ledger
         self._jobs = jobs
         self._errands = errands
+        self._board = board
         self._admission = admission
         errands.answers["news"] = self._answer
 
@@ -92,7 +95,7 @@ class Following:
             read_at = -math.inf
             stirred.set()
 
-        board = self._errands.flock.board
+        board = self._board
         with self._ledger.watch(job.id) as watch, board.follow(job) as stirred, watch.following(wake):
             while True:
                 stirred.clear()
@@ -144,7 +147,7 @@ class Following:
         return _since(live, subject, cursor) if job.state.final else News(cursor)
 
     async def _answer(self, token: str, subject: Subject, cursor: tuple[str, int]) -> bytes:
-        if (live := self._errands.flock.board.lives.get(token)) is None:
+        if (live := self._board.lives.get(token)) is None:
             return b""
         news = _since(live, subject, Cursor(*cursor))
         return json.dumps([*news.cursor, news.progress]).encode() + b"\n" + news.data

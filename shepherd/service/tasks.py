@@ -15,7 +15,7 @@ from shepherd.names import quoted
 from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
 from shepherd.sheep.work.graphs import GRAPHS, NOTE, Graphs
-from shepherd.sheep.work.live import run_name
+from shepherd.sheep.work.live import Board, run_name
 from shepherd.sheep.work.staging import content_type
 from shepherd.sheep.work.workdir import Workdir
 
@@ -26,10 +26,10 @@ _HERE, _LEAVING, _MISSING = b"+", b">", b"-"
 
 
 class Tasks:
-    def __init__(self, jobs: Jobs, errands: Errands) -> None:
+    def __init__(self, jobs: Jobs, errands: Errands, board: Board) -> None:
         self._jobs = jobs
         self._ask = errands.ask_about
-        self._lives = errands.flock.board.lives
+        self._lives = board.lives
         errands.answers |= {"graphs": self._answer_graphs, "out": self._answer_out}
 
     async def graphs(self, job: Job) -> Graphs:

@@ -11,6 +11,7 @@ from shepherd.names import JOB_ID
 from shepherd.scheduling import SheepState
 from shepherd.service.classic.starts import Start, Starts
 from shepherd.service.classic.status import no_such_job
+from shepherd.sheep.flock import Flock
 
 _TO_WRITE_BACK = 2.0
 _MOST_RUNNING = 10_000
@@ -25,13 +26,13 @@ class SheepStatus(NamedTuple):
 class Classic:
     """Wherever there is an `owner`, the jobs of others do not exist."""
 
-    def __init__(self, starts: Starts, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, starts: Starts, flock: Flock, tasks: asyncio.TaskGroup) -> None:
         self._starts = starts
         self._ledger = starts.ledger
         self._errands = starts.errands
         self._tasks = tasks
         if starts.buckets is not None:
-            sheep = starts.errands.flock.sheep
+            sheep = flock.sheep
             tasks.create_task(starts.buckets.keep_writing_back())
             tasks.create_task(
                 starts.buckets.keep_showing_starts(lambda: (j for one in sheep.values() for j in one.held()))
