@@ -68,7 +68,7 @@ def test_one_gpu_under_two_names_is_a_mistake(name):
     [
         ({"pools": ("gpu",), "gpu_memory": 16 * GiB, "memory": 8 * GiB}, Pin("gpu", "gpu-0"), None),
         ({"pools": ("a", "b")}, Pin(), "the model may run only in pool a or b"),
-        ({}, Pin(pool="cpu"), "the job is pinned to pool cpu"),
+        ({}, Pin(pool="cpu"), "the job is pinned to pool cpu, and this is pool gpu"),
         ({}, Pin("gpu", "gpu-1"), "the job is pinned to sheep gpu-1"),
         ({"gpu_memory": 17 * GiB}, Pin(), "the model needs 17GiB of GPU memory and the sheep has 16GiB"),
         ({"memory": 9 * GiB}, Pin(), "the model needs 9GiB of memory and the sheep has 8GiB"),
