@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +18,10 @@ from shepherd.node.data_root import DataRoot
 from tests.bench.node import SHEEP, Client, connect, expect, furnish, started
 from tests.bench.outcome import Figure, Outcome, Target
 from tests.bench.run import Run, scratch
-from tests.bench.server import Server
 
 DEPTHS, FEW = (100_000, 1_000_000), (5_000, 10_000)
 FLAT, RESTART_SECONDS = 1.5, 5
-AT_ONCE, SUBMITS, CLAIMS, PAGE = 10_000, 100, 1000, 100
+AT_ONCE, REPEATS, CLAIMS, PAGE = 10_000, 100, 1000, 100
 LISTS = {
     "list": ({}, PAGE),
     "list by state": ({"state": "queued"}, PAGE),
@@ -47,12 +47,8 @@ def measure(run: Run) -> Outcome:
         os.sync()  # Or the copy would still be on its way to the disk during the first rounds.
         order = list(depths)
         for _ in run.each_round(order):
-            for depth in order:
-                start = time.perf_counter()
-                with started(folders[depth]) as server:
-                    found = {"restart": time.perf_counter() - start} | asyncio.run(_round(server))
-                for name, value in found.items():
-                    samples[name, depth].append(value)
+            for case, value in asyncio.run(_round({depth: folders[depth] for depth in order})).items():
+                samples[case].append(value)
     figure = {
         (name, depth): Figure(f"{name} at {depth:,}", unit, samples[name, depth])
         for name, unit in UNITS.items()
@@ -88,14 +84,26 @@ def _body(number: int) -> bytes:
     return b'["%096d"]' % number
 
 
-async def _round(server: Server) -> dict[str, float]:
-    async with connect(server) as client:
-        found = {"claim and run": await _time_claims(client)}
-        found["submit"] = await _median_ms(partial(client.submit, "noop:1", _body(0)), SUBMITS)
+async def _round(folders: dict[int, Path]) -> dict[tuple[str, int], float]:
+    """By figure and depth."""
+    found, servers, clients = {}, {}, {}
+    async with AsyncExitStack() as stack:
+        for depth, folder in folders.items():
+            start = time.perf_counter()
+            servers[depth] = stack.enter_context(started(folder))
+            found["restart", depth] = time.perf_counter() - start
+            clients[depth] = await stack.enter_async_context(connect(servers[depth]))
+            found["claim and run", depth] = await _time_claims(clients[depth])
+        calls = {"submit": partial(Client.submit, model="noop:1", body=_body(0))}
         for name, (filters, count) in LISTS.items():
-            expect(f"the length of a {name}", len(await client.jobs(limit=PAGE, **filters)), count)
-            found[name] = await _median_ms(partial(client.jobs, limit=PAGE, **filters), 20)
-    return found | {"memory": server.process.memory_info().rss / 2**20}
+            calls[name] = partial(Client.jobs, limit=PAGE, **filters)
+            for client in clients.values():
+                expect(f"the length of a {name}", len(await calls[name](client)), count)
+        for name, call in calls.items():
+            found |= {(name, depth): ms for depth, ms in (await _median_ms(call, clients)).items()}
+        return found | {
+            ("memory", depth): servers[depth].process.memory_info().rss / 2**20 for depth in servers
+        }
 
 
 async def _time_claims(client: Client) -> float:
@@ -111,11 +119,16 @@ async def _time_claims(client: Client) -> float:
     return 1000 * (moments[1] - moments[0]) / CLAIMS
 
 
-async def _median_ms(call: Callable[[], Awaitable[object]], repeats: int) -> float:
-    """A slow call is repeated less often."""
-    times = []
-    while len(times) < repeats and sum(times) < 0.5:
-        start = time.perf_counter()
-        await call()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+async def _median_ms(
+    call: Callable[[Client], Awaitable[object]], clients: dict[int, Client]
+) -> dict[int, float]:
+    """The nodes alternate call by call, since the machine's speed changes within a second."""
+    times, give_up_at = defaultdict(list), time.monotonic() + 1
+    for _ in range(REPEATS):
+        for depth, client in clients.items():
+            start = time.perf_counter()
+            await call(client)
+            times[depth].append(time.perf_counter() - start)
+        if time.monotonic() > give_up_at:
+            break
+    return {depth: 1000 * statistics.median(seconds) for depth, seconds in times.items()}
