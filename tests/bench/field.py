@@ -1,6 +1,7 @@
 """Contestants side by side, taking turns under the same load."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from tests.bench.run import BenchError, Run
 from tests.bench.wrk import ECHO, Load, Script
 
 CROWD = 64
+TURNS = 3
+"""In a round, for each contestant. A shared machine can halve its speed from one second to the next."""
 
 
 @dataclass(frozen=True)
@@ -18,25 +21,30 @@ class Field:
     entries: Mapping[Contestant, Entry]
     script: Script
 
-    def rates(self, seconds: int = 2) -> dict[Contestant, Figure]:
-        turns = self._take_turns(CROWD, seconds)
-        return {who: Figure(who.name, "jobs/s", [load.rate for load in turns[who]]) for who in turns}
+    def rates(self, seconds: int = 1) -> dict[Contestant, Figure]:
+        rounds = self._take_turns(CROWD, seconds, lambda load: load.rate)
+        return {who: Figure(who.name, "jobs/s", rounds[who]) for who in rounds}
 
     def latencies(self) -> dict[Contestant, Figure]:
-        turns = self._take_turns(1, seconds=1)
-        return {who: Figure(f"{who.name} p50", "ms", [load.p50_ms for load in turns[who]]) for who in turns}
+        rounds = self._take_turns(1, 1, lambda load: load.p50_ms)
+        return {who: Figure(f"{who.name} p50", "ms", rounds[who]) for who in rounds}
 
-    def _take_turns(self, connections: int, seconds: int) -> dict[Contestant, list[Load]]:
+    def _take_turns(
+        self, connections: int, seconds: int, figure: Callable[[Load], float]
+    ) -> dict[Contestant, list[float]]:
         """A different contestant opens each round, so that a drift in the machine's speed favours none."""
         order = list(self.entries)
-        turns = {who: [] for who in order}
+        rounds = {who: [] for who in order}
         for _ in self.run.each_round(order):
-            for who in order:
+            turns = {who: [] for who in order}
+            for who in order * (1 if self.run.quick else TURNS):
                 load = self.entries[who].load(self.script, connections, seconds)
                 if not load.answered:
                     raise BenchError(f"{who.name} gave no answer in {seconds} s.")
-                turns[who].append(load)
-        return turns
+                turns[who].append(figure(load))
+            for who in order:
+                rounds[who].append(statistics.median(turns[who]))
+        return rounds
 
 
 @contextmanager
