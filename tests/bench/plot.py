@@ -17,20 +17,25 @@ CAPTIONS = {"jobs/s": "Jobs a second; longer is better", "ms": "Median latency i
 LIMITS = ("bare aiohttp", "limit", "plain loop")
 MARGIN, PANEL, LABEL, BAR, ROW, HEAD, GAP = 24, 416, 96, 244, 26, 46, 18
 STYLE = """
-svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --ours: #0969da; --peer: #9aa4af; }
-@media (prefers-color-scheme: dark) {
-  svg { --paper: #0d1117; --ink: #e6edf3; --faint: #9ea7b1; --ours: #4493f8; --peer: #656c76; }
-}
-text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: var(--ink, #1f2328); }
-.paper { fill: var(--paper, #fff); }
+text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328; }
+.paper { fill: #fff; }
 .title { font-size: 15px; font-weight: 600; }
-.note { font-size: 12px; fill: var(--faint, #59636e); }
+.note { font-size: 12px; fill: #59636e; }
 text.ours { font-weight: 600; }
-rect.ours { fill: var(--ours, #0969da); }
-rect.peer { fill: var(--peer, #9aa4af); }
-rect.limit { fill: none; stroke: var(--peer, #9aa4af); stroke-dasharray: 3 2; }
-line { stroke: var(--ink, #1f2328); opacity: 0.6; }
+rect.ours { fill: #0969da; }
+rect.peer { fill: #9aa4af; }
+rect.limit { fill: none; stroke: #9aa4af; stroke-dasharray: 3 2; }
+line { stroke: #1f2328; opacity: 0.6; }
+@media (prefers-color-scheme: dark) {
+  text { fill: #e6edf3; }
+  .paper { fill: #0d1117; }
+  .note { fill: #9ea7b1; }
+  rect.ours { fill: #4493f8; }
+  rect.peer { fill: #656c76; }
+  line { stroke: #e6edf3; }
+}
 """
+"""No CSS variables: viewers that use librsvg would draw everything black."""
 
 
 def draw(results: dict) -> str:
