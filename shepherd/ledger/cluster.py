@@ -10,6 +10,7 @@ from typing import NoReturn
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.ledger import lookup, roster, versions
 from shepherd.ledger.aliases import Aliases
+from shepherd.ledger.contact import Contact
 from shepherd.ledger.database import Connection, Database, Lane, Topic
 from shepherd.ledger.relay import Relay
 from shepherd.ledger.roster import Member, Peer
@@ -60,22 +61,21 @@ class Cluster:
                     self._seen.clear()
                     await self._seen.wait()
 
-    async def keep_lease(self, reap: Callable[[], Awaitable[None]]) -> NoReturn:
-        """After an outage all leases have lapsed, so the others get one whole lease to renew theirs."""
-        lease = self.me.lease
-        in_touch_since = last = time.monotonic()
+    async def keep_lease(self, reap: Callable[[float], Awaitable[None]]) -> NoReturn:
+        """The others are judged as of this node's renewal: an outage may begin at any moment after it."""
+        contact = Contact(self.me.lease)
         while True:
-            await asyncio.sleep(lease / 5)
+            await asyncio.sleep(self.me.lease / 5)
             try:
-                if not await self._writer.write(lambda db: roster.renew(db, self.me)):
+                if (renewed_at := await self._writer.write(self._renew)) is None:
                     raise ConfigError(f"Another process has taken the place of the node `{self.me.name}`.")
-                if time.monotonic() - last > lease:
-                    in_touch_since = time.monotonic()
-                last = time.monotonic()
-                if last - in_touch_since > lease:
-                    await reap()
+                if contact.renew(time.monotonic()):
+                    await reap(renewed_at)
             except Unavailable:
-                last = -lease
+                contact.lose()
+
+    def _renew(self, db: Connection) -> float | None:
+        return roster.clock(db) if roster.renew(db, self.me) else None
 
     async def listen(self, database: Database) -> None:
         async for topic, words in database.news():

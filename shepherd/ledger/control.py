@@ -44,22 +44,22 @@ def expire(db: Connection, now: float, limit: int) -> list[Job]:
     return expired
 
 
-def orphans(db: Connection, patience: float) -> list[Job]:
-    """The running jobs whose node has started again, or has let its lease lapse `patience` seconds ago."""
+def orphans(db: Connection, lapsed_by: float) -> list[Job]:
+    """The running jobs whose node has started again, or whose lease had lapsed by that time."""
     found = db.execute(
         f"""
         SELECT {COLUMNS} FROM jobs WHERE state = 'running' AND holder NOT IN (
-            SELECT boot FROM nodes WHERE lease_until > ledger_clock() - ?
+            SELECT boot FROM nodes WHERE lease_until > ?
         ) ORDER BY token
         """,
-        [patience],
+        [lapsed_by],
     )
     return to_jobs(db, found.fetchall())
 
 
-def reap(db: Connection, patience: float, attempts: Callable[[Target], int], now: float) -> list[Job]:
+def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], now: float) -> list[Job]:
     """Only the first job that a sheep held can have been running, so only that one is charged."""
-    jobs, charged, freed = orphans(db, patience), set(), []
+    jobs, charged, freed = orphans(db, lapsed_by), set(), []
     for job in jobs:
         if (job.holder, job.sheep) in charged:
             freed.append(job.requeued(now))

@@ -116,13 +116,13 @@ class Ledger:
                 break
             await self._change(lambda db: control.expire(db, time.time(), AT_ONCE))
 
-    async def reap(self, patience: float = 0) -> None:
-        """Take over from nodes that have started again, or whose lease lapsed `patience` seconds ago."""
+    async def reap(self, lapsed_by: float = 0) -> None:
+        """Take over from nodes that have started again, or whose lease had lapsed by that `roster.clock`."""
 
         def work(db: Connection) -> list[Job]:
             roster.forget_absent(db)
-            versions.fail_orphaned_deployments(db, patience)
-            return control.reap(db, patience, self.attempts, time.time())
+            versions.fail_orphaned_deployments(db, lapsed_by)
+            return control.reap(db, lapsed_by, self.attempts, time.time())
 
         if jobs := await self._change(work):
             logger.warning("Took over the jobs of a node that was lost: %d.", len(jobs))

@@ -37,6 +37,11 @@ def join(db: Connection, me: Member, *, alone: bool) -> None:
     db.execute("INSERT INTO nodes VALUES (?, ?, ?, ledger_clock() + ?, 0, '{}')", list(me))
 
 
+def clock(db: Connection) -> float:
+    """The time by which leases are measured."""
+    return float(db.execute("SELECT ledger_clock()").fetchall()[0][0])
+
+
 def renew(db: Connection, me: Member) -> bool:
     """False if another process has taken this node's place."""
     sql = "UPDATE nodes SET lease_until = ledger_clock() + ? WHERE id = ? AND boot = ?"

@@ -145,11 +145,11 @@ def history(db: Connection, model: str | None, limit: int) -> list[Deployment]:
     return deployments
 
 
-def fail_orphaned_deployments(db: Connection, patience: float) -> None:
+def fail_orphaned_deployments(db: Connection, lapsed_by: float) -> None:
     db.execute(
         "UPDATE deployments SET state = 'failed', reason = ? WHERE state = 'loading' "
-        "AND holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ledger_clock() - ?)",
-        ["Its node was lost before the version had proved itself. Deploy it again.", patience],
+        "AND holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ?)",
+        ["Its node was lost before the version had proved itself. Deploy it again.", lapsed_by],
     )
 
 

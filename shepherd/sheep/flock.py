@@ -11,7 +11,6 @@ from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, Settings
 from shepherd.jobs import Failure, Job, Target, Waiting
 from shepherd.ledger import Ledger
-from shepherd.ledger.roster import FORGOTTEN_AFTER
 from shepherd.sheep.depot import Depot
 from shepherd.sheep.dispatch.dispatcher import Dispatcher
 from shepherd.sheep.dispatch.peers import Peers
@@ -93,7 +92,7 @@ class Flock:
 
     async def start(self, slots: Sequence[Slot]) -> None:
         await self.profiles.restore()
-        await self._ledger.reap(patience=FORGOTTEN_AFTER)  # This node's own jobs, from before it died.
+        await self._ledger.reap()  # This node's own jobs, from before it died.
         self.configure(self._settings, slots)
         self._tasks.create_task(self._tick())
         self._tasks.create_task(self._upkeep())

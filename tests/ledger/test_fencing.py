@@ -6,6 +6,7 @@ import pytest
 
 from shepherd.errors import Unavailable
 from shepherd.jobs import FailureKind, File, State
+from shepherd.ledger import roster
 from tests.fixtures.support import eventually
 from tests.ledger.rig import (
     BROKEN,
@@ -117,7 +118,7 @@ async def test_after_a_dead_boot_only_the_first_job_of_each_sheep_is_charged(whe
         assert "node a was lost" in jobs[0].past[-1].reason
         assert (ledger.id, queued(ledger)) == (identity, 4)
         await claim(ledger, 4)
-        await ledger.reap()
+        await ledger.reap(await ledger.writer.write(roster.clock))
         assert queued(ledger) == 0
         await assert_changes_nothing(ledger, held[0])
 

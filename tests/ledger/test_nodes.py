@@ -8,7 +8,7 @@ import pytest
 
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import File, State
-from shepherd.ledger import Alias
+from shepherd.ledger import Alias, Ledger, roster
 from tests.fixtures.relay import Relay
 from tests.fixtures.support import eventually
 from tests.ledger.rig import (
@@ -60,6 +60,11 @@ async def submit_patiently(ledger, job_id):
                 return await submit(ledger, job_id)
 
 
+async def lapse(ledger, name):
+    sql = "UPDATE nodes SET lease_until = ledger_clock() WHERE name = ?"
+    await ledger.writer.write(lambda db: db.execute(sql, [name]).rowcount)
+
+
 async def test_two_nodes_never_claim_the_same_job(pair):
     jobs = [new_job() for _ in range(200)]
     await asyncio.gather(submit_all(pair[0], jobs[::2]), submit_all(pair[1], jobs[1::2]))
@@ -109,14 +114,37 @@ async def test_a_live_nodes_name_cannot_be_taken(pair, database_url):
 async def test_jobs_are_taken_over_only_when_the_lease_has_lapsed(database_url):
     async with Node(database_url, "a") as cut_off, Node(database_url, "b", lease=0.5) as ledger:
         job = await running(cut_off, "j")
-        await ledger.reap()
+        await ledger.reap(await ledger.writer.write(roster.clock))
         assert await state_of(ledger, "j") == (State.RUNNING, 1)
-        lapse = "UPDATE nodes SET lease_until = ledger_clock() WHERE name = 'a'"
-        await ledger.writer.write(lambda db: db.execute(lapse).rowcount)
+        await lapse(ledger, "a")
         await eventually(lambda: queued(ledger), PATIENCE)
         (again,) = await claim(ledger)
         assert (again.attempts, again.node) == (2, "b")
         assert await cut_off.writer.end(done(job)) is False
+
+
+async def test_a_lease_that_lapses_while_the_database_stalls_a_takeover_is_not_lost(
+    database_url, monkeypatch
+):
+    stalled, resumed, over = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def reap_once(*arguments, reap=Ledger.reap):
+        stalled.set()
+        await resumed.wait()
+        await reap(*arguments)
+        over.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr(Ledger, "reap", reap_once)
+    async with Node(database_url, "a") as healthy, Node(database_url, "b", lease=0.5):
+        job = await running(healthy, "j")
+        async with asyncio.timeout(PATIENCE):
+            await stalled.wait()
+            await lapse(healthy, "a")
+            resumed.set()
+            await over.wait()
+        assert await state_of(healthy, "j") == (State.RUNNING, 1)
+        assert await healthy.writer.end(done(job)) is True
 
 
 async def test_a_node_frozen_between_statements_loses_its_turn(pair, commits):
