@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.client.rig import open_gate, steps
-from tests.fixtures.support import free_port, until
+from tests.fixtures.support import free_port, started, until
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -143,7 +143,7 @@ def test_a_terminal_gets_a_bar_and_no_hostile_result(node):
     ours, theirs = pty.openpty()
     command = [*SHEPHERD, "submit", "talker:1", "-t", HOSTILE, *told(("progress", 0.4), ("gate", "bar"))]
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
+    with started(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         screen = b""
         with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
@@ -165,7 +165,7 @@ def test_ctrl_c_leaves_the_job_running_and_says_so(client):
         *told(("print", "on"), ("gate", "never")),
     ]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command, **pipes, text=True, env={**os.environ, "FORCE_COLOR": "1"}) as process:
+    with started(command, **pipes, text=True, env={**os.environ, "FORCE_COLOR": "1"}) as process:
         with process.stdin:
             process.stdin.write("piped")
         before = "".join(iter(process.stderr.readline, "on\n"))

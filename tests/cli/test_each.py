@@ -1,14 +1,13 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.client.rig import open_gate, steps
-from tests.fixtures.support import until
+from tests.fixtures.support import started, until
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -85,7 +84,7 @@ def test_a_killed_run_resumes_on_its_version_with_no_job_twice(each, client, nod
     def open_jobs():
         return [job for job in client.jobs() if not job.final]
 
-    with subprocess.Popen(
+    with started(
         [sys.executable, "-m", "shepherd", "submit", "talker", "--each", "-o", "out", *options]
     ) as run:
         try:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 
-from tests.fixtures.support import ROOT, free_port, missing, until
+from tests.fixtures.support import ROOT, free_port, missing, started, until
 
 PAGE = (ROOT / "README.md").read_text()
 
@@ -35,7 +35,7 @@ def test_a_newcomer_gets_the_results_that_the_readme_shows(tmp_path, monkeypatch
     for line in lines[:start]:
         run("sh", "-c", line)
     serve, log = f"exec {lines[start].partition('#')[0]} --port {port}", tmp_path / "node.log"
-    with log.open("w") as file, subprocess.Popen(["sh", "-c", serve], stderr=file) as node:
+    with log.open("w") as file, started(["sh", "-c", serve], stderr=file) as node:
         try:
             until(lambda: "listening" in log.read_text() or node.poll() is not None)
             for line in lines[start + 1 :]:
