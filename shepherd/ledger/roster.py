@@ -30,11 +30,16 @@ class Peer(NamedTuple):
 
 
 def join(db: Connection, me: Member, *, alone: bool) -> None:
-    """Take this node's row from its earlier boot, whose jobs thereby become orphans."""
+    """Take this node's row from its earlier boot, whose jobs thereby become orphans.
+
+    The earlier report stands until the next one, or the others would fail the jobs that wait for this node.
+    """
     if not alone and any(peer.live and peer.name == me.name for peer in peers(db, me)):
         raise ConfigError(f"Another node on this database is named `{me.name}`. Give each its own `node`.")
+    earlier = db.execute("SELECT report FROM nodes WHERE id = ? OR name = ?", [me.id, me.name]).fetchall()
+    report = earlier[0][0] if earlier else "{}"
     db.execute("DELETE FROM nodes WHERE id = ? OR name = ? OR ?", [me.id, me.name, alone])
-    db.execute("INSERT INTO nodes VALUES (?, ?, ?, ledger_clock() + ?, 0, '{}')", list(me))
+    db.execute("INSERT INTO nodes VALUES (?, ?, ?, ledger_clock() + ?, 0, ?)", [*me, report])
 
 
 def clock(db: Connection) -> float:

@@ -98,7 +98,6 @@ class Flock:
         self._tasks.create_task(self._upkeep())
         self._tasks.create_task(self._custody.keep())
         if self._ledger.shared:
-            await self.peers.list_folders()
             await self.peers.publish()
             self._tasks.create_task(self.peers.keep_publishing())
 

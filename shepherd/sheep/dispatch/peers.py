@@ -64,11 +64,10 @@ class Peers:
         """Publish a switch that has just begun, unless another node has begun one that the plan missed."""
         if not self._ledger.shared:
             return True
-        known, self._published = _holders(self._cluster.peers, target.model), None
+        known = _holders(self._cluster.peers, target.model)
+        report, self._published = await self._report(), None
         try:
-            return await self._cluster.publish(
-                self._report(), lambda now: _holders(now, target.model) <= known
-            )
+            return await self._cluster.publish(report, lambda now: _holders(now, target.model) <= known)
         except Unavailable:
             return False
         finally:
@@ -83,13 +82,8 @@ class Peers:
     def hurry(self) -> None:
         self._hurried.set()
 
-    async def list_folders(self) -> None:
-        self._folders = {
-            place: frozenset(names) for place, names in (await self._catalog.list_folders()).items()
-        }
-
     async def publish(self) -> None:
-        latest = (self._ledger.aliases.epoch, self._report())
+        latest = (self._ledger.aliases.epoch, await self._report())
         if latest != self._published:
             with suppress(Unavailable):
                 await self._cluster.publish(latest[1])
@@ -103,11 +97,19 @@ class Peers:
                     await self._hurried.wait()
             self._hurried.clear()
             if time.monotonic() - listed_at > _LIST_FOLDERS_EVERY:
-                await self.list_folders()
+                await self._list_folders()
                 listed_at = time.monotonic()
             await self.publish()
 
-    def _report(self) -> str:
+    async def _list_folders(self) -> None:
+        self._folders = {
+            place: frozenset(names) for place, names in (await self._catalog.list_folders()).items()
+        }
+
+    async def _report(self) -> str:
+        """A pool that has not been listed yet must not look empty: the others would refuse its jobs."""
+        if {own.slot.pool.models_dir for own in self._own_sheep()} - {None, *self._folders}:
+            await self._list_folders()
         sheep = [
             replace(own, folders=self._folders.get(own.slot.pool.models_dir, frozenset()))
             for own in self._own_sheep()
