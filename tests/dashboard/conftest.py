@@ -11,6 +11,11 @@ from tests.fixtures.support import missing
 PATIENCE_MS = 15_000
 
 
+def wait_until_whole(page):
+    """The containers of other tests can make Chromium drop a file, and the page then reloads itself."""
+    page.wait_for_function("() => document.readyState === 'complete' && !sessionStorage['shepherd-reloads']")
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: while Playwright is open, no other event loop can run in this thread."""
@@ -60,6 +65,7 @@ def page(tab, node):
         tab.on(event, listener)
     if not tab.url.startswith(f"{node.url}/#"):
         tab.goto("/#/")
+        wait_until_whole(tab)
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)

@@ -9,8 +9,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.conftest import wait_until_whole
 from tests.fixtures.node import write_puppet
 from tests.fixtures.support import until
 
@@ -291,6 +293,28 @@ def test_the_files_are_guarded_and_cached_and_nothing_else_is_served(node):
     assert node.get("/dashboard/..%2Fdashboard_routes.py").json()["code"] == "unknown_route"
 
 
+@pytest.mark.parametrize("name", ["main.js", "plot.js", "layout.css"])
+def test_a_file_that_is_dropped_on_its_way_is_fetched_again(browser, node, name):
+    with browser.new_context() as context:
+        context.route(f"**/dashboard/{name}", lambda route: route.abort(), times=1)
+        page = context.new_page()
+        page.goto(f"{node.url}/#/jobs/nothing")
+        wait_until_whole(page)
+        expect(page.get_by_role("heading", name="There is no such job")).to_be_visible()
+        expect(page.locator("#outage")).to_have_css("position", "sticky")
+        expect(page.locator("#incomplete")).to_be_hidden()
+
+
+def test_a_file_that_never_arrives_is_reported_after_five_reloads(browser, node):
+    with browser.new_context() as context:
+        context.route("**/dashboard/plot.js", lambda route: route.abort())
+        page, visits = context.new_page(), []
+        page.on("request", lambda request: visits.append(request.is_navigation_request()))
+        page.goto(node.url)
+        expect(page.get_by_text("files did not arrive")).to_be_visible()
+        assert sum(visits) == 6
+
+
 def test_the_theme_follows_the_system_until_it_is_chosen_and_an_outage_is_shown(page):
     def is_dark():
         return page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)) < 128")
@@ -300,6 +324,7 @@ def test_the_theme_follows_the_system_until_it_is_chosen_and_an_outage_is_shown(
     assert is_dark()
     button(page, "Switch between light and dark").click()
     page.reload()
+    wait_until_whole(page)
     assert not is_dark()
 
     page.context.set_offline(True)
