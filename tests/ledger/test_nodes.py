@@ -16,12 +16,10 @@ from tests.ledger.rig import (
     V1,
     Node,
     Sheep,
-    claim,
     deploy,
     done,
     everything,
     new_job,
-    queued,
     running,
     settle,
     state_of,
@@ -117,8 +115,8 @@ async def test_jobs_are_taken_over_only_when_the_lease_has_lapsed(database_url):
         await ledger.reap(await ledger.writer.write(roster.clock))
         assert await state_of(ledger, "j") == (State.RUNNING, 1)
         await lapse(ledger, "a")
-        await eventually(lambda: queued(ledger), PATIENCE)
-        (again,) = await claim(ledger)
+        sheep = Sheep(ledger, room=1)
+        (again,) = await eventually(lambda: sheep.jobs, PATIENCE)
         assert (again.attempts, again.node) == (2, "b")
         assert await cut_off.writer.end(done(job)) is False
 
