@@ -22,6 +22,7 @@ PROGRAM = "shepherd-runner"
 _REDIRECTED = ("/bin/sh", "-c", 'out=$1 err=$2; shift 2; exec "$@" >"$out" 2>"$err"', "sh")
 _PIPE_SIZE = 2**20
 """The most that a pipe can hold, so one read empties it."""
+_LONGEST_LINE = 2**16
 
 
 class ClassicProcess(ClassicRunner):
@@ -88,7 +89,10 @@ def _find_program(spec: LaunchSpec, config: Path) -> str:
 
 
 class _Stream:
-    """Standard output or error. It goes to the job's log, and to the sheep's file if that has one."""
+    """Standard output or error. It goes to the job's log, and to the sheep's file if that has one.
+
+    The log takes both, so it gets whole lines: otherwise one could cut the other's line, or a secret, in two.
+    """
 
     def __init__(
         self, pipe: Path, printed: Callable[[bytes], None], file: Path | None, mask: Mask | None
@@ -96,6 +100,7 @@ class _Stream:
         os.mkfifo(pipe, 0o600)
         self._pipe: int | None = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)  # So that it never reads as ended.
         self._printed = printed
+        self._unfinished = b""
         self._file = file
         self._mask = mask
         self._loop = asyncio.get_running_loop()
@@ -105,12 +110,14 @@ class _Stream:
 
     async def catch_up(self) -> None:
         self._read()
+        self._print_rest()
         if self._writing is not None:
             await asyncio.wait([self._writing], timeout=TO_TERMINATE)
 
     def close(self) -> None:
         if self._pipe is not None:
             self._read()
+            self._print_rest()
             self._loop.remove_reader(self._pipe)
             os.close(self._pipe)
             self._pipe = None
@@ -125,12 +132,25 @@ class _Stream:
     def _read(self) -> None:
         with suppress(BlockingIOError):
             if self._pipe is not None and (data := os.read(self._pipe, _PIPE_SIZE)):
-                self._printed(data)
+                self._print_lines(data)
                 if self._file is not None:
                     self._loop.remove_reader(self._pipe)  # A slow disk slows the runner, and not the node.
                     data = self._mask.feed(data) if self._mask else data
                     self._writing = self._loop.run_in_executor(self._writer, self._append, data)
                     self._writing.add_done_callback(self._resume)
+
+    def _print_lines(self, data: bytes) -> None:
+        if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
+            self._unfinished += data[:end]
+            self._print_rest()
+        self._unfinished += data[end:]
+        if len(self._unfinished) > _LONGEST_LINE:
+            self._print_rest()
+
+    def _print_rest(self) -> None:
+        rest, self._unfinished = self._unfinished, b""
+        if rest:
+            self._printed(rest)
 
     def _append(self, data: bytes) -> None:
         if (file := self._file) is not None:
