@@ -107,7 +107,8 @@ def read_reply(caller):
 def test_a_2_gib_input_and_output_take_under_100_mib_of_memory(serve_files):
     node = serve_files()
     gauge, body = Gauge(node), Noise(2048)
-    job = node.run(do="copy", data=body)
+    # On S3, both ends hash every byte, which takes minutes on a busy CPU that has no SHA instructions.
+    job = node.wait(node.submit(do="copy", data=body), patience=4 * PATIENCE)
     assert job["state"] == "done", job
 
     size = checksum = 0
