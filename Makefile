@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each of the tests' many processes would compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chaos lock
 
 demo: .venv/installed
 	$(BIN)/shepherd demo
 
+# In order of their names, the long files start early, and no worker is left alone with one at the end.
 test: .venv/installed-dev
-	@$(BIN)/python -m compileall -q -x examples shepherd
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
