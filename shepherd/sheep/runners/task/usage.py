@@ -4,6 +4,7 @@ Both vanish with its cgroup, moments after its process has ended. So the cgroup 
 more at that very moment. A node that cannot see it, being in a container itself, asks the engine.
 """
 
+import ctypes
 import json
 import os
 import select
@@ -16,6 +17,7 @@ from docker import DockerClient
 from docker.errors import DockerException, NotFound
 
 CGROUPS = Path("/sys/fs/cgroup")
+_SYS_PIDFD_OPEN = 434
 
 
 class Usage(NamedTuple):
@@ -38,14 +40,14 @@ class Meter:
             described = client.api.inspect_container(self._container)
             try:
                 self._watch_cgroup(described["State"]["Pid"], described["Id"])
-            except (OSError, LookupError, ValueError, AttributeError):
+            except (OSError, LookupError, ValueError):
                 self.watch_engine(client)
 
     def _watch_cgroup(self, pid: int, container_id: str) -> None:
         lines = Path(f"/proc/{pid}/cgroup").read_text(encoding="utf-8").splitlines()
         groups = cgroup_folders(lines, container_id)
         self.usage = self.usage.including(*read_cgroup(groups))
-        process, watch = os.pidfd_open(pid), select.poll()
+        process, watch = _open_process(pid), select.poll()
         watch.register(process, select.POLLIN)
         try:
             ended = False
@@ -69,6 +71,14 @@ class Meter:
     def _pause(self, least: float) -> float:
         """If the last reading comes too late, the one before it misses little of the run."""
         return min(max((time.monotonic() - self._began) / 50, least), 1)
+
+
+def _open_process(pid: int) -> int:
+    """As `os.pidfd_open`, which a Python built for old kernels lacks on any kernel. conda-forge's is one."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), f"Process {pid} cannot be watched")
+    return descriptor
 
 
 def cgroup_folders(lines: list[str], container_id: str, root: Path = CGROUPS) -> dict[str, Path]:
