@@ -145,7 +145,7 @@ def test_waiters_that_hang_up_leave_nothing_behind(many_descriptors, serve):
         memory.append(gauge.more_memory())
     print("after each crowd:", [each // MiB for each in memory])
     # Python keeps freed memory for reuse. A leak would cost each later crowd as much as the first.
-    assert memory[-1] - memory[1] < max(memory[0], 10 * MiB)
+    until(lambda: gauge.more_memory() - memory[1] < max(memory[0], 10 * MiB))
     node.tell("go")
     assert node.result(job)["attempt"] == 1
 
@@ -164,9 +164,10 @@ def test_slow_readers_hold_up_nobody_and_leave_nothing_behind(serve_files):
             status, content = read_reply(readers[0])
             assert (status, zlib.crc32(content)) == (200, body.checksum)
         until(lambda: gauge.more_descriptors() < SPARE_DESCRIPTORS)
-    print(f"peak: {gauge.more_memory_at_peak() // MiB} MiB more; afterwards: {gauge.more_memory() // MiB}")
+    # A handler closes its descriptors first, and lets go of its blocks a few turns of the loop later.
+    until(lambda: gauge.more_memory() < READERS * MiB // 2)
+    print(f"peak: {gauge.more_memory_at_peak() // MiB} MiB more")
     assert gauge.more_memory_at_peak() < READERS * 2 * MiB
-    assert gauge.more_memory() < READERS * MiB // 2
 
 
 def test_a_job_may_have_1000_parts_and_no_more(serve):
