@@ -1,6 +1,7 @@
 """Blocking calls, run beside the event loop so that none outlives the task that made it."""
 
 import asyncio
+import traceback
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, suppress
@@ -26,8 +27,12 @@ class Threads:
         boundary = self._boundary()
 
         def guarded() -> T:
-            with boundary:
-                return call(*args)
+            try:
+                with boundary:
+                    return call(*args)
+            except Exception as error:
+                _drop_locals(error)
+                raise
 
         try:
             return self._executor.submit(guarded)
@@ -42,6 +47,8 @@ class Threads:
             if not future.cancel():
                 await _outlast(future)
             raise
+        finally:
+            del future  # It holds the error, which holds this frame: a cycle, as in `_drop_locals`.
 
     async def clean_up(self, call: Callable[[], object]) -> None:
         """Run `call` even if cancelled meanwhile. If it fails, the error that led here is the one to tell."""
@@ -60,6 +67,16 @@ class Threads:
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """minio and urllib3 keep errors in locals. Such a cycle holds the block that failed to go.
+
+    The collector counts objects, not bytes, so in an outage it would let hundreds of MiB pile up.
+    """
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 async def _outlast(future: Future[T]) -> None:

@@ -20,6 +20,8 @@ MiB = 2**20
 WAITERS, READERS = 3000, 100
 SPARE_DESCRIPTORS = 25
 """Connections to S3 that are kept for the next request, mostly."""
+UNHOARDING = {"MALLOC_MMAP_THRESHOLD_": str(MiB // 8)}
+"""glibc would keep freed blocks for reuse, which from outside looks like a leak."""
 
 
 class Noise:
@@ -151,8 +153,7 @@ def test_waiters_that_hang_up_leave_nothing_behind(many_descriptors, serve):
 
 
 def test_slow_readers_hold_up_nobody_and_leave_nothing_behind(serve_files):
-    # glibc would keep the freed blocks for reuse, which from outside looks like a leak.
-    node = serve_files(environment={"MALLOC_MMAP_THRESHOLD_": str(MiB // 8)})
+    node = serve_files(environment=UNHOARDING)
     body = Noise(32)
     job = node.run(do="copy", data=body)["id"]
     gauge = Gauge(node)
@@ -168,6 +169,17 @@ def test_slow_readers_hold_up_nobody_and_leave_nothing_behind(serve_files):
     until(lambda: gauge.more_memory() < READERS * MiB // 2)
     print(f"peak: {gauge.more_memory_at_peak() // MiB} MiB more")
     assert gauge.more_memory_at_peak() < READERS * 2 * MiB
+
+
+def test_uploads_refused_in_an_outage_do_not_pile_up(serve, own_minio):
+    node = serve(storage=storage_section(own_minio.settings()), environment=UNHOARDING)
+    node.predict(do="echo", data=bytes(MiB))
+    gauge = Gauge(node)
+    own_minio.stop()
+    for _ in range(30):
+        assert node.send("/v1/jobs", data=bytes(7 * MiB)).status_code == 503
+    print(f"peak: {gauge.more_memory_at_peak() // MiB} MiB more")
+    assert gauge.more_memory_at_peak() < 50 * MiB
 
 
 def test_a_job_may_have_1000_parts_and_no_more(serve):
