@@ -157,6 +157,7 @@ def test_a_cancel_stops_a_runner_that_is_at_work(node, tmp_path):
     job_id = node.begin(f"await {tmp_path}/never", sheep_id="gpu.2")
     until(lambda: "working on" in node.job_log(job_id))
     node.post(f"/v1/jobs/{job_id}/cancel")
+    node.ready(job_id)
     assert node.get(f"/jobs/{job_id}/result").status_code == 500
     node.finish("next", sheep_id="gpu.2")
 

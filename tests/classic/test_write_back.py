@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from minio.error import S3Error
 
 from tests.classic.rig import Bucket, ClassicNode, new_id
 from tests.fixtures.node import storage_section
@@ -115,9 +116,18 @@ def test_a_refused_job_leaves_its_id_free_and_its_last_run_alone(node, minio, tm
 def test_a_bucket_that_its_client_has_removed_stays_removed(node, minio, tmp_path):
     bucket = Bucket(minio, job_id := node.begin(f"await {tmp_path}/go"))
     until(lambda: bucket.status()["status"] == "processing")
-    for key in bucket.names():
-        minio.client.remove_object(job_id, key)
-    minio.client.remove_bucket(job_id)
+
+    def removed():
+        for key in bucket.names():
+            minio.client.remove_object(job_id, key)
+        try:
+            minio.client.remove_bucket(job_id)
+        except S3Error as error:  # The node may write the status once more, when it sees the job start.
+            if error.code != "BucketNotEmpty":
+                raise
+        return not minio.client.bucket_exists(job_id)
+
+    until(removed)
     (tmp_path / "go").touch()
     assert node.ready(job_id)["status"] == "done"
     assert not minio.client.bucket_exists(job_id)

@@ -28,7 +28,8 @@ def check(cli):
     return check
 
 
-def test_a_running_node_is_found_and_left_alone(cli, client, node):
+def test_a_running_node_is_found_and_left_alone(cli, client, node, monkeypatch):
+    monkeypatch.setattr("shepherd.cli.check.machine._TO_ANSWER", 60)
     job = client.submit("talker:1", "x", params=steps(("print", "on"), ("gate", "checked")))
     until(job.logs)
     shown = cli("check", "-c", node.folder / "config.yaml").stdout

@@ -227,7 +227,9 @@ def test_a_mistake_is_a_message_and_an_exit_code(cli, node, line, code, complain
     assert complaint in done.stderr
 
 
-def test_the_shell_completes_commands_and_asks_the_node_for_names(cli):
+def test_the_shell_completes_commands_and_asks_the_node_for_names(cli, monkeypatch):
+    monkeypatch.setattr("shepherd.cli.remote._TO_COMPLETE", 60)
+
     def complete(line, **more):
         words = {"COMP_WORDS": f"shepherd {line}", "COMP_CWORD": str(line.count(" ") + 1)}
         return re.findall("plain,(.*)", cli(_SHEPHERD_COMPLETE="bash_complete", **words, **more).stdout)

@@ -159,6 +159,7 @@ def test_a_wait_ends_on_time_while_the_node_is_away(client, node):
 
 def test_a_silent_node_is_given_up(node):
     node.process.send_signal(signal.SIGSTOP)
+    os.waitpid(node.process.pid, os.WUNTRACED)
     try:
         with pytest.raises(Unreachable, match="timed out") as raised:
             Client(node.url, timeout=0.1, patience=0.3).submit("talker:1", "x", id="silent")

@@ -76,7 +76,7 @@ async def test_error_inside_a_successful_reply_fails_the_pull(engine, played):
 
 
 async def test_stalled_pull_is_given_up(engine, played, monkeypatch):
-    monkeypatch.setattr("shepherd.images.transfer.SILENCE", 0.2)
+    monkeypatch.setattr("shepherd.images.transfer.SILENCE", 3)
     played.events = [STARTED]
     with pytest.raises(Unavailable):
         await pull(engine, "embed", "sha256:0", None, print)

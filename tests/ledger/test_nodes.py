@@ -66,7 +66,8 @@ async def lapse(ledger, name):
 async def test_two_nodes_never_claim_the_same_job(pair):
     jobs = [new_job() for _ in range(200)]
     await asyncio.gather(submit_all(pair[0], jobs[::2]), submit_all(pair[1], jobs[1::2]))
-    flock = [Sheep(ledger, name=name) for ledger in pair for name in ("gpu0", "gpu1")]
+    flock = [Sheep(ledger, name=name, room=3) for ledger in pair for name in ("gpu0", "gpu1")]
+    await eventually(lambda: all(sheep.jobs for sheep in flock), PATIENCE)
 
     def drained():
         for sheep in flock:
@@ -74,7 +75,6 @@ async def test_two_nodes_never_claim_the_same_job(pair):
         return sum(len(sheep.jobs) for sheep in flock) >= len(jobs)
 
     await eventually(drained, PATIENCE)
-    assert all(sheep.jobs for sheep in flock)
     assert sorted(job for sheep in flock for job in sheep.jobs) == await everything(pair[0])
     await eventually(lambda: not any(ledger.backlog for ledger in pair), PATIENCE)
 

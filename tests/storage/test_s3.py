@@ -75,15 +75,14 @@ async def test_download_goes_on_where_the_server_hung_up(s3, tmp_path):
             assert first + await joined(chunks) == content[7:-7]
 
 
-async def test_transfer_may_outlast_the_deadline_while_it_moves(tmp_path, monkeypatch):
-    monkeypatch.setattr(s3_connection, "SILENCE", 2)
+async def test_transfer_may_outlast_the_deadline_while_it_moves(tmp_path):
     received = 0
 
     async def slow_link(request):
         nonlocal received
         async for chunk in request.content.iter_any():
             received += len(chunk)
-            await asyncio.sleep(len(chunk) / LARGE)
+            await asyncio.sleep(s3_connection.SILENCE / 2 * len(chunk) / LARGE)
         return web.Response()
 
     async with RawTestServer(slow_link, host="127.0.0.1") as server:

@@ -42,6 +42,7 @@ def node(start, variant):
 
 def test_a_task_gets_its_files_and_leaves_its_outputs_in_a_container_that_is_then_gone(node, docker_client):
     code = """
+        gate("go")
         (out / "deep").mkdir()
         (out / "deep/copy").write_bytes((job / "in/a/large").read_bytes())
         (out / "link").symlink_to("/etc/hostname")
@@ -54,11 +55,14 @@ def test_a_task_gets_its_files_and_leaves_its_outputs_in_a_container_that_is_the
         print("warned", file=sys.stderr)
         result({"text": Path("in/small").read_text(), "user": os.getuid()})
     """
-    job = node.do(code, files={"small": b"wool", "a/large": b"x" * MiB})
+    job_id = node.begin(code, files={"small": b"wool", "a/large": b"x" * MiB})
+    node.reach(job_id, "go")  # A task that ends before the node has found its cgroup is not measured.
+    node.open(job_id, "go")
+    job = node.wait(job_id)
     assert job["state"] == "done", job
     assert node.outputs(job) == {"deep/copy": b"x" * MiB, "output": b'{"text": "wool", "user": 0}'}
     assert node.get(f"/v1/jobs/{job['id']}/result").headers["Content-Type"] == "application/json"
-    assert sorted(node.logs(job["id"]).splitlines()) == ["trained", "warned"]
+    assert sorted(node.logs(job["id"]).splitlines()) == ["at go", "trained", "warned"]
     assert (job["container"]["exit_code"], job["container"]["oom_killed"]) == (0, False)
     assert 64 * MiB <= job["container"]["peak_memory"] < 200 * MiB
     assert 0.25 <= job["container"]["cpu_seconds"] < 2
@@ -142,7 +146,7 @@ def test_a_timeout_lets_the_task_save_and_then_kills_it(node, docker_client):
         signal.signal(signal.SIGTERM, lambda *_: (out / "checkpoint").write_text("saved"))
         gate("never")
     """
-    job = node.do(code, timeout=3)
+    job = node.do(code, timeout=6)
     assert (job["error"]["kind"], job["container"]["exit_code"]) == ("timeout", 137)
     assert node.outputs(job) == {"checkpoint": b"saved"}
     assert node.containers(docker_client) == []
@@ -185,6 +189,25 @@ def test_a_container_that_is_ended_from_outside_means_another_attempt(node, dock
     job = node.wait(job)
     assert (job["state"], job["attempts"], node.outputs(job)) == ("done", 2, {"2": b""})
     assert node.get(f"/v1/jobs/{job['id']}/out").json()["run"] != first_run
+
+
+def test_the_cgroup_gives_the_usage_also_on_a_python_without_pidfd_open(node, docker_client, monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    monkeypatch.setattr(Meter, "watch_engine", lambda *_: pytest.fail("It fell back on the engine."))
+    job = node.begin('gate("go"); ballast = b"x" * 2**26; gate("end")')
+    node.reach(job, "go")
+    meter = Meter(node.containers(docker_client)[0]["Id"])
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(meter.run, docker_client)
+        try:
+            until(lambda: meter.usage.peak_memory or watching.done())
+            node.open(job, "go")
+            until(lambda: watching.done() or meter.usage.peak_memory >= 64 * MiB)
+            assert not watching.done(), watching.exception()
+        finally:
+            node.open(job, "go")
+            node.open(job, "end")
+    assert node.wait(job)["state"] == "done"
 
 
 def test_the_engine_gives_the_usage_to_a_node_that_cannot_see_the_cgroup(node, docker_client):

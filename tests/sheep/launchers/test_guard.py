@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import stat
@@ -29,6 +30,11 @@ class LittleNode:
         self.process.kill()
         self.process.wait()
 
+    def guard_ignores_sigterm(self):
+        """It does so once its interpreter has started."""
+        mask = re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{self.guard.pid}/status").read_text())[1]
+        return int(mask, 16) >> (signal.SIGTERM - 1) & 1
+
     def guard_has_ended(self):
         with suppress(psutil.NoSuchProcess):
             return self.guard.status() == psutil.STATUS_ZOMBIE
@@ -53,6 +59,7 @@ def start_node(node_id, tmp_path, model, shared_environments, bundle):
 def test_processes_and_link_folders_die_with_a_killed_node(start_node):
     node = start_node()
     assert alive(node.work)
+    until(node.guard_ignores_sigterm)
     node.guard.terminate()
     node.kill()
     until(lambda: not alive(node.work) and not node.link.exists() and node.guard_has_ended())
