@@ -1,5 +1,8 @@
 """Whatever a model does, it harms only its own jobs."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.fixtures.node import on_both, on_docker, storage_section, write_puppet
@@ -162,6 +165,19 @@ def test_a_failed_load_fails_the_queue_together_and_mending_needs_no_restart(ser
 
     node.tell("load-1", "")
     assert node.predict().json()["label"] == "1"
+
+
+def test_a_failed_load_is_not_repeated_while_the_ledger_is_slow_to_fail_its_jobs(serve):
+    node = serve()
+    node.tell("load-1", "wait-and-raise")
+    job = node.submit()
+    until(lambda: "1 load" in node.events())
+    with closing(sqlite3.connect(node.data / "ledger.db", timeout=60)) as ledger:
+        ledger.execute("BEGIN IMMEDIATE")
+        node.tell("loaded")
+        until(lambda: "locked" in node.log().partition("cannot load")[2])
+    assert node.wait(job)["error"]["kind"] == "load"
+    assert node.loads() == 1
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,16 @@ class DeadEnds:
             return placement.failure if waiting_since <= placement.failed_at else None
 
         for line in self._ledger.backlog:
-            if (line.target, line.pin) not in self._failing and (failure := verdict(line)):
+            if not self.is_failing(line) and (failure := verdict(line)):
                 self._failing.add((line.target, line.pin))
                 self._tasks.create_task(self._fail(line, failure))
         for key, line in list(self._probes.open.items()):
             if failure := verdict(line):
                 self._probes.settle(key, failure)
+
+    def is_failing(self, line: Backlog) -> bool:
+        """Its jobs stay in the queue until the ledger has failed them, and are not worth a load meanwhile."""
+        return (line.target, line.pin) in self._failing
 
     async def _fail(self, line: Backlog, failure: Failure) -> None:
         try:

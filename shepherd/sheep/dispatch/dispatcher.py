@@ -121,7 +121,7 @@ class Dispatcher:
         return [
             self._as_demand(line, placement)
             for line, placement in placed
-            if placement.sheep or placement.others
+            if (placement.sheep or placement.others) and not self._dead_ends.is_failing(line)
         ]
 
     def _as_demand(self, line: Backlog, placement: Placement) -> Demand:

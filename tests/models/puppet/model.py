@@ -48,13 +48,13 @@ class Puppet(Model):
         self.record("load")
         order = self.cache / f"load-{LABEL}"
         how = order.read_text() if order.exists() else None
+        if how in ("wait", "wait-and-raise"):
+            self.wait_for("loaded")
         if how == "raise-once":
             order.unlink()
-        if how in ("raise", "raise-once"):
+        if how in ("raise", "raise-once", "wait-and-raise"):
             print("the weights are missing")
             raise RuntimeError("cannot load")
-        if how == "wait":
-            self.wait_for("loaded")
         if how == "hog":
             hog()
         if how == "exit":
