@@ -305,6 +305,16 @@ def test_a_file_that_is_dropped_on_its_way_is_fetched_again(browser, node, name)
         expect(page.locator("#incomplete")).to_be_hidden()
 
 
+def test_a_call_that_is_dropped_on_its_way_is_made_again(browser, node):
+    job = node.run(do="copy", files={"note": "carded wool"})["id"]
+    with browser.new_context() as context:
+        context.route("**/outputs/note", lambda route: route.abort(), times=2)
+        page = context.new_page()
+        page.goto(f"{node.url}/#/jobs/{job}")
+        wait_until_whole(page)
+        expect(card(page, "Outputs")).to_contain_text("carded wool")
+
+
 def test_a_file_that_never_arrives_is_reported_after_five_reloads(browser, node):
     with browser.new_context() as context:
         context.route("**/dashboard/plot.js", lambda route: route.abort())

@@ -30,7 +30,7 @@ const credentials = () => (token() ? { Authorization: `Bearer ${token()}` } : {}
 export async function request(path, { query, headers, signal, ...options } = {}) {
   const deadline = new AbortController();
   const timer = setTimeout(() => deadline.abort(), PATIENCE);
-  const reply = await fetch(address(path, query), {
+  const reply = await fetchAgainIfDropped(address(path, query), {
     ...options,
     headers: { ...credentials(), ...headers },
     signal: AbortSignal.any([deadline.signal, signal].filter(Boolean)),
@@ -41,6 +41,12 @@ export async function request(path, { query, headers, signal, ...options } = {})
   noteNodeTime(reply.headers.get("Date"));
   if (!reply.ok) throw refusal(reply.status, await reply.json().catch(() => null));
   return reply;
+}
+
+/** Chromium drops waiting requests when its machine's addresses change. Only a read is safe to repeat. */
+function fetchAgainIfDropped(url, options, tries = 3) {
+  return fetch(url, options).catch((error) =>
+    options.method || options.signal.aborted || tries === 1 ? Promise.reject(error) : fetchAgainIfDropped(url, options, tries - 1));
 }
 
 function refusal(status, reply) {
