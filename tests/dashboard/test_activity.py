@@ -11,7 +11,7 @@ def test_any_node_reports_the_whole_flock_and_does_not_wait_for_a_silent_one(ser
     shared = {"database": database_url, "storage": storage_section(s3), "lease": 120}
     front, barn = serve(node="front", pools={}, **shared), serve(node="barn", **shared)
     until(front.sheep)
-    front.run(params={"seconds": 1.1})
+    barn.run_for(1.1)
     front.run(do="fail")
     held, queued = barn.hold(), front.submit("2")
 

@@ -81,7 +81,7 @@ def records(node):
 
 def test_ends_and_failures_are_counted_and_timed(node):
     grown = growth(node)
-    node.run(params={"seconds": 0.3})
+    node.run_for(0.3)
     for do in ("reject", "fail", "fail", "exit_once"):
         node.run(do=do)
     assert [grown("jobs_total", model="puppet", state=state) for state in ("done", "failed")] == [2, 3]

@@ -388,7 +388,7 @@ def test_a_model_is_not_blamed_for_a_full_disk(disk, serve_on_disk):
     running = node.hold(do="copy", data=SMALL)
     with disk.full():
         node.tell("go")
-        until(lambda: "Waiting for an outage" in node.log() or "disk is full" in node.log())
+        until(lambda: "Waiting for an outage" in node.log())
     assert_recovers(node, running)
     assert output(node, running, "input") == SMALL
 

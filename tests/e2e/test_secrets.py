@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -79,8 +80,9 @@ def assert_nowhere(node):
     paths += [f"/v1/jobs/{job['id']}/logs" for job in node.get("/v1/jobs").json()["jobs"]]
     assert [path for path in paths if SECRET in node.get(path).text] == []
     assert SECRET not in node.log()
-    files = [path for path in node.data.rglob("*") if path.is_file()]
-    assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+    for path in (Path(folder, name) for folder, _, names in os.walk(node.data) for name in names):
+        with suppress(FileNotFoundError):  # The folder of a runner that has ended is being removed.
+            assert not (path.is_file() and SECRET.encode() in path.read_bytes()), path
 
 
 @on_both
