@@ -128,6 +128,14 @@ class Options(NamedTuple):
     """The `NAME:VERSION` that a task's container becomes."""
     write_back: bool = False
     """Its end is copied to the bucket that is named after it, for a classic client."""
+    path: str | None = None
+    """Where it goes on an HTTP model's server, if not to the model's `path`."""
+    method: str | None = None
+    """If that is not POST."""
+    headers: dict[str, str] | None = None
+    """The few of the caller's headers that such a server gets."""
+    gateway: bool = False
+    """It is a request to the gateway, and of use only to the caller who waits for it."""
 
 
 NO_OPTIONS = Options()

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from shepherd.client.errors import TransferFailed
-from shepherd.client.patience import Patience
+from shepherd.client.retry import Backoff
 from shepherd.client.transport import Broken, Transport
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
@@ -15,7 +15,7 @@ from shepherd.names import check_file_name, quoted
 def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
     """The file `name` under a job's `route`, such as /v1/jobs/ID/outputs."""
     path = f"{route}/{quote(check_file_name(name))}"
-    received, size, patience = 0, None, Patience()
+    received, size, patience = 0, None, Backoff()
     while size is None or received < size:
         headers = {"Range": f"bytes={received}-"} if received else {}
         try:
@@ -28,7 +28,7 @@ def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
                 ):
                     raise TransferFailed(f"The download of {quoted(name)} broke off, and cannot be resumed.")
                 for chunk in reply.chunks():
-                    received, patience = received + len(chunk), Patience()
+                    received, patience = received + len(chunk), Backoff()
                     yield chunk
             if size is None:
                 return

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from shepherd.client.patience import Patience
 from shepherd.client.records import FINAL, Event
+from shepherd.client.retry import Backoff
 from shepherd.client.transport import Broken, Transport
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?!\Z)")
@@ -15,7 +15,7 @@ _KEEP_ALIVE, _QUIET_LOG = 30, 300
 
 def follow_events(transport: Transport, route: str) -> Iterator[Event]:
     """The last one is always the final `state`."""
-    headers, patience = {"Accept": "text/event-stream"}, Patience()
+    headers, patience = {"Accept": "text/event-stream"}, Backoff()
     latest: dict[str, Event] = {}
     while True:
         try:
@@ -34,7 +34,7 @@ def follow_events(transport: Transport, route: str) -> Iterator[Event]:
                     # Every connection begins with the present state and progress, which may be no news.
                     if event is not None and event.kind != "output" and event == latest.get(event.kind):
                         continue
-                    patience = Patience()
+                    patience = Backoff()
                     if event is not None:
                         latest[event.kind] = event
                         yield event
@@ -65,7 +65,7 @@ def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | 
 
 def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[bytes]:
     """A log's route has no offset. So after a break, the place is found by the last bytes that were seen."""
-    path, patience = f"{route}/logs", Patience()
+    path, patience = f"{route}/logs", Backoff()
     seen, position, skip = b"", 0, 0
     while True:
         try:
@@ -77,7 +77,7 @@ def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[b
                         seen, position, patience = (
                             (seen + chunk)[-_OVERLAP:],
                             position + len(chunk),
-                            Patience(),
+                            Backoff(),
                         )
                         yield chunk
             # A node that stops ends the stream as neatly as the job's end does.

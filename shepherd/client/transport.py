@@ -15,7 +15,7 @@ from urllib3 import exceptions as trouble
 
 from shepherd import __version__
 from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable
-from shepherd.client.patience import Patience, retry_after
+from shepherd.client.retry import Backoff, retry_after
 from shepherd.errors import Malformed
 from shepherd.names import quoted
 
@@ -129,7 +129,7 @@ class Transport:
         target = self._prefix + path + (f"?{urlencode(options, errors='replace')}" if options else "")
         silence += float(options.get("wait", 0))
         timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + silence)
-        patience, repeated = Patience(), False
+        patience, repeated = Backoff(), False
         while True:
             began, asked = monotonic(), None
             try:
@@ -169,7 +169,7 @@ class Transport:
                 raise failure
             self.pause(patience, failure, asked)
 
-    def pause(self, patience: Patience, failure: Exception, asked: float | None = None) -> None:
+    def pause(self, patience: Backoff, failure: Exception, asked: float | None = None) -> None:
         """Wait before another try, or raise `failure`."""
         if (seconds := patience.next_pause(self._limit, asked)) is None:
             raise failure

@@ -1,4 +1,4 @@
-"""The one writer: commits group after group, with no timer, and tells everyone what became true."""
+"""The one writer: commits group after commit, with no timer, and tells everyone what became true."""
 
 import asyncio
 import logging
@@ -9,8 +9,8 @@ from typing import NoReturn, TypeVar
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, Pin, State, Target
 from shepherd.ledger.claims import StandingClaim, choose, share_out
+from shepherd.ledger.commit import Commit, JobWrite, OtherWrite, Outcome
 from shepherd.ledger.database import Connection, Lane
-from shepherd.ledger.group import Group, JobWrite, OtherWrite, Outcome
 from shepherd.ledger.queue import Backlog
 from shepherd.ledger.roster import Member
 
@@ -37,7 +37,7 @@ class Writer:
         self._member = member
         self._finished = finished
         self._loop = asyncio.get_running_loop()
-        self._next = Group(refresh=True)
+        self._next = Commit(refresh=True)
         self._due = asyncio.Event()
         self._unwritten: dict[str, JobWrite] = {}
         self._slow: set[str] = set()
@@ -110,10 +110,10 @@ class Writer:
         while True:
             await self._due.wait()
             self._due.clear()
-            group, self._next = self._next, Group()
-            self._add_shares(group)
-            if group.has_writes() or group.refresh:
-                await self._commit(group)
+            commit, self._next = self._next, Commit()
+            self._add_shares(commit)
+            if commit.has_writes() or commit.refresh:
+                await self._commit(commit)
             if self.outage is not None:
                 await asyncio.sleep(_RETRY_AFTER)
 
@@ -131,46 +131,46 @@ class Writer:
         self._slow = set(self._unwritten)
         self._reminder = self._loop.call_later(_UNWRITTEN_FOR, self._write_slow_jobs) if self._slow else None
 
-    async def _commit(self, group: Group) -> None:
+    async def _commit(self, commit: Commit) -> None:
         try:
             try:
-                transact = self._lane.write if group.has_writes() else self._lane.read
-                outcome = await transact(lambda db: group.apply(db, self._member))
+                transact = self._lane.write if commit.has_writes() else self._lane.read
+                outcome = await transact(lambda db: commit.apply(db, self._member))
             finally:
-                for share in group.shares:
+                for share in commit.shares:
                     share.claim.reserved = 0
         except Unavailable as error:
-            self._put_off(group, error)
+            self._put_off(commit, error)
         except Exception as error:
-            if len(group.writes()) + len(group.shares) > 1:  # One bad write must not take others with it.
-                for single in group.singles():
+            if len(commit.writes()) + len(commit.shares) > 1:  # One bad write must not take others with it.
+                for single in commit.singles():
                     await self._commit(single)
                 self._due.set()
-            elif not group.writes():
+            elif not commit.writes():
                 raise
             else:
                 log.exception("The ledger refused a write.")
-                _fail(group, error)
+                _fail(commit, error)
         else:
-            if self.outage is not None and group.has_writes():
+            if self.outage is not None and commit.has_writes():
                 log.warning("The ledger works again.")
                 self.outage = None
-            self._publish(group, outcome)
+            self._publish(commit, outcome)
 
-    def _add_shares(self, group: Group) -> None:
+    def _add_shares(self, commit: Commit) -> None:
         queued: dict[Target, Counter[Pin]] = {
             target: Counter() for target in self._lined_up & self._claims.keys()
         }
         if queued:
             lines = [(line.target, line.pin, line.queued) for line in self.backlog]
-            for target, pin, count in lines + [(job.target, job.pin, 1) for job in group.queueing]:
+            for target, pin, count in lines + [(job.target, job.pin, 1) for job in commit.queueing]:
                 if target in queued:
                     queued[target][pin] += count
         for target, pins in queued.items():
-            group.shares += share_out(self._claims[target], pins)
+            commit.shares += share_out(self._claims[target], pins)
 
-    def _publish(self, group: Group, outcome: Outcome) -> None:
-        for write, result in zip(group.writes(), outcome.results, strict=True):
+    def _publish(self, commit: Commit, outcome: Outcome) -> None:
+        for write, result in zip(commit.writes(), outcome.results, strict=True):
             _resolve(write.done, result)
             if isinstance(write, JobWrite):
                 _resolve(write.ended, result)
@@ -185,31 +185,31 @@ class Writer:
         self.queued = sum(line.queued for line in self.backlog) + self.blocked.total()
         claimed_at = self.claimed_at | {
             (job.target, job.pin, job.priority < 0): job.started_at or 0
-            for jobs in group.claimed
+            for jobs in commit.claimed
             for job in jobs
         }
         self.claimed_at = {line.kind: claimed_at.get(line.kind, line.oldest) for line in self.backlog}
         self._lined_up = {line.target for line in self.backlog} | {job.target for job in self._next.queueing}
-        for share, jobs in zip(group.shares, group.claimed, strict=True):
+        for share, jobs in zip(commit.shares, commit.claimed, strict=True):
             if share.claim not in self._claims.get(share.claim.target, ()):
                 self._give_back(jobs)
             elif jobs:
                 share.claim.deliver(jobs)
-        in_vain = group.shares and not any(group.claimed)  # Trying again at once would be, too.
+        in_vain = commit.shares and not any(commit.claimed)  # Trying again at once would be, too.
         if not in_vain and not self._lined_up.isdisjoint(self._claims):
             self._due.set()
         self.on_backlog()
 
-    def _put_off(self, group: Group, error: Unavailable) -> None:
+    def _put_off(self, commit: Commit, error: Unavailable) -> None:
         """Callers who wait are told. Results and requeues have nobody to tell, and are tried again."""
         if self.outage is None:
             log.error("%s", error)
         self.outage = error
-        behind, self._next = self._next, Group(refresh=True)
-        _fail(Group(accepts=group.accepts + behind.accepts, others=group.others + behind.others), error)
-        for write in group.ends + behind.ends:
+        behind, self._next = self._next, Commit(refresh=True)
+        _fail(Commit(accepts=commit.accepts + behind.accepts, others=commit.others + behind.others), error)
+        for write in commit.ends + behind.ends:
             self._add(self._next.ends, write)
-        for jobs in group.claimed:
+        for jobs in commit.claimed:
             self._give_back(jobs)
         self.write(_probe).cancel()  # Nobody waits for it: it finds out when the outage is over.
 
@@ -229,9 +229,9 @@ def _resolve(future: asyncio.Future[T] | None, result: T) -> None:
         future.set_result(result)
 
 
-def _fail(group: Group, error: Exception) -> None:
-    for write in group.writes():
+def _fail(commit: Commit, error: Exception) -> None:
+    for write in commit.writes():
         if not write.done.cancelled():
             write.done.set_exception(error)
-    for accept in group.accepts:
+    for accept in commit.accepts:
         _resolve(accept.ended, None)

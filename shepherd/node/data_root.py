@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shepherd.errors import ConfigError
 from shepherd.runner.bundle import copy_runner
-from shepherd.sheep.work.staging import remove_tree
+from shepherd.sheep.files import remove_tree
 
 
 @dataclass(frozen=True)

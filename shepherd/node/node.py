@@ -21,28 +21,28 @@ from shepherd.service import Service
 from shepherd.service.activity import Activity
 from shepherd.service.admission import Admission
 from shepherd.service.classic import Buckets, Classic, Starts
+from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
-from shepherd.service.errands import Errands
 from shepherd.service.following import Following
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.mirrors import Mirrors
+from shepherd.service.node_calls import NodeCalls
 from shepherd.service.operations import Operations
-from shepherd.service.proof import Prover
 from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
 from shepherd.service.tasks import Tasks
 from shepherd.service.uploads import Uploads
 from shepherd.service.webhooks import keep_sending
+from shepherd.sheep.files import Staging
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
 from shepherd.sheep.layout import discover_gpus, lay_out
 from shepherd.sheep.runners import Grounds
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.staging import Staging
 from shepherd.storage import Store, open_job_buckets, open_store
 
 logger = logging.getLogger(__name__)
@@ -108,26 +108,28 @@ class Node:
     ) -> Service:
         settings, ledger, flock = self._settings, self._ledger, self._flock
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
-        errands = Errands(settings.node, ledger, flock)
+        node_calls = NodeCalls(settings.node, ledger, flock)
         submissions = Submissions(
             ledger, Uploads(store, settings.inline_below, tasks), catalog, admission, self._present
         )
         jobs = Jobs(ledger, store, catalog, flock, admission)
-        following = Following(ledger, jobs, errands, flock.board, admission)
+        following = Following(ledger, jobs, node_calls, flock.live_jobs, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
-        starts = Starts(self._present, ledger, store, catalog, admission, submissions, jobs, errands, buckets)
-        prover = Prover(flock.load, submissions, jobs, following)
+        starts = Starts(
+            self._present, ledger, store, catalog, admission, submissions, jobs, node_calls, buckets
+        )
+        check = DeploymentCheck(flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
         ledger.on_final.append(JobLog().ended)
         return Service(
             submissions,
             jobs,
             following,
-            Tasks(jobs, errands, flock.board),
-            Deployments(ledger, catalog, admission, prover, tasks),
+            Tasks(jobs, node_calls, flock.live_jobs),
+            Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),
-            Operations(ledger, catalog, errands, self._present, health.check, self.reload),
-            Activity(ledger, errands, flock),
+            Operations(ledger, catalog, node_calls, self._present, health.check, self.reload),
+            Activity(ledger, node_calls, flock),
             Metrics(ledger, flock),
             Classic(starts, flock, tasks),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import select
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Union
 
@@ -12,7 +13,7 @@ SOCKET_NAME = "socket"
 LOG_NAME = "log"
 HAS_SECRETS = "SHEPHERD_SECRETS"
 """The variable that tells a runner to say `Hello`."""
-MAX_BATCH = 1024
+MAX_BATCH = MAX_IN_FLIGHT = 1024
 MAX_VALUE = 2**20
 """A returned value that is larger travels as a file. An emitted one may not be larger."""
 MAX_FRAME = (MAX_BATCH + 256) * MAX_VALUE
@@ -93,6 +94,8 @@ class Ready(NamedTuple):
     can_sleep: bool
     memory: int = 0
     """The most bytes that the process has held."""
+    max_in_flight: int = 1
+    """Above 1, it starts each job as it comes, and the node never sends it more than that many."""
 
 
 class Broken(NamedTuple):
@@ -222,7 +225,9 @@ def decode(frame: bytes) -> Message | None:
         if kind == "ready":
             max_batch = _integer(_within(header["max_batch"], 1, MAX_BATCH))
             memory = _integer(_within(header.get("memory", 0), 0, 2**63))
-            return Ready(_integer(header["protocol"]), max_batch, bool(header.get("can_sleep")), memory)
+            in_flight = _integer(_within(header.get("max_in_flight", 1), 1, MAX_IN_FLIGHT))
+            can_sleep = bool(header.get("can_sleep"))
+            return Ready(_integer(header["protocol"]), max_batch, can_sleep, memory, in_flight)
         if kind == "broken":
             return Broken(clean(header["message"]), clean(header.get("traceback", "")))
         return _SIGNALS.get(kind)
@@ -297,3 +302,15 @@ MARK = re.compile(re.escape(MARK_START) + rb"([0-9]{1,18}(?:,[0-9]{1,18})*)\n")
 
 def start_mark(tickets: Iterable[int]) -> bytes:
     return MARK_START + ",".join(map(str, tickets)).encode() + b"\n"
+
+
+# Jobs in flight share the pipe, so what one of them prints goes in records that name it. A record is one
+# write, short enough that no other can cut it in two. Ticket 0 is no job: its text is the sheep's alone.
+RECORD_START = b"\0shepherd-log:"
+RECORD = re.compile(re.escape(RECORD_START) + rb"([0-9]{1,18}),([0-9]{1,4})\n")
+MAX_RECORD = select.PIPE_BUF - 64
+
+
+def log_records(ticket: int, text: bytes) -> list[bytes]:
+    pieces = (text[start : start + MAX_RECORD] for start in range(0, len(text), MAX_RECORD))
+    return [b"%s%d,%d\n%s" % (RECORD_START, ticket, len(piece), piece) for piece in pieces]

@@ -9,7 +9,7 @@ from typing import Any
 from shepherd.documents import Document
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
-from shepherd.service.errands import Errands
+from shepherd.service.node_calls import NodeCalls
 from shepherd.service.tallies import STEPS, Histogram, Tallies, Tally, quantile, step_at
 from shepherd.sheep.flock import Flock
 
@@ -21,18 +21,18 @@ _LEFT_ALONE = 5.0
 
 
 class Activity:
-    def __init__(self, ledger: Ledger, errands: Errands, flock: Flock) -> None:
+    def __init__(self, ledger: Ledger, node_calls: NodeCalls, flock: Flock) -> None:
         self._ledger = ledger
-        self._errands = errands
+        self._node_calls = node_calls
         self._flock = flock
         self._started = time.time()
         self._tallies = Tallies()
         self._silent_until: dict[str, float] = {}
         ledger.on_final.append(self._tallies.count)
-        errands.answers["activity"] = self._own_report
+        node_calls.answers["activity"] = self._own_report
 
     async def report(self, window: int) -> Document:
-        nodes = [self._errands.node, *(peer.name for peer in self._ledger.cluster.peers if peer.live)]
+        nodes = [self._node_calls.node, *(peer.name for peer in self._ledger.cluster.peers if peer.live)]
         answers = await asyncio.gather(*(self._report_of(node, window) for node in nodes))
         reports = [answer for answer in answers if answer]
         now = time.time()
@@ -51,8 +51,8 @@ class Activity:
         if node in self._silent_until:
             return None
         try:
-            async with asyncio.timeout(None if self._errands.is_here(node) else _TO_ANSWER):
-                return json.loads(await self._errands.ask(node, "activity", window) or "null")
+            async with asyncio.timeout(None if self._node_calls.is_here(node) else _TO_ANSWER):
+                return json.loads(await self._node_calls.ask(node, "activity", window) or "null")
         except (TimeoutError, Unavailable):
             self._silent_until[node] = time.monotonic() + _LEFT_ALONE
             return None
@@ -71,7 +71,7 @@ class Activity:
                 }
                 for each in sheep.timesheet.recent(window, window / SLICES)
             ]
-            flock.append({"id": sheep.slot.id, "node": self._errands.node, "slices": slices})
+            flock.append({"id": sheep.slot.id, "node": self._node_calls.node, "slices": slices})
             await asyncio.sleep(0)  # Jobs go on between the sheep of a large flock.
         tallies = defaultdict[str, list[Any]](list)
         for step, models in self._tallies.recent(window, time.time()):

@@ -13,23 +13,28 @@ from shepherd.ledger import Deployment, DeploymentState, Ledger
 from shepherd.names import new_key
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
-from shepherd.service.proof import Prover
-from shepherd.sheep.patience import patiently
+from shepherd.service.deployment_check import DeploymentCheck
+from shepherd.sheep.retry import retrying
 
 logger = logging.getLogger(__name__)
 
 
 class Deployments:
     def __init__(
-        self, ledger: Ledger, catalog: Catalog, admission: Admission, prover: Prover, tasks: asyncio.TaskGroup
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        admission: Admission,
+        check: DeploymentCheck,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self._aliases = ledger.aliases
         self._cluster = ledger.cluster
         self._catalog = catalog
         self._admission = admission
-        self._prover = prover
+        self._check = check
         self._tasks = tasks
-        self._proofs: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
+        self._trials: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
         ledger.on_final.append(Canaries(ledger, self._settle, tasks).notice)
 
     async def deploy(
@@ -45,34 +50,34 @@ class Deployments:
                 "Deploy the stable version first.",
                 code="no_stable_version",
             )
-        sample = await self._prover.sample(smoke) if smoke else None
+        sample = await self._check.sample(smoke) if smoke else None
 
         deployment = Deployment(new_key(), target, alias, weight, smoke, time.time())
-        if earlier := self._proofs.get((model, alias)):
+        if earlier := self._trials.get((model, alias)):
             earlier.cancel()
-        proof = self._proofs[model, alias] = self._tasks.create_task(self._prover.prove(deployment, sample))
-        outcome = self._tasks.create_task(self._conclude(deployment, proof))
+        trial = self._trials[model, alias] = self._tasks.create_task(self._check.run(deployment, sample))
+        outcome = self._tasks.create_task(self._conclude(deployment, trial))
         try:
             await self._aliases.begin(deployment)
         except Unavailable:
-            proof.cancel()
+            trial.cancel()
             raise
         await asyncio.wait([outcome], timeout=wait)
         return outcome.result() if outcome.done() else deployment
 
-    async def _conclude(self, deployment: Deployment, proof: asyncio.Task[Deployment]) -> Deployment:
-        """Record how the proof ended, which moves the alias if it went well. It outlasts the request."""
+    async def _conclude(self, deployment: Deployment, trial: asyncio.Task[Deployment]) -> Deployment:
+        """Record how the trial ended, which moves the alias if it went well. It outlasts the request."""
         name = (deployment.target.model, deployment.alias)
         replaced = await self._first_use_to_pin(name)
-        await asyncio.wait([proof])
-        if self._proofs.get(name) is proof and not proof.cancelled():
-            deployment = proof.result()
+        await asyncio.wait([trial])
+        if self._trials.get(name) is trial and not trial.cancelled():
+            deployment = trial.result()
         else:
             reason = "The node stopped, or lost its ledger, before the version had proved itself."
             deployment = replace(deployment, state=DeploymentState.FAILED, reason=reason)
-        if self._proofs.get(name) is proof:
-            del self._proofs[name]
-        deployment = await patiently(partial(self._aliases.conclude, deployment, replaced))
+        if self._trials.get(name) is trial:
+            del self._trials[name]
+        deployment = await retrying(partial(self._aliases.conclude, deployment, replaced))
         await self._cluster.aliases_spread()
         if deployment.state is DeploymentState.FAILED:
             logger.warning("The deployment of %s failed: %s", deployment.target, deployment.reason)
@@ -107,10 +112,10 @@ class Deployments:
         return undone
 
     def abandon(self) -> None:
-        for proof in self._proofs.values():
-            proof.cancel()
+        for trial in self._trials.values():
+            trial.cancel()
 
     async def _settle(self, undone: Deployment) -> None:
         """Once every node knows that it is undone, no more jobs come for it, and the last can be moved."""
         await self._cluster.aliases_spread()
-        await patiently(partial(self._aliases.move_stragglers, undone))
+        await retrying(partial(self._aliases.move_stragglers, undone))

@@ -12,10 +12,10 @@ from shepherd.errors import NotFound, Unavailable
 from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
-from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
-from shepherd.sheep.work.live import Board, Emissions, Live, run_name
-from shepherd.sheep.work.logs import Log
+from shepherd.service.node_calls import NodeCalls
+from shepherd.sheep.live import Emissions, Live, LiveJobs, run_name
+from shepherd.sheep.logs import Log
 
 _GATHER = 0.02
 """What a model says within this long is sent together."""
@@ -45,14 +45,14 @@ class News(NamedTuple):
 
 class Following:
     def __init__(
-        self, ledger: Ledger, jobs: Jobs, errands: Errands, board: Board, admission: Admission
+        self, ledger: Ledger, jobs: Jobs, node_calls: NodeCalls, live_jobs: LiveJobs, admission: Admission
     ) -> None:
         self._ledger = ledger
         self._jobs = jobs
-        self._errands = errands
-        self._board = board
+        self._node_calls = node_calls
+        self._live_jobs = live_jobs
         self._admission = admission
-        errands.answers["news"] = self._answer
+        node_calls.answers["news"] = self._answer
 
     async def log(self, job: Job) -> bytes:
         """What the job has printed so far."""
@@ -93,12 +93,12 @@ class Following:
         def wake() -> None:
             nonlocal read_at
             read_at = -math.inf
-            stirred.set()
+            changed.set()
 
-        board = self._board
-        with self._ledger.watch(job.id) as watch, board.follow(job) as stirred, watch.following(wake):
+        live_jobs = self._live_jobs
+        with self._ledger.watch(job.id) as watch, live_jobs.follow(job) as changed, watch.following(wake):
             while True:
-                stirred.clear()
+                changed.clear()
                 if job.state is State.QUEUED or time.monotonic() - read_at >= _AT_LEAST_EVERY:
                     read_at = time.monotonic()
                     with suppress(Unavailable):
@@ -111,9 +111,9 @@ class Following:
                 await asyncio.sleep(_GATHER)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(
-                        _AT_LEAST_EVERY if self._errands.is_here(job.node) else _ELSEWHERE
+                        _AT_LEAST_EVERY if self._node_calls.is_here(job.node) else _ELSEWHERE
                     ):
-                        await stirred.wait()
+                        await changed.wait()
 
     async def _again(self, job: Job, *, contents: bool = False) -> Job:
         now = await self._jobs.get(job.id, contents=contents)
@@ -133,7 +133,7 @@ class Following:
     async def _news(self, job: Job, subject: Subject, cursor: Cursor) -> News:
         if job.state is State.QUEUED:
             return News(cursor)
-        if answer := await self._errands.ask_about(job, "news", subject, cursor):
+        if answer := await self._node_calls.ask_about(job, "news", subject, cursor):
             head, _, data = answer.partition(b"\n")
             run, position, progress = json.loads(head)
             return News(Cursor(run, position), progress, data)
@@ -147,7 +147,7 @@ class Following:
         return _since(live, subject, cursor) if job.state.final else News(cursor)
 
     async def _answer(self, token: str, subject: Subject, cursor: tuple[str, int]) -> bytes:
-        if (live := self._board.lives.get(token)) is None:
+        if (live := self._live_jobs.lives.get(token)) is None:
             return b""
         news = _since(live, subject, Cursor(*cursor))
         return json.dumps([*news.cursor, news.progress]).encode() + b"\n" + news.data

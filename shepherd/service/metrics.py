@@ -28,7 +28,7 @@ class Metrics:
         self._meter = GpuMeter()
         ledger.on_final.append(counts.ended)
         flock.profiles.on_switch.append(counts.switched)
-        flock.depot.on_failure.append(counts.failed_to_load)
+        flock.prefetcher.on_failure.append(counts.failed_to_load)
 
     async def scrape(self, operations: Operations) -> bytes:
         gpus = sorted({gpu for sheep in self._flock.sheep.values() for gpu in sheep.slot.gpus})

@@ -8,7 +8,7 @@ from shepherd.catalog import Catalog
 from shepherd.config.settings import Settings
 from shepherd.ledger import Alias, Ledger
 from shepherd.scheduling import SheepState, SheepView
-from shepherd.service.errands import Errands
+from shepherd.service.node_calls import NodeCalls
 from shepherd.sheep.dispatch.reports import Report
 
 _LOOKUPS_AT_ONCE = 8
@@ -36,7 +36,7 @@ class SheepStatus:
 class Operations:
     ledger: Ledger
     catalog: Catalog
-    errands: Errands
+    node_calls: NodeCalls
     settings: Callable[[], Settings]
     check: Callable[[], Awaitable[None]]
     """Raises `Unavailable`, naming every part that is down."""
@@ -61,19 +61,19 @@ class Operations:
         return {name: alias for (owner, name), alias in self.ledger.aliases.current.items() if owner == model}
 
     def sheep(self) -> list[SheepStatus]:
-        return [self._status(sheep) for sheep in self.errands.sheep()]
+        return [self._status(sheep) for sheep in self.node_calls.sheep()]
 
     async def drain(self, name: str, draining: bool) -> SheepStatus:
-        sheep = self.errands.find(name)
-        state = await self.errands.ask(sheep.slot.node, "drain", sheep.slot.id, draining)
+        sheep = self.node_calls.find(name)
+        state = await self.node_calls.ask(sheep.slot.node, "drain", sheep.slot.id, draining)
         view = replace(sheep.view, state=SheepState(state.decode() or SheepState.DRAINING))
         return self._status(replace(sheep, view=view))
 
     async def sheep_log(self, name: str) -> bytes:
-        sheep = self.errands.find(name)
-        return await self.errands.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
+        sheep = self.node_calls.find(name)
+        return await self.node_calls.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
 
     def _status(self, sheep: Report) -> SheepStatus:
         slot = sheep.slot
-        node = slot.node or self.errands.node
+        node = slot.node or self.node_calls.node
         return SheepStatus(replace(sheep.view, id=slot.id), node, slot.pool.name, slot.gpus, sheep.loads)

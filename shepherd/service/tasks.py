@@ -12,12 +12,12 @@ from shepherd.config.settings import MiB
 from shepherd.errors import NotFound, Unavailable
 from shepherd.jobs import File, Job
 from shepherd.names import quoted
-from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
-from shepherd.sheep.work.graphs import GRAPHS, NOTE, Graphs
-from shepherd.sheep.work.live import Board, run_name
-from shepherd.sheep.work.staging import content_type
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.service.node_calls import NodeCalls
+from shepherd.sheep.files import content_type
+from shepherd.sheep.graphs import GRAPHS, NOTE, Graphs
+from shepherd.sheep.live import LiveJobs, run_name
+from shepherd.sheep.workdir import Workdir
 
 _CHUNK = MiB
 _TO_BE_STORED = 5.0
@@ -26,11 +26,11 @@ _HERE, _LEAVING, _MISSING = b"+", b">", b"-"
 
 
 class Tasks:
-    def __init__(self, jobs: Jobs, errands: Errands, board: Board) -> None:
+    def __init__(self, jobs: Jobs, node_calls: NodeCalls, live_jobs: LiveJobs) -> None:
         self._jobs = jobs
-        self._ask = errands.ask_about
-        self._lives = board.lives
-        errands.answers |= {"graphs": self._answer_graphs, "out": self._answer_out}
+        self._ask = node_calls.ask_about
+        self._lives = live_jobs.lives
+        node_calls.answers |= {"graphs": self._answer_graphs, "out": self._answer_out}
 
     async def graphs(self, job: Job) -> Graphs:
         if answer := await self._ask(job, "graphs"):

@@ -11,7 +11,7 @@ from shepherd.config.units import format_size
 from shepherd.errors import TooLarge, Unavailable
 from shepherd.jobs import File
 from shepherd.names import check_file_name
-from shepherd.sheep.work.staging import IN_MESSAGE
+from shepherd.sheep.files import IN_MESSAGE
 from shepherd.storage import Store
 
 MOST_INPUTS = 1000

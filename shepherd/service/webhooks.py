@@ -16,7 +16,7 @@ from shepherd.config.settings import WebhookSettings
 from shepherd.errors import Malformed, Unavailable
 from shepherd.ledger import Ledger, Notice, NoticeKind
 from shepherd.names import quoted
-from shepherd.service.courier import Courier
+from shepherd.service.outbox import Sender
 
 TO_ANSWER = 15.0
 LONGEST_URL = 2048
@@ -57,12 +57,12 @@ def signed_headers(key: bytes, message_id: str, body: bytes, now: float) -> dict
 
 async def keep_sending(ledger: Ledger, settings: Callable[[], WebhookSettings]) -> None:
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),  # The courier's lanes are the bound.
+        connector=aiohttp.TCPConnector(limit=0),  # The sender's lanes are the bound.
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(TO_ANSWER),
         headers={"Content-Type": "application/json", "User-Agent": f"Shepherd/{__version__}"},
     ) as http:
-        await Courier(ledger, NoticeKind.WEBHOOK, partial(_send, http, settings)).run()
+        await Sender(ledger, NoticeKind.WEBHOOK, partial(_send, http, settings)).run()
 
 
 async def _send(http: aiohttp.ClientSession, settings: Callable[[], WebhookSettings], notice: Notice) -> None:

@@ -11,21 +11,21 @@ from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, Settings
 from shepherd.jobs import Failure, Job, Target, Waiting
 from shepherd.ledger import Ledger
-from shepherd.sheep.depot import Depot
+from shepherd.sheep.cancellation import Cancellations
 from shepherd.sheep.dispatch.dispatcher import Dispatcher
 from shepherd.sheep.dispatch.peers import Peers
 from shepherd.sheep.dispatch.placement import Placer
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.dispatch.warm import warm_targets
+from shepherd.sheep.files import Staging
 from shepherd.sheep.launchers import Launcher
-from shepherd.sheep.life.custody import Custody
-from shepherd.sheep.life.sheep import Duty, Farm, Sheep
+from shepherd.sheep.live import LiveJobs
+from shepherd.sheep.prefetch import Prefetcher
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import Grounds
+from shepherd.sheep.sheep import Duty, Farm, Sheep
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.live import Board
-from shepherd.sheep.work.staging import Staging
 from shepherd.sheep.work.turn import Supplies
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Flock:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.sheep: dict[str, Sheep] = {}
-        self.board = Board()
+        self.live_jobs = LiveJobs()
         self._settings = settings
         self._ledger = ledger
         self._catalog = catalog
@@ -55,12 +55,12 @@ class Flock:
         self.model_settings = functools.lru_cache(maxsize=4096)(self._model_settings)
 
         self.profiles = profiles = Profiles(ledger)
-        self.depot = depot = Depot(
+        self.prefetcher = prefetcher = Prefetcher(
             catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
         )
         self._probes = probes = Probes()
-        self.peers = Peers(ledger, catalog, probes, self.board, self.own_sheep, self._reconsider)
-        self.placer = Placer(self.sheep, self.peers, catalog, depot, self.model_settings)
+        self.peers = Peers(ledger, catalog, probes, self.live_jobs, self.own_sheep, self._reconsider)
+        self.placer = Placer(self.sheep, self.peers, catalog, prefetcher, self.model_settings)
         self._dispatcher = dispatcher = Dispatcher(
             settings.max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
         )
@@ -70,7 +70,7 @@ class Flock:
             shared=ledger.shared,
             writer=ledger.writer,
             staging=staging,
-            board=self.board,
+            live_jobs=self.live_jobs,
             profiles=profiles,
             settings=self.model_settings,
             output_limit=lambda: self._settings.limits.output_size,
@@ -78,14 +78,14 @@ class Flock:
         self._farm = Farm(
             supplies=supplies,
             grounds=grounds,
-            depot=depot,
+            prefetcher=prefetcher,
             tasks=tasks,
             least_needed=dispatcher.least_needed,
             changed=self._sheep_changed,
             fell_idle=dispatcher.offer_idle_sheep,
             reserve=self.peers.reserve,
         )
-        self._custody = Custody(self.sheep, ledger)
+        self._cancellations = Cancellations(self.sheep, ledger)
         ledger.attempts = lambda target: self.model_settings(target).attempts
         ledger.writer.on_backlog = dispatcher.dispatch
         catalog.on_change = self._review_runners
@@ -96,7 +96,7 @@ class Flock:
         self.configure(self._settings, slots)
         self._tasks.create_task(self._tick())
         self._tasks.create_task(self._upkeep())
-        self._tasks.create_task(self._custody.keep())
+        self._tasks.create_task(self._cancellations.keep())
         if self._ledger.shared:
             await self.peers.publish()
             self._tasks.create_task(self.peers.keep_publishing())
@@ -107,7 +107,7 @@ class Flock:
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
-        self.depot.forget(unused_for=0)
+        self.prefetcher.forget(unused_for=0)
         for name in self.sheep.keys() - {slot.id for slot in slots}:
             self.sheep[name].order(Duty.LEAVE)
         for slot in slots:
@@ -138,7 +138,7 @@ class Flock:
 
     def progress(self, job: Job) -> float | None:
         """How far a running job is, on whichever node it runs."""
-        live = self.board.lives.get(job.token)
+        live = self.live_jobs.lives.get(job.token)
         return live.progress if live else self.peers.progress(job.token or "")
 
     async def load(self, target: Target) -> Failure | None:
@@ -179,7 +179,7 @@ class Flock:
                 self._settings.models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
             )
             await self.profiles.save()
-            self.depot.forget()
+            self.prefetcher.forget()
             await asyncio.sleep(_UPKEEP_EVERY)
 
     def _review_runners(self) -> None:

@@ -23,7 +23,9 @@ answers = st.builds(wire.Answer, ticket, faults, st.sampled_from([None, "text/pl
 messages = st.one_of(
     st.builds(wire.Answers, st.floats(0, 1e9), st.lists(answers, max_size=3)),
     st.builds(wire.Run, st.lists(orders, max_size=3)),
-    st.builds(wire.Ready, ticket, st.integers(1, wire.MAX_BATCH), flag, ticket),
+    st.builds(
+        wire.Ready, ticket, st.integers(1, wire.MAX_BATCH), flag, ticket, st.integers(1, wire.MAX_IN_FLIGHT)
+    ),
     st.builds(wire.Broken, text, text),
     st.builds(wire.Recalled, st.lists(ticket, max_size=3)),
     st.builds(wire.Secrets, st.dictionaries(text, st.binary(max_size=8), max_size=3)),

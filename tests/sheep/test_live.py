@@ -1,4 +1,4 @@
-from shepherd.sheep.work.live import EMITTED_SIZE, Emissions
+from shepherd.sheep.live import EMITTED_SIZE, Emissions
 
 
 def test_the_latest_emitted_values_are_kept_and_keep_their_numbers():

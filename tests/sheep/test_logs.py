@@ -1,6 +1,6 @@
 import pytest
 
-from shepherd.sheep.work.logs import JOB_LOG_SIZE, Log
+from shepherd.sheep.logs import JOB_LOG_SIZE, Log
 
 
 def written(log, data, at_once):

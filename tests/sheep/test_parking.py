@@ -2,7 +2,7 @@ import pytest
 
 from shepherd.config.settings import PoolSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Target
-from shepherd.sheep.life.parking import Footprint, may_have_lacked_memory, to_evict
+from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
 from shepherd.sheep.slots import Slot
 
 

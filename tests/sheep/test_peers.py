@@ -9,8 +9,8 @@ from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.dispatch.peers import Peers
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import Report
+from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.live import Board
 from tests.fixtures.node import write_puppet
 from tests.ledger.rig import Node
 
@@ -21,7 +21,7 @@ def peers_of(ledger, pools):
         return [Report(slot, SheepView(slot.name, SheepState.DRAINING), 0) for slot in slots]
 
     catalog = Catalog(pools, None, ledger.aliases)
-    return Peers(ledger, catalog, Probes(), Board(), own_sheep, lambda: None), catalog
+    return Peers(ledger, catalog, Probes(), LiveJobs(), own_sheep, lambda: None), catalog
 
 
 def pool_with(folder, version):

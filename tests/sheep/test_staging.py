@@ -4,8 +4,8 @@ import pytest
 
 from shepherd.errors import Malformed, NotFound
 from shepherd.jobs import File, Job, Target
-from shepherd.sheep.work import staging
-from shepherd.sheep.work.staging import Staging, content_type, take_outputs
+from shepherd.sheep import files
+from shepherd.sheep.files import Staging, content_type, take_outputs
 from shepherd.storage import open_store
 
 
@@ -81,7 +81,7 @@ def test_a_name_that_cannot_be_served_is_refused(outputs, take, name, problem):
 
 
 def test_too_many_outputs_are_refused(outputs, take, monkeypatch):
-    monkeypatch.setattr(staging, "MOST_OUTPUTS", 2)
+    monkeypatch.setattr(files, "MOST_OUTPUTS", 2)
     for name in "abc":
         (outputs / name).touch()
     with pytest.raises(Malformed, match="more than 2 files"):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shepherd.jobs import Target
 from shepherd.scheduling import SheepState
-from shepherd.sheep.life.timesheet import MOST_SLICES, Timesheet
+from shepherd.sheep.timesheet import MOST_SLICES, Timesheet
 
 ONE, TWO = Target("m", "1"), Target("m", "2")
 

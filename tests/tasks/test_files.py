@@ -7,10 +7,10 @@ import tarfile
 
 import pytest
 
+from shepherd.sheep.graphs import LARGEST
 from shepherd.sheep.runners.task.files import collect, fill
 from shepherd.sheep.runners.task.usage import cgroup_folders, read_cgroup
-from shepherd.sheep.work.graphs import LARGEST
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.workdir import Workdir
 from tests.tasks.rig import graph
 
 

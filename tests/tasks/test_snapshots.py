@@ -12,7 +12,7 @@ import pytest
 
 from shepherd.errors import Unavailable
 from shepherd.images.snapshot import describe, load_whole
-from shepherd.sheep.runners.task.keeper import insist
+from shepherd.sheep.runners.task.artifacts import insist
 from tests.fixtures.support import until
 from tests.images.shelf import Shelf
 from tests.tasks.conftest import NAME

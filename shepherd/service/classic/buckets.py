@@ -12,10 +12,10 @@ from shepherd.errors import NotFound, Unavailable
 from shepherd.jobs import Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
 from shepherd.service.classic.status import status_document
-from shepherd.service.courier import Courier
 from shepherd.service.jobs import Jobs
+from shepherd.service.outbox import Sender
 from shepherd.service.uploads import MOST_INPUTS, Part
-from shepherd.sheep.work.staging import content_type
+from shepherd.sheep.files import content_type
 
 if TYPE_CHECKING:
     from shepherd.storage.classic import Bucket
@@ -44,7 +44,7 @@ class Buckets:
         self._jobs = jobs
 
     async def keep_writing_back(self) -> NoReturn:
-        await Courier(self._ledger, NoticeKind.WRITE_BACK, self._write_back).run()
+        await Sender(self._ledger, NoticeKind.WRITE_BACK, self._write_back).run()
 
     async def keep_showing_starts(self, running: Callable[[], Iterable[Job]]) -> NoReturn:
         """By looking, so that no job's path pays for it. A quick job goes from `queued` to its end."""

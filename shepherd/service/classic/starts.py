@@ -19,8 +19,8 @@ from shepherd.service.admission import Admission
 from shepherd.service.chains import preprocessing
 from shepherd.service.classic.buckets import Buckets, Locks
 from shepherd.service.classic.status import no_such_job
-from shepherd.service.errands import Errands
 from shepherd.service.jobs import Jobs
+from shepherd.service.node_calls import NodeCalls
 from shepherd.service.submission import Request, Submissions
 from shepherd.service.uploads import Body, Part, too_large
 from shepherd.storage import Store
@@ -50,7 +50,7 @@ class Starts:
     admission: Admission
     submissions: Submissions
     jobs: Jobs
-    errands: Errands
+    node_calls: NodeCalls
     buckets: Buckets | None
     _starting: Locks = field(default_factory=Locks)
 
@@ -100,7 +100,7 @@ class Starts:
         if sheep is None:
             return Pin()
         try:
-            return Pin(sheep=self.errands.find(sheep).slot.name)
+            return Pin(sheep=self.node_calls.find(sheep).slot.name)
         except NotFound as error:
             raise Malformed(str(error)) from None
 

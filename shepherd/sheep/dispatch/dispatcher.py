@@ -12,8 +12,8 @@ from shepherd.sheep.dispatch.dead_ends import DeadEnds, Route
 from shepherd.sheep.dispatch.peers import Peers
 from shepherd.sheep.dispatch.placement import Placement, Placer
 from shepherd.sheep.dispatch.probes import Probes
-from shepherd.sheep.life.sheep import Sheep
 from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.sheep import Sheep
 
 _COURTESY = 0.5
 """For this long, a node leaves new work to another node's sheep if that is the better choice. After that

@@ -17,7 +17,7 @@ from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.dispatch import reports
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import NodeReport, Report
-from shepherd.sheep.work.live import Board
+from shepherd.sheep.live import LiveJobs
 
 _EVERY = 0.25
 _LIST_FOLDERS_EVERY = 2.0
@@ -29,7 +29,7 @@ class Peers:
         ledger: Ledger,
         catalog: Catalog,
         probes: Probes,
-        board: Board,
+        live_jobs: LiveJobs,
         own_sheep: Callable[[], list[Report]],
         changed: Callable[[], None],
     ) -> None:
@@ -40,7 +40,7 @@ class Peers:
         self._cluster = ledger.cluster
         self._catalog = catalog
         self._probes = probes
-        self._board = board
+        self._live_jobs = live_jobs
         self._own_sheep = own_sheep
         self._changed = changed
         self._folders: dict[Path | None, frozenset[str]] = {}
@@ -116,7 +116,7 @@ class Peers:
         ]
         since = min(self.uploading, default=None)
         return reports.encode(
-            NodeReport(sheep, self._probes.asked(), self._probes.answers, since, self._board.progress())
+            NodeReport(sheep, self._probes.asked(), self._probes.answers, since, self._live_jobs.progress())
         )
 
     def _hear(self) -> None:

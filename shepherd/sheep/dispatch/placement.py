@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Pin, Target, Waiting
-from shepherd.sheep.depot import Depot
 from shepherd.sheep.dispatch.peers import Peers
-from shepherd.sheep.life.sheep import Duty, Sheep
+from shepherd.sheep.prefetch import Prefetcher
 from shepherd.sheep.runners import Recipe
+from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
 
 
@@ -34,7 +34,7 @@ class Placer:
     sheep: Mapping[str, Sheep]
     peers: Peers
     catalog: Catalog
-    depot: Depot
+    prefetcher: Prefetcher
     settings: Callable[[Target], ModelSettings]
 
     def refusal(self, target: Target, pin: Pin) -> str | None:
@@ -64,17 +64,21 @@ class Placer:
         remote = [far for far in self.peers.live() if far.has(target) and not far.slot.refusal(model, pin)]
         others = frozenset(far.slot.name for far in remote)
         holders = frozenset(far.slot.name for far in remote if far.view.target == target)
-        recipes = {sheep: recipe for sheep in allowed if (recipe := self.depot.recipe(sheep.slot, target))}
+        recipes = {
+            sheep: recipe for sheep in allowed if (recipe := self.prefetcher.recipe(sheep.slot, target))
+        }
         if not recipes:
             return Placement(
                 holders, others, Waiting("unavailable", f"the nodes that can run {target} are down")
             )
 
-        stocks = {sheep: self.depot.want(recipe) for sheep, recipe in recipes.items()}
+        readiness = {sheep: self.prefetcher.want(recipe) for sheep, recipe in recipes.items()}
         holders |= {sheep.slot.name for sheep in recipes if target in sheep.runners}
-        free = [sheep for sheep in recipes if not stocks[sheep].obstacle and self._has_gpus(recipes[sheep])]
-        obstacle = next((stock.obstacle for stock in stocks.values() if stock.obstacle), None)
-        earliest = min(stocks.values(), key=lambda stock: stock.failed_at)
+        free = [
+            sheep for sheep in recipes if not readiness[sheep].obstacle and self._has_gpus(recipes[sheep])
+        ]
+        obstacle = next((state.obstacle for state in readiness.values() if state.obstacle), None)
+        earliest = min(readiness.values(), key=lambda state: state.failed_at)
         return Placement(
             sheep=holders | {sheep.slot.name for sheep in free},
             others=others,

@@ -21,8 +21,8 @@ from docker.types import Mount
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
+from shepherd.sheep.files import remove
 from shepherd.sheep.launchers import DockerLauncher, LaunchSpec
-from shepherd.sheep.work.staging import remove
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000

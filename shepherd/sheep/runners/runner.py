@@ -14,12 +14,12 @@ from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import ContainerReport, Failure, FailureKind, Target
 from shepherd.runner.protocol import Answers, Emitted, Fault, Message, Progress, Ready, clean
+from shepherd.sheep.files import remove
 from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec
+from shepherd.sheep.logs import Log
 from shepherd.sheep.runners.secrets import Mask, read_secrets
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.logs import Log
-from shepherd.sheep.work.staging import remove
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.workdir import Workdir
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shepherd.runner.protocol import VERSION, Answer, Answers, Cancel, Message, Order, Ready, Recall, Run
 from shepherd.sheep.launchers import Launcher, LaunchSpec
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.runner import Runner
 
 
@@ -65,7 +65,7 @@ class SerialRunner(Runner):
             while self._waiting:
                 order, began = self._waiting.popleft(), time.monotonic()
                 folder = self.work / str(order.ticket)
-                await patiently(partial(asyncio.to_thread, _lay_out, order, folder))
+                await retrying(partial(asyncio.to_thread, _lay_out, order, folder))
                 answer = await self._run(order, folder)
                 self._answered(Answers(time.monotonic() - began, [answer._replace(folder=True)]))
 

@@ -10,9 +10,9 @@ from functools import partial
 from shepherd.errors import BrokenVersion, NotFound
 from shepherd.jobs import FailureKind, Job
 from shepherd.runner.protocol import Order, Run
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.files import IN_MESSAGE, Staging
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners import Runner
-from shepherd.sheep.work.staging import IN_MESSAGE, Staging
 
 _tickets = itertools.count(1)
 
@@ -87,11 +87,11 @@ class Feed:
         job = held.job
         try:
             if sum(file.size for file in job.inputs) <= IN_MESSAGE:
-                held.inputs = await patiently(partial(self._staging.fetch, job))
+                held.inputs = await retrying(partial(self._staging.fetch, job))
             else:
                 held.on_disk = await self._disk.acquire()
                 folder = self._runner.work / str(held.ticket)
-                held.inputs = await patiently(partial(self._staging.place, job, folder))
+                held.inputs = await retrying(partial(self._staging.place, job, folder))
         except BrokenVersion as error:
             self._runner.give_up(FailureKind.CRASH, str(error))
         except NotFound as error:

@@ -15,9 +15,9 @@ from shepherd.errors import Malformed, Unavailable
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer
-from shepherd.sheep.patience import patiently
-from shepherd.sheep.work.live import Board
-from shepherd.sheep.work.staging import Staging, content_type, is_shortage, remove, take_outputs
+from shepherd.sheep.files import Staging, content_type, is_shortage, remove, take_outputs
+from shepherd.sheep.live import LiveJobs
+from shepherd.sheep.retry import retrying
 
 _NEARLY_FULL = 16 * 2**20
 
@@ -29,13 +29,13 @@ class Results:
         self,
         writer: Writer,
         staging: Staging,
-        board: Board,
+        live_jobs: LiveJobs,
         output_limit: Callable[[], int],
         tasks: asyncio.TaskGroup,
         settled: Callable[[], None],
     ) -> None:
         self.pending = 0
-        self._lives = board.lives
+        self._lives = live_jobs.lives
         self._writer = writer
         self._staging = staging
         self._output_limit = output_limit
@@ -70,7 +70,7 @@ class Results:
         self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
     ) -> None:
         paths: dict[str, Path] = {}
-        private = await patiently(self._staging.private_folder)
+        private = await retrying(self._staging.private_folder)
         try:
             try:
                 paths, sizes = await asyncio.to_thread(_take, folder, private)
@@ -95,7 +95,7 @@ class Results:
             try:
                 await self._check_disk()
             except Unavailable:
-                await patiently(self._check_disk)
+                await retrying(self._check_disk)
                 job = job._replace(failure=None, finished_at=None).requeued(
                     time.time(), reason="The disk was full."
                 )
@@ -143,10 +143,8 @@ class Results:
         if key is None:
             if path is None:
                 return file
-            return file._replace(data=await patiently(partial(asyncio.to_thread, path.read_bytes)))
-        await patiently(
-            partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b"")
-        )
+            return file._replace(data=await retrying(partial(asyncio.to_thread, path.read_bytes)))
+        await retrying(partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b""))
         return file._replace(key=key)
 
     def _stays_inline(self, size: int) -> bool:

@@ -14,18 +14,18 @@ from shepherd.ledger import StandingClaim
 from shepherd.ledger.lookup import holding_tokens
 from shepherd.ledger.writer import Writer
 from shepherd.runner.protocol import Answer, Answers, Cancel, Emitted, Progress, Recall
+from shepherd.sheep.files import Staging
+from shepherd.sheep.live import LiveJobs
+from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import Runner
 from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.work.deadlines import Deadlines, Lateness
 from shepherd.sheep.work.feed import Feed, Held
-from shepherd.sheep.work.live import Board
-from shepherd.sheep.work.logs import Log
 from shepherd.sheep.work.results import Results, ran_out_of_disk
-from shepherd.sheep.work.staging import Staging
 from shepherd.sheep.work.window import Window
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.workdir import Workdir
 
 _TICK = 0.1
 _FAILURES_IN_A_ROW = 3
@@ -41,7 +41,7 @@ class Supplies:
     shared: bool
     writer: Writer
     staging: Staging
-    board: Board
+    live_jobs: LiveJobs
     profiles: Profiles
     settings: Callable[[Target], ModelSettings]
     output_limit: Callable[[], int]
@@ -163,15 +163,15 @@ class Turn:
         self._has_started = True
         for held in self._running:
             if held.started_at is not None:  # Its batch raised. The log is that of the run that counts.
-                self._supplies.board.lives.pop(held.job.token, None)
+                self._supplies.live_jobs.lives.pop(held.job.token, None)
                 held.job = held.job._replace(alone=True)
             held.started_at = now
-            self._supplies.board.stir(held.job)
+            self._supplies.live_jobs.notify(held.job)
             if held.disowned:  # The recall came too late.
                 self._cancel(held, _cancelled(held))
 
     def printed(self, data: bytes) -> None:
-        if lives := [self._supplies.board.of(held.job) for held in self._running if not held.settled]:
+        if lives := [self._supplies.live_jobs.of(held.job) for held in self._running if not held.settled]:
             log = lives[0].log or Log()
             log.write(data)
             for live in lives:
@@ -180,7 +180,7 @@ class Turn:
     def reported(self, message: Progress | Emitted) -> None:
         """It need not be running still: the next job's start mark can overtake the message."""
         if (held := self._feed.held.get(message.ticket)) and held.started_at is not None and not held.settled:
-            live = self._supplies.board.of(held.job)
+            live = self._supplies.live_jobs.of(held.job)
             if isinstance(message, Progress):
                 live.progress = message.fraction
             else:
@@ -212,7 +212,7 @@ class Turn:
         """Only its container's run is timed: neither the start of that, nor an archive or a snapshot."""
         self._deadlines.untimed = math.inf
         job = self._feed.held[ticket].job
-        self._supplies.board.of(job).workdir = workdir
+        self._supplies.live_jobs.of(job).workdir = workdir
 
         async def is_ours() -> bool:
             tokens = await self._supplies.writer.write(lambda db: holding_tokens(db, [job.key]))

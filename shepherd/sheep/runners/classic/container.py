@@ -18,7 +18,7 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.sheep.launchers import DockerLauncher, Launcher, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.host_paths import own_network
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.classic.outputs import copy_small_outputs
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
 from shepherd.sheep.runners.foreign import FOLLOWED_LOG, follow_output, write_secrets
@@ -84,7 +84,7 @@ class ClassicContainer(ClassicRunner):
 
     async def _reclaim(self, job: Path) -> None:
         await asyncio.to_thread(copy_small_outputs, job)
-        await patiently(self._hand_back)
+        await retrying(self._hand_back)
 
     async def _finish(self) -> None:
         if (container := self._container) is None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from shepherd.config.settings import MiB
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name
-from shepherd.sheep.work.staging import DEEPEST, MOST_OUTPUTS
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.files import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.workdir import Workdir
 
 ARCHIVE = "archive.tar"
 _LARGEST_CHECKED = 16 * MiB

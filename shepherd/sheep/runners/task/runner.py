@@ -11,20 +11,20 @@ from typing import Any, TypeVar
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import ContainerReport, FailureKind
 from shepherd.runner.protocol import Answer, Fault, Order, clean
+from shepherd.sheep.files import remove
 from shepherd.sheep.launchers import DockerLauncher, Exit, Launcher, LaunchSpec
 from shepherd.sheep.launchers.container import Container
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.foreign import follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.serial import SerialRunner
+from shepherd.sheep.runners.task.artifacts import Artifacts
 from shepherd.sheep.runners.task.endings import exit_code, fault_of, fault_of_start
 from shepherd.sheep.runners.task.files import collect, fill
-from shepherd.sheep.runners.task.keeper import Keeper
 from shepherd.sheep.runners.task.options import container_options, process_options
 from shepherd.sheep.runners.task.usage import Meter
 from shepherd.sheep.work.deadlines import TO_HEED_CANCEL
-from shepherd.sheep.work.staging import remove
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.workdir import Workdir
 
 T = TypeVar("T")
 
@@ -100,8 +100,8 @@ class TaskRunner(SerialRunner):
         if not self._called_off.is_set():
             fault = await fault_of(ending, self._docker.engine, container.name, self.recipe.memory)
             if fault is None:
-                keeper = Keeper(self._docker, container.name, self._image_id, self._note)
-                keeping = keeper.keep(self.recipe.task.archive, terms, workdir, folder)
+                artifacts = Artifacts(self._docker, container.name, self._image_id, self._note)
+                keeping = artifacts.keep(self.recipe.task.archive, terms, workdir, folder)
                 fault = await self._unless_called_off(keeping)
         await self._remove_container()
         return await self._collect(order.ticket, folder, workdir, fault)
@@ -135,7 +135,7 @@ class TaskRunner(SerialRunner):
     async def _collect(self, ticket: int, folder: Path, workdir: Workdir, fault: Fault | None) -> Answer:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TO_HAND_BACK):
-                await patiently(partial(hand_back, self._docker, self._spec, self._image_id, workdir.path))
+                await retrying(partial(hand_back, self._docker, self._spec, self._image_id, workdir.path))
         notes: list[str] = []
         has_loss, last_words = False, clean(self._log.end())
         try:

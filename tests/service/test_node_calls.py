@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from shepherd.jobs import File, Job, State, Target
-from shepherd.service.errands import Errands
+from shepherd.service.node_calls import NodeCalls
 
 LONG_AGO = Job("key", "id", Target("train", "1"), 0, state=State.CANCELLED, token="run", finished_at=1)
 
@@ -24,6 +24,6 @@ async def test_a_cancelled_run_is_asked_for_until_it_is_stored_however_long_that
         return token.encode()
 
     ledger = SimpleNamespace(shared=False, cluster=SimpleNamespace(relay=SimpleNamespace()))
-    errands = Errands("barn", ledger, flock=None)
-    errands.answers["echo"] = echo
-    assert await errands.ask_about(job, "echo") == answer
+    node_calls = NodeCalls("barn", ledger, flock=None)
+    node_calls.answers["echo"] = echo
+    assert await node_calls.ask_about(job, "echo") == answer

@@ -10,7 +10,7 @@ from typing import NoReturn
 from shepherd.errors import Unavailable
 from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.retry import retrying
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def pause_after(failures: int) -> float:
     return min(2.0 ** (failures - 1), 3600)
 
 
-class Courier:
+class Sender:
     def __init__(
         self, ledger: Ledger, kind: NoticeKind, deliver: Callable[[Notice], Awaitable[None]]
     ) -> None:
@@ -67,6 +67,6 @@ class Courier:
                 level = logging.WARNING if failures == 1 else logging.DEBUG
                 logger.log(level, "Job %s: %s It will be tried again.", notice.job_id, error, extra=about)
                 settle = partial(self._outbox.put_off, notice, pause_after(failures))
-        await patiently(settle)
+        await retrying(settle)
         self._in_hand[notice.lane].remove(notice.key)
         self._due.set()

@@ -29,7 +29,7 @@ class Classic:
     def __init__(self, starts: Starts, flock: Flock, tasks: asyncio.TaskGroup) -> None:
         self._starts = starts
         self._ledger = starts.ledger
-        self._errands = starts.errands
+        self._node_calls = starts.node_calls
         self._tasks = tasks
         if starts.buckets is not None:
             sheep = flock.sheep
@@ -74,12 +74,12 @@ class Classic:
         running = await self._ledger.newest(_MOST_RUNNING, Filters(State.RUNNING))
         oldest = {(job.node, job.sheep): job.id for job in running}
         found = {}
-        for sheep in self._errands.sheep():
+        for sheep in self._node_calls.sheep():
             slot, view = sheep.slot, sheep.view
-            found[slot.id if self._errands.is_here(slot.node) else slot.name] = SheepStatus(
+            found[slot.id if self._node_calls.is_here(slot.node) else slot.name] = SheepStatus(
                 running=view.target is not None and view.state is not SheepState.STOPPING,
                 model=view.target,
-                job_id=oldest.get((slot.node or self._errands.node, slot.id)),
+                job_id=oldest.get((slot.node or self._node_calls.node, slot.id)),
             )
         return found
 

@@ -15,16 +15,16 @@ from shepherd.images.source import Refused
 from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
 from shepherd.sheep.launchers import DockerLauncher
-from shepherd.sheep.patience import patiently
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.runners.task.files import ARCHIVE
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.workdir import Workdir
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Artifacts:
     docker: DockerLauncher
     container: str
     image_id: str
@@ -62,7 +62,7 @@ class Keeper:
 
         async def publish() -> None:
             # The ledger drops a late result, but a registry would take a late push over the right one.
-            if not await patiently(is_ours):
+            if not await retrying(is_ours):
                 raise Conflict("The job has been cancelled, or given to another node.")
             await self.docker.images.publish(image, model, version or "", self.note)
 
@@ -91,7 +91,7 @@ async def insist(
         except Unavailable as error:
             note(f"{error} Trying again, {remaining} more times at most.")
         await asyncio.sleep(pause)
-        await patiently(check_engine)
+        await retrying(check_engine)
     return await step()
 
 

@@ -13,12 +13,12 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.runner.protocol import Sleep, Wake
 from shepherd.scheduling import Assignment, SheepState, SheepView
-from shepherd.sheep.depot import Depot
-from shepherd.sheep.life.parking import Footprint, may_have_lacked_memory, to_evict
-from shepherd.sheep.life.timesheet import Timesheet
+from shepherd.sheep.logs import Log
+from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
+from shepherd.sheep.prefetch import Prefetcher
 from shepherd.sheep.runners import Grounds, Recipe, Runner
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.logs import Log
+from shepherd.sheep.timesheet import Timesheet
 from shepherd.sheep.work.results import Results
 from shepherd.sheep.work.turn import Supplies, Turn
 
@@ -43,7 +43,7 @@ class Farm:
 
     supplies: Supplies
     grounds: Grounds
-    depot: Depot
+    prefetcher: Prefetcher
     tasks: asyncio.TaskGroup
     least_needed: Callable[[list[Target]], Target]
     changed: Callable[[], None]
@@ -64,7 +64,7 @@ class Sheep:
         self.results = Results(
             supplies.writer,
             supplies.staging,
-            supplies.board,
+            supplies.live_jobs,
             supplies.output_limit,
             farm.tasks,
             self._settled,
@@ -205,22 +205,22 @@ class Sheep:
         return False
 
     async def _load(self, target: Target) -> bool:
-        depot = self._farm.depot
-        while self._may_hold(target) and (recipe := await depot.renewed_recipe(self.slot, target)):
+        prefetcher = self._farm.prefetcher
+        while self._may_hold(target) and (recipe := await prefetcher.renewed_recipe(self.slot, target)):
             try:
                 failure = await self._cold_start(recipe)
             except (BrokenVersion, Unavailable) as error:
-                depot.set_back(recipe, error)
+                prefetcher.set_back(recipe, error)
                 break
             if self.has_loaded(target):
-                depot.loaded(recipe)
+                prefetcher.loaded(recipe)
                 return True
             if failure is None:
                 continue
             if self.runners and may_have_lacked_memory(failure, on_gpu=bool(recipe.gpus)):
                 await self._stop(*self.runners.values())
-            elif recipe == await depot.renewed_recipe(self.slot, target):
-                depot.set_back(recipe, failure)
+            elif recipe == await prefetcher.renewed_recipe(self.slot, target):
+                prefetcher.set_back(recipe, failure)
                 break
         return False
 
@@ -229,10 +229,10 @@ class Sheep:
         farm = self._farm
         self.loads += 1
         self._note(f"loading {recipe.target}")
-        kind = await farm.depot.runner_kind(recipe)
+        kind = await farm.prefetcher.runner_kind(recipe)
         runner = self.runners[recipe.target] = kind(recipe, self.slot, self.log, self.nudge)
         try:
-            await runner.start(farm.depot.launcher(recipe.models_dir), farm.grounds, farm.tasks)
+            await runner.start(farm.prefetcher.launcher(recipe.models_dir), farm.grounds, farm.tasks)
             await self._becomes_ready(runner, "load", farm.supplies.settings(recipe.target).load_timeout)
             return runner.failure
         finally:
@@ -302,7 +302,7 @@ class Sheep:
     def _is_fit(self, runner: Runner) -> bool:
         """It works, it is wanted, and it is what the sheep would start today."""
         target = runner.recipe.target
-        current = runner.recipe == self._farm.depot.recipe(self.slot, target)
+        current = runner.recipe == self._farm.prefetcher.recipe(self.slot, target)
         return runner.failure is None and current and self._may_hold(target)
 
     def _may_hold(self, target: Target) -> bool:

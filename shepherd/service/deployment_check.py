@@ -13,7 +13,7 @@ from shepherd.service.uploads import Part
 
 
 @dataclass(frozen=True)
-class Prover:
+class DeploymentCheck:
     load: Callable[[Target], Awaitable[Failure | None]]
     submissions: Submissions
     jobs: Jobs
@@ -23,7 +23,7 @@ class Prover:
         """The earlier job whose inputs a smoke test runs."""
         return await self.jobs.get(job_id, contents=True)
 
-    async def prove(self, deployment: Deployment, sample: Job | None) -> Deployment:
+    async def run(self, deployment: Deployment, sample: Job | None) -> Deployment:
         """Say what state the deployment has earned."""
         try:
             if sample is None:

@@ -29,7 +29,7 @@ _KEPT_UNUSED = 600.0
 
 
 @dataclass
-class Stock:
+class Readiness:
     """One revision of a version, from one source."""
 
     obstacle: Waiting | None = None
@@ -44,7 +44,7 @@ class Stock:
     wanted_at: float = 0
 
 
-class Depot:
+class Prefetcher:
     def __init__(
         self,
         catalog: Catalog,
@@ -65,7 +65,7 @@ class Depot:
         self._tasks = tasks
         self._changed = changed
         self._classic_config = classic_config
-        self._stocks: dict[tuple[Path | None, Target, str], Stock] = {}
+        self._readiness: dict[tuple[Path | None, Target, str], Readiness] = {}
         self._preparing = asyncio.Semaphore(_AT_ONCE)
 
     def recipe(self, slot: Slot, target: Target) -> Recipe | None:
@@ -99,62 +99,62 @@ class Depot:
         await self._catalog.look_at_folders(target, renew=True)
         return self.recipe(slot, target)
 
-    def want(self, recipe: Recipe) -> Stock:
+    def want(self, recipe: Recipe) -> Readiness:
         """Say how the version stands, and have it prepared if it is not."""
-        stock = self._stock(recipe)
-        if time.time() >= stock.until:
-            stock.obstacle, stock.until = None, math.inf
-        if stock.obstacle is None and not stock.prepared:
+        state = self._readiness_of(recipe)
+        if time.time() >= state.until:
+            state.obstacle, state.until = None, math.inf
+        if state.obstacle is None and not state.prepared:
             doing = "installing the requirements of" if recipe.models_dir else "pulling"
-            stock.obstacle = Waiting("loading", f"the node is {doing} {recipe.target}")
-            self._tasks.create_task(self._prepare(recipe, stock, stock.obstacle))
-        return stock
+            state.obstacle = Waiting("loading", f"the node is {doing} {recipe.target}")
+            self._tasks.create_task(self._prepare(recipe, state, state.obstacle))
+        return state
 
     def loaded(self, recipe: Recipe) -> None:
-        self._stocks[_key(recipe)] = Stock(prepared=True, wanted_at=time.time())
+        self._readiness[_key(recipe)] = Readiness(prepared=True, wanted_at=time.time())
         self._changed()
 
     def set_back(self, recipe: Recipe, problem: Failure | BrokenVersion | Unavailable) -> None:
         """Keep sheep off the version for a while and, unless another try is due, have its jobs failed."""
-        stock, now = self._stock(recipe), time.time()
+        state, now = self._readiness_of(recipe), time.time()
         if isinstance(problem, BrokenVersion):
             problem = Failure(FailureKind.LOAD, clean(str(problem)), clean(problem.log) or None)
         if isinstance(problem, Unavailable):
-            stock.obstacle = Waiting("outage", str(problem))
+            state.obstacle = Waiting("outage", str(problem))
         else:
             message = f"{recipe.target} could not be loaded. {problem.message}"
-            stock.obstacle = Waiting("loading", f"{message} It will be tried again.")
-            stock.tries += 1
+            state.obstacle = Waiting("loading", f"{message} It will be tried again.")
+            state.tries += 1
             for listener in self.on_failure:
                 listener(recipe.target)
-            if stock.tries >= self._tries_allowed(recipe.target, problem.kind):
-                stock.failure, stock.failed_at = Failure(problem.kind, message, problem.traceback), now
-                stock.tries = 0
+            if state.tries >= self._tries_allowed(recipe.target, problem.kind):
+                state.failure, state.failed_at = Failure(problem.kind, message, problem.traceback), now
+                state.tries = 0
         cause = problem if isinstance(problem, Unavailable) else problem.message
         about = {"model": recipe.target.model, "version": recipe.target.version}
         logger.warning("%s: %s", recipe.target, cause, extra=about)
-        stock.prepared = False
-        stock.until = now + min(0.25 * 2 ** min(stock.setbacks, 10), _LONGEST_PAUSE)
-        stock.setbacks += 1
+        state.prepared = False
+        state.until = now + min(0.25 * 2 ** min(state.setbacks, 10), _LONGEST_PAUSE)
+        state.setbacks += 1
         self._changed()
 
     def forget(self, *, unused_for: float = _KEPT_UNUSED) -> None:
         cutoff = time.time() - unused_for
-        self._stocks = {key: stock for key, stock in self._stocks.items() if stock.wanted_at > cutoff}
+        self._readiness = {key: state for key, state in self._readiness.items() if state.wanted_at > cutoff}
 
-    def _stock(self, recipe: Recipe) -> Stock:
-        stock = self._stocks.setdefault(_key(recipe), Stock())
-        stock.wanted_at = time.time()
-        return stock
+    def _readiness_of(self, recipe: Recipe) -> Readiness:
+        state = self._readiness.setdefault(_key(recipe), Readiness())
+        state.wanted_at = time.time()
+        return state
 
     def _tries_allowed(self, target: Target, kind: FailureKind) -> int:
         if kind is FailureKind.CRASH:
             return self._settings(target).attempts
         return 2 if kind is FailureKind.LOAD and self._profiles.of(target).load is not None else 1
 
-    async def _prepare(self, recipe: Recipe, stock: Stock, waiting: Waiting) -> None:
+    async def _prepare(self, recipe: Recipe, state: Readiness, waiting: Waiting) -> None:
         def report(line: str) -> None:
-            stock.obstacle = Waiting("loading", f"{waiting.detail}: {clean(line)[:200].strip()}")
+            state.obstacle = Waiting("loading", f"{waiting.detail}: {clean(line)[:200].strip()}")
 
         try:
             async with self._preparing:
@@ -163,7 +163,7 @@ class Depot:
         except (BrokenVersion, Unavailable) as error:
             self.set_back(recipe, error)
         else:
-            stock.obstacle, stock.until, stock.prepared = None, math.inf, True
+            state.obstacle, state.until, state.prepared = None, math.inf, True
             self._changed()
 
 

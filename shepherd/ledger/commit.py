@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Group:
+class Commit:
     accepts: list[JobWrite] = field(default_factory=list)
     ends: list[JobWrite] = field(default_factory=list)
     others: list[OtherWrite] = field(default_factory=list)
@@ -54,11 +54,11 @@ class Group:
     def writes(self) -> list[JobWrite | OtherWrite]:
         return [*self.accepts, *self.ends, *self.others]
 
-    def singles(self) -> Iterator["Group"]:
+    def singles(self) -> Iterator["Commit"]:
         """The same writes, each by itself."""
-        yield from (Group(accepts=[write], refresh=True) for write in self.accepts)
-        yield from (Group(ends=[write], refresh=True) for write in self.ends)
-        yield from (Group(others=[write], refresh=True) for write in self.others)
+        yield from (Commit(accepts=[write], refresh=True) for write in self.accepts)
+        yield from (Commit(ends=[write], refresh=True) for write in self.ends)
+        yield from (Commit(others=[write], refresh=True) for write in self.others)
 
     def apply(self, db: Connection, member: Member | None) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""

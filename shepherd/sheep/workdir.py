@@ -16,8 +16,8 @@ from typing import BinaryIO
 
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name
-from shepherd.sheep.work.graphs import LARGEST, Graphs
-from shepherd.sheep.work.staging import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.files import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.graphs import LARGEST, Graphs
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _HANDLE = getattr(os, "O_PATH", os.O_NONBLOCK) | os.O_NOFOLLOW

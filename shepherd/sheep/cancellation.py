@@ -9,13 +9,13 @@ from typing import NoReturn
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
-from shepherd.sheep.life.sheep import Sheep
+from shepherd.sheep.sheep import Sheep
 
 _EVERY = 1.0
 _SURELY_WRITTEN_AFTER = 15.0
 
 
-class Custody:
+class Cancellations:
     """Fencing already makes such work harmless. This only saves the GPU's time."""
 
     def __init__(self, sheep: Mapping[str, Sheep], ledger: Ledger) -> None:

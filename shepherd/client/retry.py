@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
-class Patience:
+class Backoff:
     """The time that one request, or one stretch of a stream, has lost to trouble."""
 
     def __init__(self) -> None:

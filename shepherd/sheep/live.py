@@ -10,8 +10,8 @@ from typing import Self
 
 from shepherd.config.settings import MiB
 from shepherd.jobs import File, Job
-from shepherd.sheep.work.logs import Log
-from shepherd.sheep.work.workdir import Workdir
+from shepherd.sheep.logs import Log
+from shepherd.sheep.workdir import Workdir
 
 EMITTED_SIZE, MOST_EMITTED = 4 * MiB, 100_000
 
@@ -69,7 +69,7 @@ def run_name(job: Job) -> str:
     return f"{job.token}{'a' if job.alone else ''}"
 
 
-class Board:
+class LiveJobs:
     """All that is live on one node. A job that prints and reports nothing is never on it."""
 
     def __init__(self) -> None:
@@ -79,24 +79,24 @@ class Board:
 
     def of(self, job: Job) -> Live:
         """For changing it: the job's followers will look."""
-        self.stir(job)
+        self.notify(job)
         return self.lives.get(job.token) or self.lives.setdefault(job.token, Live(run_name(job)))
 
     def progress(self) -> dict[str, float]:
         return {str(token): live.progress for token, live in self.lives.items() if live.progress is not None}
 
-    def stir(self, job: Job) -> None:
-        for stirred in self._followers.get(job.key, ()):
-            stirred.set()
+    def notify(self, job: Job) -> None:
+        for changed in self._followers.get(job.key, ()):
+            changed.set()
 
     @contextmanager
     def follow(self, job: Job) -> Iterator[asyncio.Event]:
         """The event is set when the job starts on this node, or says something."""
         followers = self._followers.setdefault(job.key, set())
-        followers.add(stirred := asyncio.Event())
+        followers.add(changed := asyncio.Event())
         try:
-            yield stirred
+            yield changed
         finally:
-            followers.remove(stirred)
+            followers.remove(changed)
             if not followers:
                 del self._followers[job.key]

@@ -12,7 +12,7 @@ from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.flock import Flock
 
 
-class Errands:
+class NodeCalls:
     def __init__(self, node: str, ledger: Ledger, flock: Flock) -> None:
         self.node = node
         self._flock = flock

@@ -1,1 +1,0 @@
-"""One sheep: how it loads, parks, wakes and stops its runners."""
