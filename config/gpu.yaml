@@ -87,6 +87,25 @@ models:                       # NAME:VERSION wins over NAME, and NAME over "*"
     privileged: false         # these three need allow_privileged
     capabilities: []          # such as [SYS_ADMIN]
     devices: []               # such as [/dev/fuse]
+  chat:1:
+    mode: http                # any HTTP server; with `image` or `command`, this entry is the version
+    server: vllm              # a preset, which gives defaults for the keys from `port` to `busy`
+    image: vllm/vllm-openai:latest
+    command: [--model, Qwen/Qwen3-8B, --port, "{port}", --enable-sleep-mode]
+    env: {VLLM_SERVER_DEV_MODE: 1}
+    port: 8000                # containers only
+    ready: /health
+    ready_if: {}              # such as {status: [READY, BUSY]}, for a server that always answers 200
+    broken_if: {}             # such as {status: SETUP_FAILED}
+    path: /v1/chat/completions
+    paths: [/v1/completions]  # where else callers may send a job
+    failed_if: {}             # such as {status: failed}
+    served_name: Qwen/Qwen3-8B
+    max_in_flight: 64
+    busy: [429, 503]          # tried again, free of charge
+    sleep: /sleep?level=1     # with `wake`, it can be parked on a GPU
+    wake: /wake_up
+    idle_timeout: 30m         # any mode: stopped when unused for this long
 
 allow_privileged: false
 

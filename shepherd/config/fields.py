@@ -97,6 +97,15 @@ class Values(Field):
         return tuple(_each(enumerate(value), self._item.read).values())
 
 
+class Condition(Field):
+    """For each field of a JSON object, a value or a list of them."""
+
+    def read(self, value: Any) -> dict[str, tuple[str, ...]]:
+        if not isinstance(value, dict):
+            raise ValueError("expected a field of the JSON body and its values, such as {status: [a, b]}")
+        return _each(value.items(), lambda one: Values(Value()).read(one if isinstance(one, list) else [one]))
+
+
 class Section(Field):
     """A mapping that is left as it is, for a schema of its own."""
 

@@ -10,19 +10,24 @@ from shepherd.config.document import Blank
 from shepherd.config.mistakes import Mistakes, nearest
 from shepherd.config.names import anchored
 from shepherd.config.schema import ModelSchema
+from shepherd.config.servers import HTTP_KEYS
 from shepherd.config.settings import TASK_KEYS, Mode, ModelRules
 from shepherd.errors import Malformed
 from shepherd.names import check_model, check_version, quoted
+
+_MODE_KEYS = {Mode.TASK: (TASK_KEYS, "tasks"), Mode.HTTP: (HTTP_KEYS, "HTTP servers")}
+_NEEDS = (("sleep", "wake"), ("wake", "sleep"), ("ready_if", "ready"), ("broken_if", "ready"))
 
 
 def read_models(
     section: Mapping[str, Any], pools: Collection[str], folder: Path, mistakes: Mistakes, *, privileges: bool
 ) -> ModelRules:
-    rules = {}
+    rules: dict[str, dict[str, Any]] = {}
     for key, written in section.items():
         where = f"models.{key}"
         _check_name(key, where, mistakes)
         if isinstance(written, Blank):
+            rules[key] = {}
             continue
         if not isinstance(written, dict):
             mistakes.add(where, "expected the model's keys below it, such as `timeout: 10m`")
@@ -47,9 +52,10 @@ def read_models(
                 cause = "lets a container reach into the machine; allow that with `allow_privileged: true`"
                 mistakes.add(f"{where}.{name}", cause)
         rules[key] = rule
-    models = ModelRules(rules)
+    models = ModelRules(rules, folder)
     _check_warmth(models, mistakes)
-    _check_task_keys(models, mistakes)
+    _check_mode_keys(models, mistakes)
+    _check_servers(models, mistakes)
     _check_preprocessing(models, mistakes)
     return models
 
@@ -85,13 +91,32 @@ def _check_warmth(models: ModelRules, mistakes: Mistakes) -> None:
             mistakes.add(f"models.{key}.{blamed}", cause)
 
 
-def _check_task_keys(models: ModelRules, mistakes: Mistakes) -> None:
-    """A rule may hold them for the narrower rules below it that are tasks."""
-    tasks = [key for key in models.written if models.settings_for(*key.partition(":")[::2]).mode is Mode.TASK]
+def _check_mode_keys(models: ModelRules, mistakes: Mistakes) -> None:
+    """A rule may hold a mode's keys for the narrower rules below it that have that mode."""
+    modes: dict[str, set[Mode]] = {}
+    for key in models.written:
+        model, _, version = key.partition(":")
+        for wider in ("*", model, key):
+            modes.setdefault(wider, set()).add(models.settings_for(model, version).mode)
     for key, rule in models.written.items():
-        if not any(key in ("*", task, task.partition(":")[0]) for task in tasks):
-            for name in filter(rule.__contains__, TASK_KEYS):
-                mistakes.add(f"models.{key}.{name}", "is only for tasks; add `mode: task`, or remove it")
+        for name in rule:
+            owners = [mode for mode, (keys, _) in _MODE_KEYS.items() if name in keys]
+            if owners and modes[key].isdisjoint(owners):
+                kinds = " and ".join(_MODE_KEYS[mode][1] for mode in owners)
+                mends = " or ".join(f"`mode: {mode}`" for mode in owners)
+                mistakes.add(f"models.{key}.{name}", f"is only for {kinds}; add {mends}, or remove it")
+
+
+def _check_servers(models: ModelRules, mistakes: Mistakes) -> None:
+    for key, rule in models.written.items():
+        if not (http := models.settings_for(*key.partition(":")[::2]).http):
+            continue
+        for name, needed in _NEEDS:
+            if rule.get(name) and not getattr(http, needed):
+                mistakes.add(f"models.{key}.{name}", f"needs `{needed}` too; add that, or remove it")
+        for name, paths in (("path", [http.path]), ("paths", http.paths)):
+            if name in rule and any(map(http.is_reserved, paths)):
+                mistakes.add(f"models.{key}.{name}", "names `sleep` or `wake`, which no job may reach")
 
 
 def _check_preprocessing(models: ModelRules, mistakes: Mistakes) -> None:

@@ -6,9 +6,22 @@ from typing import Any
 from schematics.exceptions import DataError
 from schematics.models import Model
 
-from shepherd.config import names
-from shepherd.config.fields import Auth, Choice, Command, Env, Flag, Gpus, Secrets, Section, Value, Values
+from shepherd.config import names, servers
+from shepherd.config.fields import (
+    Auth,
+    Choice,
+    Command,
+    Condition,
+    Env,
+    Flag,
+    Gpus,
+    Secrets,
+    Section,
+    Value,
+    Values,
+)
 from shepherd.config.mistakes import Mistakes, below, first_word, nearest
+from shepherd.config.presets import PRESETS
 from shepherd.config.settings import MiB, Mode, PoolType, Role
 from shepherd.config.units import parse_count, parse_duration, parse_lease, parse_retention, parse_size
 
@@ -96,6 +109,7 @@ class ModelSchema(Schema):
     memory = Value(parse_size, least=1)
     timeout = Value(parse_duration, zero=False)
     load_timeout = Value(parse_duration, zero=False)
+    idle_timeout = Value(parse_duration, zero=False)
     attempts = Value(parse_count, least=1)
     max_concurrency = Value(parse_count, least=1)
     min_warm = Value(parse_count)
@@ -111,6 +125,20 @@ class ModelSchema(Schema):
     privileged = Flag()
     capabilities = Values(Value(names.parse_capability))
     devices = Values(Value(names.parse_device))
+    server = Choice(*PRESETS)
+    image = Value(servers.parse_image)
+    port = Value(parse_count, least=1, most=65535)
+    ready = Value(servers.parse_route)
+    ready_if = Condition()
+    broken_if = Condition()
+    path = Value(servers.parse_route)
+    paths = Values(Value(servers.parse_path_pattern))
+    failed_if = Condition()
+    served_name = Value()
+    max_in_flight = Value(parse_count, least=1, most=4096)
+    busy = Values(Value(parse_count, least=400, most=599))
+    sleep = Value(servers.parse_route)
+    wake = Value(servers.parse_route)
 
 
 class SchedulerSchema(Schema):

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from shepherd.config.servers import HTTP_KEYS, HttpSettings, http_settings, preset_of
 from shepherd.jobs import Reference
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
@@ -80,6 +82,7 @@ class Mode(StrEnum):
     RUNNER = "runner"
     TASK = "task"
     CLASSIC = "classic"
+    HTTP = "http"
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ class ModelSettings:
     memory: int | None = None
     timeout: float = 3600
     load_timeout: float = 600
+    idle_timeout: float | None = None
     attempts: int = 3
     max_concurrency: int | None = None
     min_warm: int = 0
@@ -117,6 +121,8 @@ class ModelSettings:
     shm_size: int = 2 * GiB
     preprocess: Reference | None = None
     task: TaskSettings = TaskSettings()
+    http: HttpSettings | None = None
+    """Set with `mode: http`, and only then."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,22 @@ class ModelRules:
     """The `models` section: for `*`, NAME or NAME:VERSION, the `ModelSettings` fields written there."""
 
     written: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    folder: Path = field(default=Path(), compare=False)
+
+    @cached_property
+    def entries(self) -> Mapping[str, Mapping[str, ModelSettings]]:
+        """By model and version: the HTTP servers that are versions by their `command` or `image` alone.
+
+        A NAME is the version `latest`, unless it only holds defaults for entries with a version.
+        """
+        found: dict[str, dict[str, ModelSettings]] = {}
+        for key in sorted(self.written.keys() - {"*"}, key=lambda key: ":" not in key):
+            model, _, version = key.partition(":")
+            settings = self.settings_for(model, version)
+            http = settings.http
+            if http and (http.command or http.image) and (version or model not in found):
+                found.setdefault(model, {})[version or "latest"] = settings
+        return found
 
     def settings_for(self, model: str, version: str) -> ModelSettings:
         """The most specific setting wins; `env` and `secrets` are merged name by name."""
@@ -135,7 +157,12 @@ class ModelRules:
             merged.update(rule)
             env.update(rule.get("env", {}))
             secrets.update(rule.get("secrets", {}))
-        task = TaskSettings(**{key: merged.pop(key) for key in TASK_KEYS if key in merged})
+        task = TaskSettings(**{key: merged[key] for key in TASK_KEYS if key in merged})
+        served = {key: merged[key] for key in HTTP_KEYS if key in merged}
+        merged = {key: value for key, value in merged.items() if key not in TASK_KEYS + HTTP_KEYS}
+        if merged.get("mode") is Mode.HTTP:
+            merged["http"] = http_settings(served, model, self.folder)
+            env = {**preset_of(served).env, **env}
         return ModelSettings(**{**merged, "env": env, "secrets": secrets, "task": task})
 
 
