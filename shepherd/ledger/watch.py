@@ -35,7 +35,7 @@ class Watch:
         self._id = job_id
         self._find = find
         self._woken: asyncio.Future[None] | None = None
-        self._follower: Callable[[], None] | None = None
+        self._follower: Callable[[Job | None], None] | None = None
 
     def __enter__(self) -> Self:
         self._watchers.by_id.setdefault(self._id, set()).add(self)
@@ -53,8 +53,8 @@ class Watch:
             self.wake()
 
     @contextmanager
-    def following(self, follower: Callable[[], None]) -> Iterator[None]:
-        """Count as a waiter, and have `follower` called whenever a wait may have ended."""
+    def following(self, follower: Callable[[Job | None], None]) -> Iterator[None]:
+        """Count as a waiter. Whenever a wait may be over, `follower` is called with the last end told."""
         self._follower = follower
         self._watchers.waiting += 1
         try:
@@ -87,7 +87,7 @@ class Watch:
 
     def wake(self) -> None:
         if self._follower is not None:
-            self._follower()
+            self._follower(self._final)
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
 

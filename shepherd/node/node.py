@@ -23,6 +23,7 @@ from shepherd.service.admission import Admission
 from shepherd.service.classic import Buckets, Classic, Starts
 from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
+from shepherd.service.followers import Followers
 from shepherd.service.following import Following
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
@@ -32,6 +33,7 @@ from shepherd.service.mirrors import Mirrors
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.operations import Operations
 from shepherd.service.retention import keep_expiring, keep_removing
+from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import keep_sweeping
 from shepherd.service.tasks import Tasks
@@ -113,6 +115,9 @@ class Node:
             ledger, Uploads(store, settings.inline_below, tasks), catalog, admission, self._present
         )
         jobs = Jobs(ledger, store, catalog, flock, admission)
+        followers = Followers(ledger, flock.live_jobs, admission)
+        tasks.create_task(followers.keep())
+        streams = Streams(ledger, submissions, jobs, followers, tasks)
         following = Following(ledger, jobs, node_calls, flock.live_jobs, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(
@@ -125,6 +130,7 @@ class Node:
             submissions,
             jobs,
             following,
+            streams,
             Tasks(jobs, node_calls, flock.live_jobs),
             Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),

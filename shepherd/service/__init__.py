@@ -11,6 +11,7 @@ from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.mirrors import Mirrors
 from shepherd.service.operations import Operations
+from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 from shepherd.service.tasks import Tasks
 
@@ -22,6 +23,7 @@ class Service:
     submissions: Submissions
     jobs: Jobs
     following: Following
+    streams: Streams
     tasks: Tasks
     deployments: Deployments
     mirrors: Mirrors

@@ -95,8 +95,9 @@ class Following:
             read_at = -math.inf
             changed.set()
 
-        live_jobs = self._live_jobs
-        with self._ledger.watch(job.id) as watch, live_jobs.follow(job) as changed, watch.following(wake):
+        changed = asyncio.Event()
+        listening = self._live_jobs.listen(job.key, lambda *_: changed.set())
+        with self._ledger.watch(job.id) as watch, listening, watch.following(lambda _: wake()):
             while True:
                 changed.clear()
                 if job.state is State.QUEUED or time.monotonic() - read_at >= _AT_LEAST_EVERY:
@@ -143,7 +144,10 @@ class Following:
             live.log = Log.restore(await self._jobs.content(job.log))
         for record in job.records:
             if subject == record.name == "events":
-                live.emitted = await asyncio.to_thread(Emissions.restore, await self._jobs.content(record))
+                first, *lines = (await self._jobs.content(record)).split(b"\n")
+                live.emitted = Emissions(int(first))
+                for line in lines:
+                    live.emitted.add(line)
         return _since(live, subject, cursor) if job.state.final else News(cursor)
 
     async def _answer(self, token: str, subject: Subject, cursor: tuple[str, int]) -> bytes:
@@ -157,7 +161,7 @@ def _since(live: Live, subject: Subject, cursor: Cursor) -> News:
     start = cursor.position if cursor.run == live.run else 0
     if subject == "events":
         return News(
-            Cursor(live.run, live.emitted.count), live.progress, b"\n".join(live.emitted.since(start))
+            Cursor(live.run, live.emitted.end), live.progress, b"\n".join(live.emitted.read(start, 2**30))
         )
     log = live.log or Log()
     return News(Cursor(live.run, log.written), live.progress, log.content(start))

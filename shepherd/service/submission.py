@@ -67,11 +67,12 @@ class Submissions:
         self._own_prefix = "" if ledger.shared else f"{settings().node}."
 
     async def submit(
-        self, request: Request, body: Body, wait: float = 0, target: Target | None = None
+        self, request: Request, body: Body, wait: float = 0, target: Target | None = None, key: str = ""
     ) -> Submitted:
         """Commit the job, and return it when it is final or `wait` seconds later.
 
         With a `target`, the request's model is not resolved, and its inputs are not pre-processed.
+        A caller that gives the new job's `key` can follow it from before it starts.
         """
         if request.pin.sheep:
             request = request._replace(
@@ -80,7 +81,7 @@ class Submissions:
         if wait:
             self._admission.check_waiter()
         self._admission.check_open()
-        key = new_key()
+        key = key or new_key()
         with self._ledger.watch(request.id or key) as watch:
             with self._upload(key, request) as upload:
                 job = await self._accept(request, body, target, upload, unhurried=wait >= 1)

@@ -1,72 +1,138 @@
-"""What can be watched of a job while it runs: its log, its progress, and what it has emitted."""
+"""What can be watched of a job while it runs: its log, its progress, what it emits, and a server's reply."""
 
-import asyncio
-from collections import deque
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 from shepherd.config.settings import MiB
 from shepherd.jobs import File, Job
 from shepherd.sheep.logs import Log
 from shepherd.sheep.workdir import Workdir
 
-EMITTED_SIZE, MOST_EMITTED = 4 * MiB, 100_000
+KEPT_SIZE, MOST_EMITTED = 4 * MiB, 100_000
+"""How far a reader may fall behind."""
+PIECE = 64 * 1024
+"""About the most that a reader is handed at once."""
+EVENTS, HEAD, BODY = "events", "head", "body"
+"""The names of a finished job's records."""
 
 
 class Emissions:
     """The latest values that a job has emitted, as lines of JSON. They are numbered from 0."""
 
-    def __init__(self, count: int = 0) -> None:
-        self.count = count
-        self._kept = deque[bytes]()
+    def __init__(self, start: int = 0) -> None:
+        self.start = self.end = start
+        self._kept: dict[int, bytes] = {}
         self._size = 0
 
-    @classmethod
-    def restore(cls, content: bytes) -> Self:
-        first, *lines = content.split(b"\n")
-        emissions = cls(int(first))
-        for line in lines:
-            emissions.add(line)
-        return emissions
-
     def add(self, line: bytes) -> None:
-        self.count += 1
-        self._kept.append(line)
+        self._kept[self.end] = line
+        self.end += 1
         self._size += len(line)
-        while self._size > EMITTED_SIZE or len(self._kept) > MOST_EMITTED:
-            self._size -= len(self._kept.popleft())
+        while self._size > KEPT_SIZE or len(self._kept) > MOST_EMITTED:
+            self._size -= len(self._kept.pop(self.start))
+            self.start += 1
 
-    def since(self, start: int) -> list[bytes]:
-        """Those that are kept, from that number to the last."""
-        return list(islice(reversed(self._kept), max(self.count - start, 0)))[::-1]
+    def read(self, start: int, size: int = PIECE) -> list[bytes]:
+        """From that number on, or from the first that is kept, until they take `size` bytes."""
+        lines = []
+        for number in range(max(start, self.start), self.end):
+            lines.append(line := self._kept[number])
+            if (size := size - len(line) - 64) <= 0:  # However short, each will be framed as an event.
+                break
+        return lines
 
     def content(self) -> bytes:
-        return b"\n".join([b"%d" % (self.count - len(self._kept)), *self._kept])
+        return b"\n".join([b"%d" % self.start, *self._kept.values()])
+
+
+class Head(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """Their names are in lower case."""
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
+class Reply:
+    """What an HTTP model's server has answered: the head, and the latest of the body's bytes."""
+
+    def __init__(self, head: Head, start: int = 0) -> None:
+        self.head = head
+        self.start = self.end = start
+        self._kept = bytearray()
+
+    @classmethod
+    def restore(cls, record: bytes) -> Self:
+        """Without the body, which is in a file of its own."""
+        status, headers, start = json.loads(record)
+        return cls(Head(status, headers), start)
+
+    def add(self, piece: bytes) -> None:
+        if (excess := len(self._kept) - KEPT_SIZE) > 0:
+            del self._kept[:excess]
+            self.start += excess
+        self._kept += piece
+        self.end += len(piece)
+
+    def read(self, start: int, size: int = PIECE) -> bytes:
+        """From that offset on, or from the first byte that is kept."""
+        skipped = max(start - self.start, 0)
+        return bytes(self._kept[skipped : skipped + size])
+
+    def records(self, *, is_output: bool) -> list[File]:
+        head = _record(HEAD, json.dumps([*self.head, 0 if is_output else self.start]).encode())
+        return [head] if is_output else [head, _record(BODY, bytes(self._kept))]
 
 
 @dataclass
 class Live:
     run: str
+    notify: Callable[[], None] = lambda: None
     log: Log | None = None
     """The jobs of a batch share one."""
     progress: float | None = None
     emitted: Emissions = field(default_factory=Emissions)
+    reply: Reply | None = None
     workdir: Workdir | None = None
     """A task's."""
 
-    def records(self) -> list[File]:
-        """What is kept with the job, besides its log."""
-        events = self.emitted.content()
-        records = [File("events", len(events), "text/plain", None, events)] if self.emitted.count else []
+    def respond(self, status: int, headers: Mapping[str, str]) -> None:
+        """Once in a run, for the answer that counts: not for a busy one that will be tried again."""
+        self.reply = Reply(Head(status, {name.lower(): value for name, value in headers.items()}))
+
+    def write(self, piece: bytes) -> None:
+        assert self.reply is not None
+        self.reply.add(piece)
+        self.notify()
+
+    def records(self, *, done: bool = True) -> list[File]:
+        """What is kept with the job, besides its log. The body of a reply that is `done` is its output."""
+        records = [_record(EVENTS, self.emitted.content())] if self.emitted.end else []
+        if self.reply is not None:
+            records += self.reply.records(is_output=done and self.reply.head.ok)
         return records + self.workdir.graphs.records() if self.workdir else records
+
+
+def _record(name: str, content: bytes) -> File:
+    return File(name, len(content), "text/plain", None, content)
 
 
 def run_name(job: Job) -> str:
     """After its batch has raised, a job runs again by itself under the same token."""
     return f"{job.token}{'a' if job.alone else ''}"
+
+
+Listener = Callable[[Job, Live | None], None]
 
 
 class LiveJobs:
@@ -75,28 +141,30 @@ class LiveJobs:
     def __init__(self) -> None:
         self.lives: dict[str | None, Live] = {}
         """By token, from a job's first word until its end is committed."""
-        self._followers: dict[str, set[asyncio.Event]] = {}
+        self._listeners: dict[str, set[Listener]] = {}
 
     def of(self, job: Job) -> Live:
-        """For changing it: the job's followers will look."""
+        """For changing it at once: the job's followers will look."""
+        if (live := self.lives.get(job.token)) is None:
+            live = self.lives[job.token] = Live(run_name(job), partial(self.notify, job))
         self.notify(job)
-        return self.lives.get(job.token) or self.lives.setdefault(job.token, Live(run_name(job)))
+        return live
 
     def progress(self) -> dict[str, float]:
         return {str(token): live.progress for token, live in self.lives.items() if live.progress is not None}
 
     def notify(self, job: Job) -> None:
-        for changed in self._followers.get(job.key, ()):
-            changed.set()
+        for listener in self._listeners.get(job.key, ()):
+            listener(job, self.lives.get(job.token))
 
     @contextmanager
-    def follow(self, job: Job) -> Iterator[asyncio.Event]:
-        """The event is set when the job starts on this node, or says something."""
-        followers = self._followers.setdefault(job.key, set())
-        followers.add(changed := asyncio.Event())
+    def listen(self, key: str, listener: Listener) -> Iterator[None]:
+        """It is called when the job starts on this node, or says something."""
+        listeners = self._listeners.setdefault(key, set())
+        listeners.add(listener)
         try:
-            yield changed
+            yield
         finally:
-            followers.remove(changed)
-            if not followers:
-                del self._followers[job.key]
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[key]

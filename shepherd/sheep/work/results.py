@@ -118,7 +118,8 @@ class Results:
         ]
         job = job._replace(outputs=tuple(outputs))
         if (live := self._lives.get(job.token)) and job.state.final:
-            job = job._replace(records=tuple([await self._record(file, place) for file in live.records()]))
+            records = live.records(done=job.state is State.DONE)
+            job = job._replace(records=tuple([await self._record(file, place) for file in records]))
             if live.log is not None:
                 text = live.log.content()
                 job = job._replace(

@@ -1,0 +1,217 @@
+"""Jobs that are of use only to the caller who waits: their answers, whole or piece by piece."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
+
+from shepherd.errors import Conflict, NotFound, ShepherdError, Unavailable
+from shepherd.jobs import FOR_EVER, File, Job, State, Target
+from shepherd.ledger import Ledger
+from shepherd.names import new_key
+from shepherd.service.followers import Follower, Followers
+from shepherd.service.jobs import Jobs
+from shepherd.service.submission import Request, Submissions, Submitted
+from shepherd.service.uploads import Body
+from shepherd.sheep.live import BODY, EVENTS, HEAD, KEPT_SIZE, Emissions, Head, Live, Reply, run_name
+
+__all__ = ["BrokenStream", "Head", "Item", "Stream", "Streams"]
+
+Item = Head | bytes | list[bytes] | Job | None
+"""An HTTP model's head, or bytes of its body; emitted values, as JSON; the final job; or a quiet spell."""
+
+
+class BrokenStream(Unavailable):
+    """The rest of a stream cannot be had, so what was read of it is no answer."""
+
+
+class Stream:
+    """One caller's reading of one run, which skips nothing."""
+
+    def __init__(self, follower: Follower, jobs: Jobs) -> None:
+        self._follower = follower
+        self._jobs = jobs
+        self._run: str | None = None
+        """That of which something has been read."""
+        self._position = 0
+
+    @property
+    def job(self) -> Job:
+        """It is committed."""
+        return self._follower.job
+
+    @property
+    def is_behind(self) -> bool:
+        live = self._follower.live
+        return live is not None and (live.reply or live.emitted).start > self._position
+
+    async def items(self, quiet: float = FOR_EVER) -> AsyncGenerator[Item, None]:
+        """The last is the final job. None comes after each `quiet` seconds with nothing else.
+
+        A head comes with its body's first bytes, and unless it is a 2xx only when the job is final.
+        """
+        follower, loop = self._follower, asyncio.get_running_loop()
+        spoke_at = loop.time()
+        timer = loop.call_at(spoke_at + quiet, follower.wake)
+        try:
+            while not (job := follower.job).state.final:
+                live = follower.live
+                if self._run is not None and (live is None or live.run != self._run):
+                    raise self._lost()
+                if live is not None and (item := self._next(live)):
+                    yield item
+                    spoke_at = loop.time()
+                elif (now := loop.time()) < timer.when():
+                    await follower.changed()
+                else:
+                    if now >= spoke_at + quiet:
+                        yield None
+                        spoke_at = now
+                    timer = loop.call_at(spoke_at + quiet, follower.wake)
+        finally:
+            timer.cancel()
+        async with aclosing(self._rest(job)) as rest:
+            async for item in rest:
+                yield item
+        yield job
+
+    def _next(self, live: Live) -> Item:
+        if (source := live.reply or live.emitted).end <= self._position:
+            return None
+        if source.start > self._position:
+            raise self._too_slow()
+        if isinstance(source, Reply) and self._run is None:
+            self._run = live.run if source.head.ok else None
+            return source.head if source.head.ok else None
+        self._run = live.run
+        piece = source.read(self._position)
+        self._position += len(piece)
+        return piece
+
+    async def _rest(self, job: Job) -> AsyncGenerator[Item, None]:
+        """What the final job holds beyond what has been read."""
+        if job.state is State.CANCELLED:
+            if self.is_behind:
+                raise self._too_slow()
+        elif self._run not in (None, run_name(job)):
+            raise self._lost()
+        elif stored := await stored_reply(self._jobs, job):
+            reply, body = stored
+            if reply.start > self._position:
+                raise self._too_slow()
+            if self._run is None:
+                yield reply.head
+            async with aclosing(self._jobs.read(body, self._position - reply.start)) as pieces:
+                async for piece in pieces:
+                    if piece:
+                        yield piece
+        else:
+            live = Live(run_name(job), emitted=await self._emitted(job))
+            while item := self._next(live):
+                yield item
+
+    async def _emitted(self, job: Job) -> Emissions:
+        record = next((file for file in job.records if file.name == EVENTS), None)
+        start, *lines = (await self._jobs.content(record)).split(b"\n") if record else [b"0"]
+        emitted = Emissions(int(start))
+        for line in lines:
+            emitted.add(line)
+        return emitted
+
+    def _lost(self) -> ShepherdError:
+        why = self.job.past[-1].reason if self.job.past else None
+        return BrokenStream(
+            f"The run of job `{self.job.id}` was lost in the middle of its answer. "
+            f"{f'{why} ' if why else ''}Send the request again.",
+            code="run_lost",
+        )
+
+    def _too_slow(self) -> ShepherdError:
+        return BrokenStream(
+            f"The answer of job `{self.job.id}` was read too slowly, and over {KEPT_SIZE >> 20} MiB of it "
+            "were waiting. Read faster, or do not stream.",
+            code="too_slow",
+        )
+
+
+class Streams:
+    def __init__(
+        self,
+        ledger: Ledger,
+        submissions: Submissions,
+        jobs: Jobs,
+        followers: Followers,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._ledger = ledger
+        self._submissions = submissions
+        self._jobs = jobs
+        self._followers = followers
+        self._tasks = tasks
+
+    @asynccontextmanager
+    async def open(self, request: Request, body: Body, target: Target | None = None) -> AsyncIterator[Stream]:
+        """Commit a job. It is cancelled if the block is left before its end, or its reader falls behind."""
+        assert request.id is None
+        key, stream, abandoned = new_key(), None, False
+
+        def abandon() -> None:
+            nonlocal abandoned
+            if not abandoned and not (stream and stream.job.state.final):
+                abandoned = True
+                self._tasks.create_task(self._cancel(key, key))
+
+        def check_reader() -> None:
+            if stream is not None and stream.is_behind:
+                abandon()
+
+        with self._followers.follow(key, key, check_reader) as follower, ExitStack() as stack:
+            follower.begin((await self._submit(request, body, target, key)).job)
+            stack.callback(abandon)
+            yield (stream := Stream(follower, self._jobs))
+
+    async def wait(
+        self, request: Request, body: Body, wait: float = FOR_EVER, target: Target | None = None
+    ) -> Submitted:
+        """As `Submissions.submit`, but the job is cancelled if the calling task is."""
+        key = new_key()
+        with self._followers.follow(request.id or key, key) as follower:
+            job, new = await self._submit(request, body, target, key)
+            follower.begin(job)
+            try:
+                with suppress(TimeoutError, Unavailable):
+                    async with asyncio.timeout(wait):
+                        while not follower.job.state.final:
+                            await follower.changed()
+            except asyncio.CancelledError:
+                self._tasks.create_task(self._cancel(job.id, job.key))
+                raise
+            return Submitted(follower.job, new)
+
+    async def reply(self, job: Job) -> tuple[Head, File] | None:
+        """What the server of a final job has answered, if it has. `Jobs.read` reads the body."""
+        stored = await stored_reply(self._jobs, job)
+        return (stored[0].head, stored[1]) if stored and not stored[0].start else None
+
+    async def _submit(self, request: Request, body: Body, target: Target | None, key: str) -> Submitted:
+        try:
+            return await self._submissions.submit(request, body, 0, target, key)
+        except asyncio.CancelledError:
+            self._tasks.create_task(self._cancel(request.id or key, key, in_doubt=True))
+            raise
+
+    async def _cancel(self, job_id: str, key: str, *, in_doubt: bool = False) -> None:
+        with suppress(Conflict, NotFound, Unavailable):
+            if in_doubt:
+                await self._ledger.check()  # The job's own commit, if it has one, is not behind this one.
+            if (await self._jobs.get(job_id)).key == key:
+                await self._jobs.cancel(job_id)
+
+
+async def stored_reply(jobs: Jobs, job: Job) -> tuple[Reply, File] | None:
+    """The file holds the body from the reply's `start` on."""
+    files = {file.name: file for file in job.records}
+    if HEAD not in files:
+        return None
+    output = next((file for file in job.outputs if file.name == "output"), None)
+    body = files.get(BODY) or output or File(BODY, 0, "", None, b"")
+    return Reply.restore(await jobs.content(files[HEAD])), body
