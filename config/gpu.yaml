@@ -124,6 +124,9 @@ limits:
 
 retention: 7d                 # of finished jobs and their files; or forever
 
+gateway:
+  retention: 1h               # of the jobs that came through the gateway, and so of users' prompts
+
 shutdown_grace: 30s           # how long running jobs get after SIGTERM
 
 logging:

@@ -136,6 +136,14 @@ class Options(NamedTuple):
     """The few of the caller's headers that such a server gets."""
     gateway: bool = False
     """It is a request to the gateway, and of use only to the caller who waits for it."""
+    caller: str | None = None
+    """The boot of the node at which that caller waits. The job's pre-processing has it too."""
+    model_at: tuple[int, int] | None = None
+    """Which bytes of its input name the model, for a server that has a `served_name`."""
+    streamed: bool = False
+    """The pieces of its answer go to that caller as they come."""
+    answered: bool = False
+    """Some may have gone, so it must not run again."""
 
 
 NO_OPTIONS = Options()
@@ -214,6 +222,9 @@ class Job(NamedTuple):
 
     def requeued(self, now: float, *, reason: str | None = None, charged: bool = False) -> Self:
         """Back in the queue. With no `reason` it never started, and the claim leaves no trace."""
+        if self.options.answered:
+            message = f"{reason or 'Its run was lost.'} Its answer had begun, so it is not run again."
+            return self.failed(Failure(FailureKind.CRASH, message), now)
         job = self._replace(attempts=self.attempts if charged else self.attempts - 1)
         if reason is None:
             return job._queued()
@@ -225,6 +236,8 @@ class Job(NamedTuple):
         last_run = self.history[1 + len(self.past) :]
         job = self._queued()._after(*last_run, Change(State.QUEUED, now, None, "It was retried."))
         target = self.target._replace(digest=digest)
+        if self.options.caller:  # Nobody waits for it any more.
+            job = job._replace(options=self.options._replace(caller="", streamed=False, answered=False))
         return job._replace(
             target=target, attempts=0, finished_at=None, failure=None, outputs=(), log=None, records=()
         )

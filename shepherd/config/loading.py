@@ -43,6 +43,7 @@ def load_settings(
     auth = top.get("auth", {})
     retention = top.get("retention", Settings.retention)
     scheduler = schema.SchedulerSchema.read(top.get("scheduler", {}), "scheduler", mistakes)
+    gateway = schema.GatewaySchema.read(top.get("gateway", {}), "gateway", mistakes)
     logging = schema.LoggingSchema.read(top.get("logging", {}), "logging", mistakes)
     settings = Settings(
         node=top.get("node") or socket.gethostname(),
@@ -64,6 +65,7 @@ def load_settings(
         lease=top.get("lease", Settings.lease),
         shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
         retention=None if retention == math.inf else retention,
+        gateway_retention=gateway.get("retention", Settings.gateway_retention),
         webhooks=_webhooks(top.get("webhooks", {}), mistakes),
         log_level=logging.get("level", Settings.log_level),
         log_format=logging.get("format", Settings.log_format),

@@ -69,6 +69,7 @@ class FileSchema(Schema):
     lease = Value(parse_lease)
     shutdown_grace = Value(parse_duration)
     retention = Value(parse_retention)
+    gateway = Section()
     auth = Auth()
     webhooks = Section()
     allow_privileged = Flag()
@@ -143,6 +144,10 @@ class ModelSchema(Schema):
 
 class SchedulerSchema(Schema):
     max_wait = Value(parse_duration)
+
+
+class GatewaySchema(Schema):
+    retention = Value(parse_retention)
 
 
 class LimitsSchema(Schema):

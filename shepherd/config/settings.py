@@ -211,6 +211,8 @@ class Settings:
     shutdown_grace: float = 30
     retention: float | None = 30 * 86400
     """None keeps finished jobs for ever."""
+    gateway_retention: float = 3600
+    """`retention` holds too, if it is shorter."""
     webhooks: WebhookSettings = WebhookSettings()
     log_level: str = "info"
     log_format: str = "text"

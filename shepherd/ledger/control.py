@@ -5,7 +5,7 @@ from collections.abc import Callable
 from shepherd.jobs import Failure, FailureKind, Job, State, Target
 from shepherd.ledger import lookup, queue
 from shepherd.ledger.database import Connection
-from shepherd.ledger.rows import COLUMNS, to_jobs
+from shepherd.ledger.rows import COLUMNS, options_text, to_jobs
 
 
 def cancel(db: Connection, key: str, now: float) -> list[Job]:
@@ -23,6 +23,9 @@ def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
     for job in retried:
         db.execute("DELETE FROM files WHERE job = ? AND role <> 'input'", [job.key])
         db.execute("UPDATE jobs SET digest = ? WHERE key = ?", [digest, job.key])
+        if job.options.caller == "":
+            options = options_text(job.options)
+            db.execute("UPDATE jobs SET options = ?, caller = '' WHERE key = ?", [options, job.key])
     queue.overwrite(db, jobs, retried)
     return retried
 

@@ -6,16 +6,18 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import Failure, Job, Pin, Target
-from shepherd.ledger import chains, control, lookup, profiles, queue, roster, versions
+from shepherd.ledger import callers, chains, control, lookup, profiles, queue, roster, versions
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import Connection, Database, Lane
 from shepherd.ledger.outbox import Outbox
 from shepherd.ledger.roster import Member
+from shepherd.ledger.rows import chunks
 from shepherd.ledger.schema import migrate
 from shepherd.ledger.sqlite import SQLite
 from shepherd.ledger.watch import Watch, Watchers
@@ -104,6 +106,20 @@ class Ledger:
             return []
         return await self.writer.write(lambda db: lookup.delete_finished(db, before, AT_ONCE))
 
+    async def delete_requests(self, before: float) -> list[Job]:
+        """As `delete_finished`, but only the gateway's jobs."""
+        if not await self._read(lambda db: callers.finished_before(db, before, 1)):
+            return []
+        return await self.writer.write(lambda db: callers.delete_finished(db, before, AT_ONCE))
+
+    async def cancel_requests(self, keys: Sequence[str]) -> None:
+        for part in chunks(keys, AT_ONCE):
+            await self._change(partial(callers.cancel, keys=part, now=time.time()))
+
+    async def mark_answered(self, job: Job) -> bool:
+        """Have the job fail, and not run again, should this run be lost. False if it has been already."""
+        return await self.writer.write(lambda db: callers.mark_answered(db, job))
+
     async def fail_queued(self, target: Target, pins: Collection[Pin], failure: Failure) -> None:
         """Fail as many as are queued now."""
         queued = sum(line.queued for line in self.backlog if line.target == target and line.pin in pins)
@@ -124,6 +140,12 @@ class Ledger:
             versions.fail_orphaned_deployments(db, lapsed_by)
             return control.reap(db, lapsed_by, self.attempts, time.time())
 
+        def cancel_abandoned(db: Connection) -> list[Job]:
+            roster.renew(db, self.cluster.me)  # The renewals wait for this, and there may be many.
+            return callers.cancel(db, callers.abandoned(db, lapsed_by, AT_ONCE), time.time())
+
+        while await self._read(lambda db: callers.abandoned(db, lapsed_by, 1)):
+            await self._change(cancel_abandoned)
         if jobs := await self._change(work):
             logger.warning("Took over the jobs of a node that was lost: %d.", len(jobs))
 

@@ -28,7 +28,7 @@ Row = Sequence[Any]
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
-    "owner, options, created_at"
+    "owner, options, caller, created_at"
 )
 _TIME = "DOUBLE PRECISION"
 PROGRESS_TYPES = {
@@ -40,11 +40,16 @@ PROGRESS_TYPES = {
 COLUMNS = ", ".join([REQUEST_COLUMNS, *PROGRESS_TYPES])
 
 
+def options_text(options: Options) -> str:
+    usual = Options._field_defaults
+    return json.dumps({name: value for name, value in options._asdict().items() if value != usual[name]})
+
+
 def request_row(job: Job) -> tuple[Any, ...]:
-    options = None if job.options == NO_OPTIONS else json.dumps(job.options._asdict())
+    options = None if job.options == NO_OPTIONS else options_text(job.options)
     return (
         job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
-        job.fingerprint, job.owner, options, job.created_at,
+        job.fingerprint, job.owner, options, job.options.caller, job.created_at,
     )  # fmt: skip
 
 
@@ -128,7 +133,7 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, owner, options, created_at, token, state, attempts, alone, expires_at, blocked_by,
+        fingerprint, owner, options, _, created_at, token, state, attempts, alone, expires_at, blocked_by,
         holder, node, sheep, revision, started_at, finished_at, error_kind, error_message, error_traceback,
         container, past,
     ) = row  # fmt: skip

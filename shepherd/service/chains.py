@@ -34,7 +34,10 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
     """The first step gets the job's inputs, and waits for what that would have waited for."""
     chain = []
     for reference, target in steps:
-        key, options = new_key(), Options(job.options.after, job.options.preprocessed)
+        key, options = (
+            new_key(),
+            Options(job.options.after, job.options.preprocessed, caller=job.options.caller),
+        )
         chain.append(
             job._replace(
                 key=key,

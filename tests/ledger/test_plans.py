@@ -40,6 +40,7 @@ async def plans(tmp_path, monkeypatch):
         await ledger.fail_queued(V1, [Pin("cpus")], BROKEN)
         await ledger.aliases.roll_back("embed", "default")
         await ledger.reap()
+        await ledger.delete_requests(4e9)
         await ledger.delete_finished(4e9)
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as db:
         db.create_function("ledger_clock", 0, float)
