@@ -31,9 +31,7 @@ class BareLauncher:
         if not await self.has_runner(target):
             return  # A classic runner brings its own environment.
         with _machine_errors(target):
-            await self._environments.provide(
-                await self._folder(target), self._inherited(), self._guard, report
-            )
+            await self._environments.provide(await self._folder(target), self._inherited(), report)
             await self._environments.evict_unused()
 
     async def has_runner(self, target: Target) -> bool:
@@ -42,9 +40,7 @@ class BareLauncher:
     async def start(self, spec: LaunchSpec) -> Process:
         with _machine_errors(spec.target):
             folder = await self._folder(spec.target)
-            environment = await self._environments.provide(
-                folder, self._inherited(), self._guard, lambda line: None
-            )
+            environment = await self._environments.provide(folder, self._inherited(), lambda line: None)
             python = environment / "bin" / "python" if environment else sys.executable
             runner = self._spawn(spec, [python, self._bundle], folder, environment)
         if environment:
@@ -60,7 +56,7 @@ class BareLauncher:
         self, spec: LaunchSpec, command: Sequence[str | Path], folder: Path, environment: Path | None
     ) -> Process:
         try:
-            return ProcessGroup(command, folder, self._variables(spec, environment), self._guard)
+            return ProcessGroup(command, folder, self._variables(spec, environment))
         except ValueError as error:
             raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
 

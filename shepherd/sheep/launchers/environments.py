@@ -15,7 +15,6 @@ from weakref import WeakValueDictionary
 from uv import find_uv_bin
 
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.sheep.launchers.guard import Guard
 from shepherd.sheep.launchers.launcher import Process
 from shepherd.sheep.launchers.process_group import ProcessGroup
 from shepherd.sheep.launchers.requirements import REQUIREMENTS, environment_key
@@ -38,7 +37,7 @@ class Environments:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def provide(
-        self, model: Path, variables: Mapping[str, str], guard: Guard, report: Callable[[str], None]
+        self, model: Path, variables: Mapping[str, str], report: Callable[[str], None]
     ) -> Path | None:
         """Return the environment for the folder `model`, made if need be; `None` if it needs none."""
         while key := await asyncio.to_thread(environment_key, model):
@@ -48,7 +47,7 @@ class Environments:
                     await _mark_used(environment)
                     return environment
                 report(f"installing {REQUIREMENTS}")
-                await self._make(environment, model, variables, guard)
+                await self._make(environment, model, variables)
         return None
 
     async def keep_for(self, runner: Process, environment: Path) -> None:
@@ -67,7 +66,7 @@ class Environments:
                 async with lock:
                     await asyncio.to_thread(_evict_if_unused, folder)
 
-    async def _make(self, environment: Path, model: Path, variables: Mapping[str, str], guard: Guard) -> None:
+    async def _make(self, environment: Path, model: Path, variables: Mapping[str, str]) -> None:
         draft = environment.with_suffix(f".draft-{secrets.token_hex(4)}")
         create = ["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)]
         install = ["pip", "install", "--python", str(draft / "bin" / "python"), "-r", REQUIREMENTS, "pyzmq"]
@@ -75,7 +74,7 @@ class Environments:
             await asyncio.to_thread(self._remove, f"{environment.name}*")
             deadline = asyncio.get_running_loop().time() + self._deadline
             for arguments in (create, install):
-                await self._run_uv(arguments, model, variables, guard, deadline)
+                await self._run_uv(arguments, model, variables, deadline)
             # After an edit meanwhile, there is no telling which requirements uv has read.
             if await asyncio.to_thread(environment_key, model) == environment.name:
                 await asyncio.to_thread(draft.rename, environment)
@@ -83,9 +82,9 @@ class Environments:
             await asyncio.to_thread(self._remove, draft.name)
 
     async def _run_uv(
-        self, arguments: list[str], model: Path, variables: Mapping[str, str], guard: Guard, deadline: float
+        self, arguments: list[str], model: Path, variables: Mapping[str, str], deadline: float
     ) -> None:
-        uv = ProcessGroup([self._uv, "--color", "never", *arguments], model, variables, guard)
+        uv = ProcessGroup([self._uv, "--color", "never", *arguments], model, variables)
         try:
             async with asyncio.timeout_at(deadline):
                 ended = await uv.wait()

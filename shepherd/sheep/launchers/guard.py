@@ -1,4 +1,4 @@
-"""The node's end of the guard, a process that ends what the node started, however the node itself ends."""
+"""The node's end of the guard, a process that removes its containers and sockets, however the node ends."""
 
 import asyncio
 import hashlib
@@ -19,7 +19,7 @@ from shepherd.sheep.launchers.waiting import in_own_thread
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["group", "container"]
+Kind = Literal["container"]
 
 CLOSE_DEADLINE = 10.0
 REPLACE_PAUSE = 1.0
@@ -28,7 +28,7 @@ LONGEST_TEMP = 50
 
 
 class Guard:
-    """Make one with `Guard.open`. Whatever it still holds when the node ends is killed or removed."""
+    """Make one with `Guard.open`. Whatever it still holds when the node ends is removed."""
 
     def __init__(self, temp: Path, node_prefix: str) -> None:
         self.boot = secrets.token_hex(4)

@@ -1,7 +1,7 @@
-"""The guard's program: keeps a list of what the node has started, and ends it all when the node is gone.
+"""The guard's program: keeps a list of the node's containers, and removes them when the node is gone.
 
 It is run as a script, so that it loads none of the server. Its arguments are the folder and the prefix of
-the link folders. Each line of its standard input is `hold` or `release`, then `group ID` or `container NAME`.
+the link folders. Each line of its standard input is `hold` or `release`, then `container NAME`.
 """
 
 import json
@@ -10,7 +10,6 @@ import shutil
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 ENGINE_PATIENCE = 60.0
@@ -24,7 +23,7 @@ def main(temp: str, prefix: str) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
-    held: dict[str, set[str]] = {"group": set(), "container": set()}
+    held: dict[str, set[str]] = {"container": set()}
     for line in sys.stdin:
         verb, kind, name = line.split()
         if verb == "hold":
@@ -32,9 +31,6 @@ def main(temp: str, prefix: str) -> None:
         else:
             held[kind].discard(name)
 
-    for group in held["group"]:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(int(group), signal.SIGKILL)
     remove_link_folders(Path(temp), prefix)
     if held["container"]:
         remove_containers(held["container"])

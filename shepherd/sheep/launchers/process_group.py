@@ -1,15 +1,18 @@
-"""A program on this machine and everything that it forks, started and stopped as one."""
+"""A program on this machine and all its descendants, started and stopped as one, through `supervisor.py`."""
 
 import asyncio
 import logging
+import marshal
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
-from shepherd.sheep.launchers.guard import Guard
+from shepherd.sheep.launchers import supervisor
 from shepherd.sheep.launchers.launcher import KEPT_OUTPUT, Exit
 from shepherd.sheep.launchers.waiting import in_own_thread
 
@@ -20,29 +23,27 @@ KILL_DEADLINE = 30.0
 
 
 class ProcessGroup:
-    """Starts at once, with no `await` at which a cancel could lose the process before the guard knows it."""
+    """It cannot outlive the node. A program that cannot be run exits with 127, and its output says why."""
 
-    def __init__(
-        self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], guard: Guard
-    ) -> None:
-        self._leader = subprocess.Popen(
-            command,
+    def __init__(self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> None:
+        self._supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-S", supervisor.__file__],
             cwd=folder,
             env=variables,
-            stdin=subprocess.DEVNULL,
+            bufsize=0,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        self._id = self._leader.pid
-        self._guard = guard
-        guard.hold("group", str(self._id))
-        self._exited = in_own_thread(self._leader.wait, f"process-{self._id}")
-
-        assert self._leader.stdout is not None
-        self._pipe = self._leader.stdout
+        orders, reports, output = self._supervisor.stdin, self._supervisor.stdout, self._supervisor.stderr
+        assert orders and reports and output
+        self._orders, self._pipe = orders, output
+        self._id = self._supervisor.pid
+        self._exited = in_own_thread(lambda: _exit_status(reports), f"process-{self._id}")
+        self._emptied: asyncio.Future[None] | None = None
         self._output = b""
-        self._empty = False
+        self._order(marshal.dumps(list(map(str, command))))
         os.set_blocking(self._pipe.fileno(), False)
         asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._read)
 
@@ -53,44 +54,28 @@ class ProcessGroup:
         return Exit(signal=-status, output=output) if status < 0 else Exit(code=status, output=output)
 
     async def stop(self, grace: float) -> None:
+        if self._emptied is None:
+            os.kill(self._id, signal.SIGCONT)  # A frozen supervisor would obey nothing.
+            self._order(b"T")
+            self._emptied = in_own_thread(self._outlast, f"process-{self._id}")
         try:
-            self._signal(signal.SIGTERM)
-            if not await self._empties_within(grace):
-                self._signal(signal.SIGKILL)
-                if not await self._empties_within(KILL_DEADLINE):
-                    log.warning("Process group %d is still there after SIGKILL.", self._id)
+            await asyncio.wait([self._emptied], timeout=grace)
+            self._orders.close()
+            await asyncio.wait([self._emptied], timeout=KILL_DEADLINE)
+            if not self._emptied.done():
+                log.warning("Descendants of process %d are still there after SIGKILL.", self._id)
         finally:
-            # A cancel cuts the grace short; it does not spare the group.
-            self._signal(signal.SIGKILL)
-            self._guard.release("group", str(self._id))
+            self._orders.close()  # A cancel cuts the grace short; it spares nobody.
             self._read()
             self._close_pipe()
 
-    def _signal(self, number: int) -> None:
-        # Once the group has been empty, its id may be someone else's.
-        if not self._empty:
-            try:
-                os.killpg(self._id, number)
-            except (ProcessLookupError, PermissionError):  # macOS says the second of a group of zombies.
-                self._empty = True
+    def _order(self, order: bytes) -> None:
+        with suppress(BrokenPipeError):
+            self._orders.write(order)
 
-    async def _empties_within(self, seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await asyncio.shield(self._exited)
-                # Only a parent is told of an exit, so the leader's children have to be polled.
-                while self._has_members():  # noqa: ASYNC110
-                    await asyncio.sleep(0.01)
-                return True
-        return False
-
-    def _has_members(self) -> bool:
-        if not self._empty:
-            # A node that is a container's first process inherits the orphans, and nobody else reaps them.
-            with suppress(ChildProcessError):
-                os.waitpid(-self._id, os.WNOHANG)
-            self._signal(0)
-        return not self._empty
+    def _outlast(self) -> None:
+        if self._supervisor.wait() != 0:
+            supervisor.kill_all(self._id)
 
     def _read(self) -> None:
         if self._pipe.closed:
@@ -105,3 +90,9 @@ class ProcessGroup:
         if not self._pipe.closed:
             asyncio.get_running_loop().remove_reader(self._pipe.fileno())
             self._pipe.close()
+
+
+def _exit_status(reports: IO[bytes]) -> int:
+    """A supervisor that says nothing was killed, and its program is as good as that."""
+    with reports:
+        return int(reports.readline() or -signal.SIGKILL)

@@ -24,7 +24,7 @@ async def main(node_id, folder, environments, bundle, digest):
         rig = Rig(launcher, Target("team/stand-in", "1", digest), guard, folder)
         assert await rig.ask("say()")
         await rig.close()
-        process, spec = await rig.start("fork_stubborn_child(); say(); hang()")
+        process, spec = await rig.start("fork_stubborn_child(); fork_daemon(); say(); hang()")
         await said(spec)
         print(guard.pid, spec.work, spec.link, sep="\n", flush=True)
         await process.wait()

@@ -77,6 +77,14 @@ async def test_children_neither_delay_the_exit_nor_survive_the_stop(rig):
     assert not alive(spec.work)
 
 
+@pytest.mark.parametrize("ending", ["hang()", "os.kill(os.getpid(), 9)"])
+async def test_child_that_starts_its_own_session_ends_with_the_runner(rig, ending):
+    process, spec = await rig.start(f"fork_daemon(); fork_daemon(orphan=False); say(); {ending}")
+    await said(spec)
+    await process.stop(0.05)
+    assert not alive(spec.work)
+
+
 async def test_wait_may_be_cancelled_repeated_and_shared(rig):
     process, spec = await rig.start("say(); hang()")
     cancelled, *waiters = [asyncio.create_task(process.wait()) for _ in range(3)]

@@ -112,7 +112,7 @@ async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
     starting = asyncio.create_task(bare.start(""))
     connection, _ = await asyncio.get_running_loop().sock_accept(silent_host)
     with connection:
-        [uv] = [child for child in psutil.Process().children() if child.name() == "uv"]
+        [uv] = [child for child in psutil.Process().children(recursive=True) if child.name() == "uv"]
         assert uv.cwd() == str(model)
         assert "S3_SECRET" not in uv.environ()
         starting.cancel()
@@ -121,9 +121,9 @@ async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
     assert not list((tmp_path / "environments").iterdir())
 
 
-async def test_install_has_a_deadline(model, silent_host, tmp_path, guard):
+async def test_install_has_a_deadline(model, silent_host, tmp_path):
     with pytest.raises(BrokenVersion, match=r"more than 0\.2 s"):
-        await Environments(tmp_path / "environments", deadline=0.2).provide(model, {}, guard, print)
+        await Environments(tmp_path / "environments", deadline=0.2).provide(model, {}, print)
 
 
 async def test_install_that_finds_the_disk_full_is_an_outage(bare, model, environments, tmp_path):

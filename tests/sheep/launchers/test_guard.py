@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from shepherd.sheep.launchers import Guard
-from shepherd.sheep.launchers.process_group import ProcessGroup
 from tests.fixtures.support import ROOT, eventually, until
 from tests.sheep.launchers.rig import alive, containers, said
 
@@ -65,6 +64,13 @@ def test_processes_and_link_folders_die_with_a_killed_node(start_node):
     until(lambda: not alive(node.work) and not node.link.exists() and node.guard_has_ended())
 
 
+def test_processes_die_with_a_node_that_is_killed_together_with_its_guard(start_node):
+    node = start_node()
+    node.guard.kill()
+    node.kill()
+    until(lambda: not alive(node.work))
+
+
 def test_containers_die_with_a_killed_node(start_node, image, docker_client, node_id):
     node = start_node(image.digest)
     node.kill()
@@ -84,13 +90,14 @@ async def test_late_guard_spares_the_restarted_node(start_node, image, docker):
     assert alive(spec.work) and spec.link.exists()
 
 
-async def test_dead_guard_is_reported_and_replaced(node_id, tmp_path, caplog):
+async def test_dead_guard_is_reported_and_replaced(node_id, docker_client, image, caplog):
     async with Guard.open(node_id) as guard:
-        process = ProcessGroup(["sleep", "600"], tmp_path, os.environ, guard)
+        container = docker_client.containers.create(image.digest, labels={"shepherd.node": node_id})
+        guard.hold("container", container.name)
         first = guard.pid
         os.kill(first, signal.SIGKILL)
         await eventually(lambda: guard.pid != first)
-    assert (await process.wait()).signal == signal.SIGKILL
+    await eventually(lambda: not containers(docker_client, node_id))
     assert [record.levelname for record in caplog.records] == ["ERROR"]
 
 
