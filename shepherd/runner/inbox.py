@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import threading
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from typing import NoReturn
 import zmq
 
 from shepherd.runner import protocol
-from shepherd.runner.job import Job
+from shepherd.runner.job import Job, cancel
 from shepherd.runner.protocol import (
     Answer,
     Answers,
@@ -34,13 +35,24 @@ _GATHER = 0.001
 _MOST_GATHERED = 32
 
 
+def connect(address: str) -> zmq.Socket[bytes]:
+    with _threads_that_yield():
+        socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.DEALER)
+        socket.rcvhwm = 0  # The node's window is the bound.
+        socket.sndhwm = 64  # A model that emits faster than the node reads is held back.
+        socket.linger = 0
+        socket.connect(address)
+    return socket
+
+
 class Inbox:
-    """The model's thread reads the socket itself between batches, so that no job changes threads.
+    """For one batch at a time. The model's thread reads the socket itself, so that no job changes threads.
 
     While the model works, a second thread looks in now and then: for recalls, cancels and unsent answers.
     """
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, socket: zmq.Socket[bytes]) -> None:
+        self._socket = socket
         self._lock = threading.Lock()
         self._waiting: deque[Order] = deque()
         self._commands: deque[Message] = deque()
@@ -48,11 +60,6 @@ class Inbox:
         self._seconds = 0.0
         self.running: dict[int, Job] = {}
         with _threads_that_yield():
-            self._socket = zmq.Context().socket(zmq.DEALER)
-            self._socket.rcvhwm = 0  # The node's window is the bound.
-            self._socket.sndhwm = 64  # A model that emits faster than the node reads is held back.
-            self._socket.linger = 0
-            self._socket.connect(address)
             threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
 
     def send(self, message: Message) -> None:
@@ -79,12 +86,13 @@ class Inbox:
         """Wait for a command, or for a `Run` of as many waiting jobs as fit in one batch."""
         self.running = {}
         with self._lock:
-            if not self._answers or len(self._waiting) < max_batch:
+            if self._waiting and (not self._answers or len(self._waiting) < max_batch):
                 self._receive_ready()
             while not self._waiting and not self._commands:
                 self._send_answers()
                 self._receive()
-                self._receive_ready()
+                if max_batch > 1:
+                    self._receive_ready()
             if self._commands:
                 return self._commands.popleft()
             batch = [self._waiting.popleft()]
@@ -116,7 +124,7 @@ class Inbox:
             self._waiting.clear()
         elif isinstance(message, Cancel):
             if job := self.running.get(message.ticket):
-                job.cancelled = True
+                cancel(job)
         elif message is not None:
             self._commands.append(message)
 
@@ -127,6 +135,44 @@ class Inbox:
 
     def _send(self, message: Message) -> None:
         self._socket.send(protocol.encode(message))
+
+
+class SharedInbox:
+    """For jobs in flight. One thread waits for the node's messages, while any other may send at once."""
+
+    def __init__(self, socket: zmq.Socket[bytes]) -> None:
+        self._socket = socket
+        self._lock = threading.Lock()
+        self._bell, self._ring = os.pipe()
+        self._asleep = False
+        self._poller = select.poll()
+        self._poller.register(socket.fileno(), select.POLLIN)
+        self._poller.register(self._bell, select.POLLIN)
+        self.running: dict[int, Job] = {}
+
+    def send(self, message: Message) -> None:
+        frame = protocol.encode(message)
+        with self._lock:
+            self._socket.send(frame)
+            # The socket signals by edges, and sending may have swallowed the one that `take` waits for.
+            if self._asleep and self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                self._asleep = False
+                os.write(self._ring, b"!")
+
+    def report(self, message: Progress | Emitted) -> None:
+        if message.ticket in self.running:
+            self.send(message)
+
+    def take(self) -> Message | None:
+        while True:
+            with self._lock:
+                self._asleep = not self._socket.get(_EVENTS) & _POLLIN  # type: ignore[operator]
+                if not self._asleep:
+                    frame = self._socket.recv()
+                    break
+            if any(ready == self._bell for ready, _ in self._poller.poll()):
+                os.read(self._bell, 4096)
+        return protocol.decode(frame)
 
 
 @contextmanager

@@ -23,6 +23,8 @@ class Job:
     """One job's inputs and parameters. Its folders are made only when the model asks for them."""
 
     _fraction: float | None = None
+    _interrupt: Callable[[], object] | None = None
+    """Cancels its task, while it has one."""
 
     def __init__(
         self,
@@ -97,13 +99,25 @@ class Job:
 
     def emit(self, data: Any) -> None:
         """Send a partial result, text or anything else that is JSON, to those who follow the job."""
-        try:
-            line = to_json(data).encode()
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"`emit` takes text or strict JSON: {error}.") from None
-        if len(line) > MAX_VALUE:
-            raise ValueError(f"`emit` takes up to {MAX_VALUE} bytes at a time. Put more in `job.outputs`.")
-        self._report(Emitted(self._ticket, line))
+        emit_line(self, data, "`emit` takes")
+
+
+def emit_line(job: Job, data: Any, rule: str) -> bytes:
+    """Emit a value, and give its JSON. `rule` begins the message for one that cannot be sent."""
+    try:
+        line = to_json(data).encode()
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{rule} text or strict JSON: {error}.") from None
+    if len(line) > MAX_VALUE:
+        raise ValueError(f"{rule} up to {MAX_VALUE} bytes at a time. Put more in `job.outputs`.")
+    job._report(Emitted(job._ticket, line))
+    return line
+
+
+def cancel(job: Job) -> None:
+    job.cancelled = True
+    if interrupt := job._interrupt:
+        interrupt()
 
 
 def has_outputs(job: Job) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import sys
-from collections.abc import Sequence
 from functools import partial
 from importlib import machinery
 from pathlib import Path
@@ -13,32 +12,39 @@ from types import CodeType
 from typing import Any
 
 from shepherd.runner.job import Job
-from shepherd.runner.protocol import MAX_BATCH
+from shepherd.runner.protocol import MAX_BATCH, MAX_IN_FLIGHT
+
+METHODS = ("load", "predict", "predict_batch", "sleep", "wake")
 
 
 class Model:
-    """Derive one class from this in `model.py`, and define `predict` or `predict_batch`."""
+    """Derive one class from this in `model.py`, and define `predict` or `predict_batch`.
+
+    Any of the methods may be `async`.
+    """
 
     max_batch = 1
     """The most jobs that `predict_batch` gets at once."""
+    max_in_flight = 1
+    """The most calls of `predict` at once: tasks if it is `async`, and otherwise threads."""
     cache: Path
     """A folder for downloads. It outlasts the runner, and all versions of the model share it."""
 
-    def load(self) -> None:
+    def load(self) -> Any:
         """Get ready. Called once, in the version's folder."""
 
     def predict(self, job: Job) -> Any:
-        """Return the job's result: bytes, text, None, or anything that is JSON."""
+        """Return the job's result: bytes, text, None, or anything that is JSON. Or yield it in pieces."""
         raise NotImplementedError
 
-    def predict_batch(self, jobs: list[Job]) -> Sequence[Any]:
+    def predict_batch(self, jobs: list[Job]) -> Any:
         """Return one result for each job. An exception in the list fails that job alone."""
         return [self.predict(job) for job in jobs]
 
-    def sleep(self) -> None:
+    def sleep(self) -> Any:
         """Give the GPU's memory back. With `wake`, this lets the model be parked instead of stopped."""
 
-    def wake(self) -> None:
+    def wake(self) -> Any:
         """Take the GPU's memory again."""
 
 
@@ -73,8 +79,8 @@ def defines(model: type[Model], method: str) -> bool:
     return getattr(model, method) is not getattr(Model, method)
 
 
-def load_model(folder: Path, cache: Path) -> Model:
-    """Import the folder's `model.py`, and make and load its model."""
+def find_model(folder: Path, cache: Path) -> type[Model]:
+    """Import the folder's `model.py`, and give its model's class."""
     path = folder / "model.py"
     spec = importlib.util.spec_from_file_location("model", path, loader=_FromSource("model", str(path)))
     if not path.is_file() or spec is None or spec.loader is None:
@@ -88,13 +94,21 @@ def load_model(folder: Path, cache: Path) -> Model:
     model_class = _only_model([value for value in vars(module).values() if isinstance(value, type)])
     _check(model_class)
     model_class.cache = cache
-    model = model_class()
-    model.load()
-    if type(model.max_batch) is not int or not 1 <= model.max_batch <= MAX_BATCH:
-        raise ModelDefinitionError(f"`max_batch` is {model.max_batch!r}; it must be from 1 to {MAX_BATCH}.")
-    if model.max_batch > 1 and not defines(model_class, "predict_batch"):
-        raise ModelDefinitionError(f"{model_class.__name__} sets `max_batch`, but has no `predict_batch`.")
-    return model
+    return model_class
+
+
+def check_limits(model: Model) -> None:
+    """This comes after `load`, which may set them."""
+    for name, most in (("max_batch", MAX_BATCH), ("max_in_flight", MAX_IN_FLIGHT)):
+        if type(value := getattr(model, name)) is not int or not 1 <= value <= most:
+            raise ModelDefinitionError(f"`{name}` is {value!r}; it must be from 1 to {most}.")
+    name, batches = type(model).__name__, defines(type(model), "predict_batch")
+    if model.max_batch > 1 and not batches:
+        raise ModelDefinitionError(f"{name} sets `max_batch`, but has no `predict_batch`.")
+    if model.max_in_flight > 1 and batches:
+        raise ModelDefinitionError(
+            f"{name} sets `max_in_flight` and has `predict_batch`. Keep one: batches run one at a time."
+        )
 
 
 def _only_model(classes: list[type]) -> type[Model]:
@@ -113,6 +127,7 @@ def _check(model: type[Model]) -> None:
         raise ModelDefinitionError(f"{model.__name__} must define `predict` or `predict_batch`.")
     if defines(model, "sleep") != defines(model, "wake"):
         raise ModelDefinitionError(f"{model.__name__} must define both `sleep` and `wake`, or neither.")
-    for method in ("load", "predict", "predict_batch", "sleep", "wake"):
-        if inspect.iscoroutinefunction(getattr(model, method)):
-            raise ModelDefinitionError(f"{model.__name__}.{method} must be a plain method, not `async`.")
+    for name in METHODS:
+        method = getattr(model, name)
+        if name != "predict" and (inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)):
+            raise ModelDefinitionError(f"{model.__name__}.{name} has a `yield`. Only `predict` may yield.")

@@ -152,6 +152,9 @@ _SIGNALS: dict[str, Message] = {
 
 def encode(message: Message) -> bytes:
     """Make one frame: a line of JSON, followed by the attachments that it names by position."""
+    if isinstance(message, Emitted):
+        ticket, line = message
+        return b'{"type":"emitted","ticket":%d,"data":0,"sizes":[%d]}\n%b' % (ticket, len(line), line)
     parts, sizes = [b"", b"\n"], []
 
     def attach(data: bytes | None) -> int | None:
@@ -188,8 +191,6 @@ def encode(message: Message) -> bytes:
             for ticket, job_id, attempt, params, alone, inputs in message.orders
         ]
         header = {"type": "run", "orders": orders}
-    elif isinstance(message, Emitted):
-        header = {"type": "emitted", "ticket": message.ticket, "data": attach(message.data)}
     elif isinstance(message, Secrets):
         header = {
             "type": "secrets",

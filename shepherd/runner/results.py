@@ -17,8 +17,17 @@ class BadResult(Exception):
     """The model returned something that cannot be stored."""
 
 
+class Cancelled(Exception):
+    """A task or generator was stopped. What it had yielded must not pass for a result."""
+
+    def __str__(self) -> str:
+        return "The job was stopped before its end."
+
+
 def one_for_each(results: Any, jobs: int) -> list[Any]:
     """Check the shape of what `predict_batch` returned."""
+    if type(results) is list and len(results) == jobs:
+        return results
     if hasattr(results, "tolist"):
         results = results.tolist()
     if not isinstance(results, (list, tuple)):
@@ -51,7 +60,7 @@ def describe(error: BaseException) -> Fault:
         text = str(error)
     except BaseException:  # noqa: BLE001
         text = "(its message cannot be printed)"
-    if not isinstance(error, (BadInput, BadResult, ModelDefinitionError)) or not text:
+    if not isinstance(error, (BadInput, BadResult, Cancelled, ModelDefinitionError)) or not text:
         text = f"{name}: {text}" if text else name
 
     if isinstance(error, BadInput):

@@ -11,17 +11,28 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NoReturn, TypeVar
+
+import zmq
 
 from shepherd.runner import protocol
-from shepherd.runner.inbox import Inbox
-from shepherd.runner.job import Job, discard_files, has_folder, has_outputs
-from shepherd.runner.model import Model, defines, load_model
+from shepherd.runner.calls import Caller
+from shepherd.runner.inbox import Inbox, SharedInbox, connect
+from shepherd.runner.job import Job, cancel, discard_files, has_folder, has_outputs
+from shepherd.runner.model import defines, find_model
+from shepherd.runner.output import Output
 from shepherd.runner.protocol import (
     Answer,
+    Answers,
     Broken,
+    Cancel,
     Hello,
+    Message,
     Order,
     Ready,
     Run,
@@ -35,82 +46,151 @@ from shepherd.runner.results import describe, encode_result, one_for_each
 # Whatever a model raises, `SystemExit` too, is reported here and goes no further.
 # ruff: noqa: BLE001
 
+M = TypeVar("M")
+
 
 def main() -> None:
-    link = Path(os.environ["SHEPHERD_LINK"])
-    log = _take_over_output(link / protocol.LOG_NAME)
-    inbox = Inbox(f"ipc://{link / protocol.SOCKET_NAME}")
+    link, work = Path(os.environ["SHEPHERD_LINK"]), os.environ["SHEPHERD_WORK"]
+    output = Output(link / protocol.LOG_NAME)
+    faulthandler.enable()
+    threading.Thread(target=_die_with_node, args=(output.pipe,), name="shepherd-watch", daemon=True).start()
+    socket = connect(f"ipc://{link / protocol.SOCKET_NAME}")
     try:
         if os.environ.pop(protocol.HAS_SECRETS, None):
-            _take_secrets(inbox)
-        model = load_model(Path.cwd(), Path(os.environ["SHEPHERD_CACHE"]))
-        _Server(model, inbox, log, os.environ["SHEPHERD_WORK"]).serve()
+            # Variables set after the start show neither in `docker inspect` nor in /proc/PID/environ.
+            secrets = _ask(socket, Hello(), Secrets).variables
+            os.environb.update({name.encode(): value for name, value in secrets.items()})
+        caller = Caller(find_model(Path.cwd(), Path(os.environ["SHEPHERD_CACHE"])))
+        caller.load()
     except BaseException as error:
-        fault = describe(error)
-        inbox.send(Broken(fault.message, fault.traceback))
-        while not isinstance(inbox.take(1), Stop):  # Exiting now could lose the message.
-            pass
+        _ask(socket, _broken(error), Stop)  # Exiting now could lose the message.
+        return
+    output.expect(caller.model.max_in_flight)
+    if caller.model.max_in_flight == 1:
+        caller.drive(_Batches(caller, Inbox(socket), output, work).serve)
+    else:
+        caller.drive(_InFlight(caller, SharedInbox(socket), output, work).serve)
 
 
-class _Server:
-    def __init__(self, model: Model, inbox: Inbox, log: int, work: str) -> None:
-        self._model = model
+class _Batches:
+    """One batch at a time. A single job is a batch of one."""
+
+    def __init__(self, caller: Caller, inbox: Inbox, output: Output, work: str) -> None:
+        self._caller = caller
         self._inbox = inbox
-        self._log = log
+        self._output = output
         self._work = work
 
     def serve(self) -> None:
-        self._say_ready()
-        while not isinstance(message := self._inbox.take(self._model.max_batch), Stop):
+        self._inbox.send(_ready(self._caller))
+        while not isinstance(message := self._inbox.take(self._caller.model.max_batch), Stop):
             if isinstance(message, Run):
                 self._run(message.orders)
-            elif isinstance(message, Sleep):
-                self._model.sleep()
-                self._say_ready()
-            elif isinstance(message, Wake):
-                self._model.wake()
-                self._say_ready()
-
-    def _say_ready(self) -> None:
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        can_sleep = defines(type(self._model), "sleep")
-        self._inbox.send(Ready(protocol.VERSION, self._model.max_batch, can_sleep, memory))
+            elif isinstance(message, (Sleep, Wake)):
+                self._inbox.send(_sleep_or_wake(self._caller, self._output, message))
 
     def _run(self, batch: list[Order]) -> None:
         began = time.perf_counter()
-        jobs = self._inbox.running = {order.ticket: self._job(order) for order in batch}
-        os.write(self._log, protocol.start_mark(jobs))
+        jobs = [_job(order, self._work, self._inbox) for order in batch]
+        self._inbox.running = {job._ticket: job for job in jobs}
+        self._output.start(jobs)
         try:
-            returned = self._model.predict_batch(list(jobs.values()))
+            returned = self._caller.predict(jobs[:])
         except BaseException as error:
-            again = [order for order in batch if len(batch) > 1 and not jobs[order.ticket].cancelled]
-            for order in again:
-                discard_files(jobs[order.ticket])
-            self._inbox.run_singly(again)
-            ended = sorted(jobs.keys() - {order.ticket for order in again})
-            if not (answers := [_failure(ticket, jobs[ticket], error) for ticket in ended]):
-                return
+            answers = self._fail_or_split(batch, jobs, error)
         else:
             answers = _answers(jobs, returned)
-        self._inbox.answer(time.perf_counter() - began, answers)
+        self._output.flush()
+        if answers:
+            self._inbox.answer(time.perf_counter() - began, answers)
 
-    def _job(self, order: Order) -> Job:
-        params = {} if order.params == "{}" else json.loads(order.params)
-        folder = f"{self._work}/{order.ticket}"
-        return Job(order.id, order.attempt, params, order.inputs, folder, order.ticket, self._inbox.report)
+    def _fail_or_split(self, batch: list[Order], jobs: list[Job], error: BaseException) -> list[Answer]:
+        answers, again = [], []
+        for order, job in zip(batch, jobs):
+            if len(jobs) == 1 or job.cancelled:
+                answers.append(_failure(job, error))
+            else:
+                discard_files(job)
+                again.append(order)
+        self._inbox.run_singly(again)
+        return answers
 
 
-def _answers(jobs: dict[int, Job], returned: Any) -> list[Answer]:
+class _InFlight:
+    """Starts each job as it comes, in a task or a thread, and answers it as it ends."""
+
+    def __init__(self, caller: Caller, inbox: SharedInbox, output: Output, work: str) -> None:
+        self._caller = caller
+        self._inbox = inbox
+        self._output = output
+        self._work = work
+        self._loop = None if caller.needs_thread else caller.loop
+        self._threads = 0
+        self._for_threads: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve(self) -> None:
+        self._inbox.send(_ready(self._caller))
+        while not isinstance(message := self._inbox.take(), Stop):
+            if isinstance(message, Run):
+                for order in message.orders:
+                    copy_context().run(self._start, _job(order, self._work, self._inbox))
+            elif isinstance(message, Cancel):
+                if job := self._inbox.running.get(message.ticket):
+                    cancel(job)
+            elif isinstance(message, (Sleep, Wake)):
+                self._inbox.send(_sleep_or_wake(self._caller, self._output, message))
+
+    def _start(self, job: Job) -> None:
+        self._inbox.running[job._ticket] = job
+        self._output.start([job])
+        began = time.perf_counter()
+        if self._loop is not None:
+            self._loop.start(
+                [job], partial(self._caller.predict_on_loop, job), partial(self._end, job, began)
+            )
+            return
+        if self._threads < len(self._inbox.running):
+            self._threads += 1
+            threading.Thread(
+                target=self._take_jobs, name=f"shepherd-job-{self._threads}", daemon=True
+            ).start()
+        self._for_threads.put(partial(copy_context().run, self._run, job, began))
+
+    def _take_jobs(self) -> NoReturn:
+        """Threads are kept, since libraries such as cuBLAS set up much for each new one."""
+        while True:
+            self._for_threads.get()()
+
+    def _run(self, job: Job, began: float) -> None:
+        try:
+            (result,) = self._caller.predict([job])
+        except BaseException as error:
+            self._end(job, began, None, error)
+        else:
+            self._end(job, began, result, None)
+
+    def _end(self, job: Job, began: float, result: Any, error: BaseException | None) -> None:
+        answer = _answer(job, result) if error is None else _failure(job, error)
+        self._output.flush()
+        del self._inbox.running[job._ticket]
+        self._inbox.send(Answers(time.perf_counter() - began, [answer]))
+
+
+def _job(order: Order, work: str, inbox: Inbox | SharedInbox) -> Job:
+    params = {} if order.params == "{}" else json.loads(order.params)
+    folder = f"{work}/{order.ticket}"
+    return Job(order.id, order.attempt, params, order.inputs, folder, order.ticket, inbox.report)
+
+
+def _answers(jobs: list[Job], returned: Any) -> list[Answer]:
     try:
         results = one_for_each(returned, len(jobs))
     except BaseException as error:
-        return [_failure(ticket, job, error) for ticket, job in jobs.items()]
-    return [_answer(ticket, job, result) for (ticket, job), result in zip(jobs.items(), results)]
+        return [_failure(job, error) for job in jobs]
+    return list(map(_answer, jobs, results))
 
 
-def _answer(ticket: int, job: Job, result: Any) -> Answer:
+def _answer(job: Job, result: Any) -> Answer:
     try:
         output, content_type = encode_result(result)
         if output is not None and (len(output) > protocol.MAX_VALUE or has_outputs(job)):
@@ -119,31 +199,41 @@ def _answer(ticket: int, job: Job, result: Any) -> Answer:
             path.write_bytes(output)
             output = None
     except BaseException as error:
-        return _failure(ticket, job, error)
-    return Answer(ticket, None, content_type, output, has_folder(job))
+        return _failure(job, error)
+    return Answer(job._ticket, None, content_type, output, has_folder(job))
 
 
-def _failure(ticket: int, job: Job, error: BaseException) -> Answer:
-    return Answer(ticket, describe(error), folder=has_folder(job))
+def _failure(job: Job, error: BaseException) -> Answer:
+    return Answer(job._ticket, describe(error), folder=has_folder(job))
 
 
-def _take_secrets(inbox: Inbox) -> None:
-    """Variables that are set after the start show neither in `docker inspect` nor in /proc/PID/environ."""
-    inbox.send(Hello())
-    while not isinstance(message := inbox.take(1), Secrets):
+def _sleep_or_wake(caller: Caller, output: Output, message: Sleep | Wake) -> Ready | Broken:
+    try:
+        caller.call(caller.model.sleep if isinstance(message, Sleep) else caller.model.wake)
+    except BaseException as error:
+        return _broken(error)
+    output.flush()
+    return _ready(caller)
+
+
+def _ready(caller: Caller) -> Ready:
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    model = caller.model
+    return Ready(
+        protocol.VERSION, model.max_batch, defines(type(model), "sleep"), memory, model.max_in_flight
+    )
+
+
+def _broken(error: BaseException) -> Broken:
+    fault = describe(error)
+    return Broken(fault.message, fault.traceback)
+
+
+def _ask(socket: zmq.Socket[bytes], message: Message, answer: type[M]) -> M:
+    socket.send(protocol.encode(message))
+    while not isinstance(received := protocol.decode(socket.recv()), answer):
         pass
-    os.environb.update({name.encode(): value for name, value in message.variables.items()})
-
-
-def _take_over_output(pipe: Path) -> int:
-    """Send all that this process and its children print to the node."""
-    log = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)  # Fails, and does not hang, if the node is gone.
-    os.set_blocking(log, True)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    faulthandler.enable()
-    threading.Thread(target=_die_with_node, args=(log,), name="shepherd-watch", daemon=True).start()
-    return log
+    return received
 
 
 def _die_with_node(log: int) -> None:

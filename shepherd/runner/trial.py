@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Union
 
+from shepherd.runner.calls import Caller
 from shepherd.runner.job import Job
-from shepherd.runner.model import load_model
+from shepherd.runner.model import find_model
 from shepherd.runner.protocol import Emitted, Progress
 from shepherd.runner.results import encode_result, one_for_each
 
@@ -26,7 +27,7 @@ class Trial:
 
     files: dict[str, bytes]
     emitted: list[Any]
-    """What the model passed to `job.emit`."""
+    """What the model yielded, or passed to `job.emit`."""
 
     @property
     def output(self) -> bytes | None:
@@ -54,7 +55,13 @@ def try_model(
     reports: list[Progress | Emitted] = []
     with tempfile.TemporaryDirectory() as work, _inside(folder):
         job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work, 0, reports.append)
-        (result,) = one_for_each(load_model(folder, cache).predict_batch([job]), 1)
+        caller = Caller(find_model(folder, cache))
+        try:
+            caller.load()
+            (result,) = one_for_each(caller.drive(lambda: caller.predict([job])), 1)
+        finally:
+            if caller.loop is not None:
+                caller.loop.close()
         output, _ = encode_result(result)
         files = {
             path.relative_to(job.outputs).as_posix(): path.read_bytes()

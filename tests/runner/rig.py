@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -17,7 +18,7 @@ from shepherd.runner.protocol import Order, Run
 from tests.fixtures.support import until
 
 _HEAD = """\
-import os, sys, time
+import os, sys, threading, time
 from pathlib import Path
 from shepherd.runner import BadInput, Model
 
@@ -34,6 +35,10 @@ def write_model(folder, body):
 
 def order(ticket, text="", *, alone=False, **params):
     return Order(ticket, f"job-{ticket}", 1, json.dumps(params), alone, {"input": text.encode()})
+
+
+def outcomes(answers):
+    return {answer.ticket: answer.fault[:2] if answer.fault else answer.output for answer in answers}
 
 
 class Peer:
@@ -62,6 +67,22 @@ class Peer:
         self._log += self.pipe.read() or b""
         return self._log
 
+    def logs(self):
+        """By ticket, the text of its records; under None, all that is in no record or mark."""
+        logs, rest = {None: b""}, protocol.MARK.sub(b"", self.log())
+        while found := protocol.RECORD.search(rest):
+            ticket, end = int(found[1]), found.end() + int(found[2])
+            logs[None] += rest[: found.start()]
+            logs[ticket] = logs.get(ticket, b"") + rest[found.end() : end]
+            rest = rest[end:]
+        logs[None] += rest
+        return logs
+
+    def answer(self):
+        """The next answer, which must have a message to itself."""
+        (answer,) = self.receive().answers
+        return answer
+
     def batches(self):
         return [list(map(int, tickets.split(b","))) for tickets in protocol.MARK.findall(self.log())]
 
@@ -71,8 +92,13 @@ class Peer:
 
 
 @contextmanager
-def runner_for(folder, body):
-    write_model(folder / "model", body)
+def runner_for(folder, body, **env):
+    """`body` is that of a model's class, or the `Path` of a model's folder."""
+    if isinstance(body, Path):
+        shutil.copytree(body, folder / "model", dirs_exist_ok=True)
+    else:
+        write_model(folder / "model", body)
+    (folder / "cache").mkdir(exist_ok=True)
     copy_runner(folder / "bundle")
     with ExitStack() as stack:
         link = Path(stack.enter_context(TemporaryDirectory()))  # A socket's path must be short.
@@ -90,7 +116,7 @@ def runner_for(folder, body):
         process = subprocess.Popen(
             [sys.executable, folder / "bundle"],
             cwd=folder / "model",
-            env=os.environ | variables,
+            env=os.environ | variables | env,
             start_new_session=True,  # A runner that loses its node kills its whole process group.
         )
         stack.callback(process.wait)

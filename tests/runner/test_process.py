@@ -2,13 +2,12 @@
 
 import json
 import signal
-from contextlib import ExitStack
 
 import pytest
 
 from shepherd.runner import protocol
 from shepherd.runner.protocol import Answer, Broken, Cancel, Order, Recall, Run, Sleep, Stop, Wake
-from tests.runner.rig import order, runner_for
+from tests.runner.rig import order, outcomes
 
 TEXT = "text/plain; charset=utf-8"
 SHOUT = "def predict(self, job): return job.text().upper()"
@@ -24,26 +23,6 @@ def predict(self, job):
         time.sleep(0.005)
     return "cancelled" if job.cancelled else "finished"
 """
-
-
-@pytest.fixture
-def launch(tmp_path):
-    with ExitStack() as stack:
-        yield lambda body: stack.enter_context(runner_for(tmp_path, body))
-
-
-@pytest.fixture
-def loaded(launch):
-    def loaded(body):
-        runner = launch(body)
-        assert runner.receive().protocol == protocol.VERSION
-        return runner
-
-    return loaded
-
-
-def outcomes(answers):
-    return {answer.ticket: answer.fault[:2] if answer.fault else answer.output for answer in answers}
 
 
 def test_ready_follows_load_and_describes_the_model(launch):

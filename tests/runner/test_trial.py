@@ -157,7 +157,11 @@ def test_the_calling_process_is_left_as_it_was(tmp_path, monkeypatch):
         (f"{PREDICT}\ndef sleep(self): pass", "both `sleep` and `wake`"),
         (f"{PREDICT}\nmax_batch = 2", "has no `predict_batch`"),
         (f"{PREDICT}\nmax_batch = 0", "`max_batch` is 0; it must be from 1 to 1024"),
-        (f"async {PREDICT}", "not `async`"),
+        (f"{PREDICT}\nmax_in_flight = 0", "`max_in_flight` is 0; it must be from 1 to 1024"),
+        (f"{PREDICT}\ndef load(self): self.max_in_flight = '8'", "`max_in_flight` is '8'"),
+        ("max_in_flight = 2\ndef predict_batch(self, jobs): pass", "`max_in_flight` and has `predict_batch`"),
+        ("def predict_batch(self, jobs): yield 1", "Only `predict` may yield"),
+        (f"{PREDICT}\nasync def load(self): yield", "Subject.load has a `yield`"),
     ],
 )
 def test_a_mistake_in_the_class_is_named(tmp_path, body, message):
