@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from shepherd.catalog import folders
+from shepherd.catalog.entries import Entries
 from shepherd.catalog.recent import Recent
-from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.config.settings import ModelRules, PoolSettings, PoolType
 from shepherd.errors import NotFound, Unavailable
 from shepherd.images import ImageSource
 from shepherd.jobs import DEFAULT_ALIAS, Reference, Target
@@ -24,12 +25,16 @@ class Catalog:
         images: ImageSource,
         aliases: Aliases,
         check_engine: Callable[[], Awaitable[None]] | None = None,
+        image_id: Callable[[str], Awaitable[str | None]] | None = None,
     ) -> None:
-        """With `check_engine`, a version that is only an image is unavailable while that fails."""
+        """With `check_engine`, a version that is only an image is unavailable while that fails.
+
+        `image_id` says what the engine has under the name that an entry of the config gives.
+        """
         self.on_change: Callable[[], None] = lambda: None
         """Called when a folder turns out to be new, edited or gone."""
         self.elsewhere: Mapping[str, set[str]] = {}
-        """By model: the versions that are folders on other nodes."""
+        """By model: the versions that are folders or entries on other nodes."""
         self._all_images = images
         self._aliases = aliases
         self._revisions = Recent[tuple[Path, str, str]](
@@ -37,11 +42,16 @@ class Catalog:
         )
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
         self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
+        self._image_id = image_id
+        self.entries = Entries(self._local_image, lambda: self.on_change())
         self.use(pools)
 
-    def use(self, pools: Iterable[PoolSettings], *, registry: bool = False) -> None:
+    def use(
+        self, pools: Iterable[PoolSettings], rules: ModelRules | None = None, *, registry: bool = False
+    ) -> None:
         """With `registry`, images count even if only other nodes could run them."""
         pools = list(pools)
+        self.entries.use(rules or ModelRules())
         self._folders = list(dict.fromkeys(pool.models_dir for pool in pools if pool.models_dir))
         self.has_docker = any(pool.type is PoolType.DOCKER for pool in pools)
         self.images = self._all_images if registry or self.has_docker else None
@@ -65,7 +75,7 @@ class Catalog:
 
     async def follow(self, target: Target) -> Target:
         """What an alias's target stands for now: its recorded image, or else the folder or tag of today."""
-        if not target.digest:
+        if not target.digest or self.entries.get(target):
             return await self.locate(target.model, target.version)
         if not await self.look_at_folders(target) and self._engine and self.has_docker:
             await self._engine.get(None)
@@ -84,7 +94,12 @@ class Catalog:
         return Target(model, "latest" if "latest" in versions else versions[-1])
 
     async def locate(self, model: str, version: str, *, renew: bool = False) -> Target:
-        in_folder = await self.look_at_folders(Target(model, version), renew=renew)
+        target = Target(model, version)
+        in_folder = await self.look_at_folders(target, renew=renew)
+        if entry := self.entries.get(target):
+            if entry.http.image and self._engine and self.has_docker:
+                await self._engine.get(None)
+            return target
         in_folder |= version in self.elsewhere.get(model, ())
         digest = None
         if self.images is not None:
@@ -109,6 +124,9 @@ class Catalog:
 
     async def look_at_folders(self, target: Target, *, renew: bool = False) -> bool:
         """Bring `revision` up to date, and say whether the version is a folder anywhere."""
+        if entry := self.entries.get(target):
+            await self.entries.look(entry, renew=renew)
+            return False
         found = False
         for models_dir in self._folders:
             found |= (
@@ -117,18 +135,22 @@ class Catalog:
         return found
 
     def has_looked_at(self, target: Target) -> bool:
+        if entry := self.entries.get(target):
+            return self.entries.has_looked_at(entry)
         return all(
             (models_dir, target.model, target.version) in self._revisions for models_dir in self._folders
         )
 
     def revision(self, pool: PoolSettings, target: Target) -> str | None:
         """What this pool would run for the target, as last seen. None if the pool does not have it."""
+        if entry := self.entries.get(target):
+            return self.entries.revision(entry) if entry.http.is_process == bool(pool.models_dir) else None
         if pool.models_dir is None:
             return target.digest or None
         return self._revisions.last((pool.models_dir, target.model, target.version))
 
     async def models(self) -> list[str]:
-        names = await self._gather(folders.models)
+        names = await self._gather(folders.models) | self.entries.by_model.keys()
         if self.images is not None:
             names.update(await self.images.models())
         return sorted(names | self.elsewhere.keys() | {model for model, _ in self._aliases.current})
@@ -136,7 +158,7 @@ class Catalog:
     async def versions(self, model: str) -> list[str]:
         """In natural order. An outage hides the images of a model that is also a folder."""
         found = await self._gather(lambda models_dir: folders.versions(models_dir, model))
-        found.update(self.elsewhere.get(model, ()))
+        found.update(self.elsewhere.get(model, ()), self.entries.by_model.get(model, ()))
         if self.images is not None:
             try:
                 found.update(await self.images.versions(model))
@@ -155,6 +177,9 @@ class Catalog:
             )
 
         return await asyncio.to_thread(lambda: {place: list_one(place) for place in self._folders})
+
+    async def _local_image(self, name: str) -> str | None:
+        return await self._image_id(name) if self._image_id and self.has_docker else None
 
     async def _gather(self, names_in: Callable[[Path], Iterable[str]]) -> set[str]:
         return await asyncio.to_thread(

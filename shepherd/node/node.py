@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -15,6 +16,7 @@ from shepherd.config.reloading import reloaded
 from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.images import Engine, open_images
+from shepherd.images.named import local_id
 from shepherd.ledger import open_ledger
 from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
@@ -80,14 +82,21 @@ class Node:
         guard = await stack.enter_async_context(Guard.open(node_id))
         tasks = await stack.enter_async_context(_background_tasks())
 
-        docker, environments = DockerLauncher(engine, images, node_id, guard), Environments(root.environments)
+        docker = DockerLauncher(engine, images, node_id, guard, settings.registry)
+        environments = Environments(root.environments)
 
         def launcher(models_dir: Path | None) -> Launcher:
             if models_dir is None:
                 return docker
             return BareLauncher(models_dir, environments, root.runner, guard, self._settings.secret_variables)
 
-        catalog = Catalog(settings.pools, images, ledger.aliases, None if ledger.shared else engine.check)
+        catalog = Catalog(
+            settings.pools,
+            images,
+            ledger.aliases,
+            None if ledger.shared else engine.check,
+            partial(local_id, engine),
+        )
         staging = Staging(store, root.scratch, settings.inline_below)
         grounds = Grounds(guard, root.scratch, root.caches)
         self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
@@ -202,7 +211,7 @@ async def _background_tasks() -> AsyncIterator[asyncio.TaskGroup]:
 
 def _slots(settings: Settings) -> list[Slot]:
     for pool in settings.pools:
-        if pool.models_dir is not None and not pool.models_dir.is_dir():
+        if pool.models_dir is not None and not pool.models_dir.is_dir() and not settings.models.entries:
             key = f"sheep.{pool.name}.working_directory" if pool.classic else f"pools.{pool.name}.models_dir"
             logger.warning("%s: there is no folder %s yet", key, pool.models_dir)
     return lay_out(settings.pools, discover_gpus() if any(pool.gpus for pool in settings.pools) else [])

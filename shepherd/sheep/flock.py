@@ -106,7 +106,9 @@ class Flock:
         self._settings, self._dispatcher.max_wait = settings, settings.max_wait
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
-        self._catalog.use(settings.pools, registry=self._ledger.shared and settings.registry is not None)
+        self._catalog.use(
+            settings.pools, settings.models, registry=self._ledger.shared and settings.registry is not None
+        )
         self.prefetcher.forget(unused_for=0)
         for name in self.sheep.keys() - {slot.id for slot in slots}:
             self.sheep[name].order(Duty.LEAVE)

@@ -4,7 +4,7 @@ from shepherd.sheep.launchers.bare import BareLauncher
 from shepherd.sheep.launchers.docker import DockerLauncher
 from shepherd.sheep.launchers.environments import Environments
 from shepherd.sheep.launchers.guard import Guard
-from shepherd.sheep.launchers.launcher import Exit, Launcher, LaunchSpec, Process
+from shepherd.sheep.launchers.launcher import Exit, Launcher, LaunchSpec, Process, Server, ServerSpec
 
 __all__ = [
     "BareLauncher",
@@ -15,4 +15,6 @@ __all__ = [
     "LaunchSpec",
     "Launcher",
     "Process",
+    "Server",
+    "ServerSpec",
 ]

@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Target
 from shepherd.sheep.launchers.environments import Environments
 from shepherd.sheep.launchers.guard import Guard
-from shepherd.sheep.launchers.launcher import LaunchSpec, Process
+from shepherd.sheep.launchers.launcher import LOOPBACK, Exit, LaunchSpec, Process, Server, ServerSpec, filled
 from shepherd.sheep.launchers.process_group import ProcessGroup
 
 
@@ -34,6 +36,9 @@ class BareLauncher:
             await self._environments.provide(await self._folder(target), self._inherited(), report)
             await self._environments.evict_unused()
 
+    async def prepare_server(self, target: Target, image: str | None, report: Callable[[str], None]) -> None:
+        """Its program is installed by whoever wrote the `command`."""
+
     async def has_runner(self, target: Target) -> bool:
         return await asyncio.to_thread(os.path.isfile, await self._folder(target) / "model.py")
 
@@ -47,16 +52,31 @@ class BareLauncher:
             self._guard.own(self._environments.keep_for(runner, environment))
         return runner
 
+    async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
+        with _machine_errors(spec.target), ExitStack() as undo:
+            claim = undo.enter_context(_claim_port())
+            port = claim.getsockname()[1]
+            command, env = filled(spec, server, LOOPBACK, port)
+            env |= {name: os.fsdecode(value) for name, value in server.secrets.items()}
+            process = self._spawn(replace(spec, env=env), command, server.folder, None, server.printed)
+            undo.pop_all()
+        return _Server(process, claim, f"{LOOPBACK}:{port}")
+
     def run(self, spec: LaunchSpec, command: Sequence[str]) -> Process:
         """Start any program in `models_dir`, with the variables of a runner."""
         with _machine_errors(spec.target):
             return self._spawn(spec, command, self._models_dir, None)
 
     def _spawn(
-        self, spec: LaunchSpec, command: Sequence[str | Path], folder: Path, environment: Path | None
+        self,
+        spec: LaunchSpec,
+        command: Sequence[str | Path],
+        folder: Path,
+        environment: Path | None,
+        printed: Callable[[bytes], None] = lambda data: None,
     ) -> Process:
         try:
-            return ProcessGroup(command, folder, self._variables(spec, environment))
+            return ProcessGroup(command, folder, self._variables(spec, environment), printed)
         except ValueError as error:
             raise BrokenVersion(f"The `env` of {spec.target} cannot be used: {error}.") from error
 
@@ -89,6 +109,37 @@ class BareLauncher:
             variables["VIRTUAL_ENV"] = str(environment)
             variables["PATH"] = os.pathsep.join([str(environment / "bin"), variables.get("PATH", os.defpath)])
         return variables
+
+
+@dataclass
+class _Server:
+    process: Process
+    claim: socket.socket
+    address: str | None
+    relayed: bool = False
+
+    async def wait(self) -> Exit:
+        return await self.process.wait()
+
+    async def stop(self, grace: float) -> None:
+        with self.claim:
+            await self.process.stop(grace)
+
+
+def _claim_port() -> socket.socket:
+    """Hold the UDP twin of a free TCP port.
+
+    A server may load for minutes before it listens. If any node of this machine gave its port to a second
+    one meanwhile, one model would answer the jobs of another.
+    """
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    for _ in range(100):
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            claim.bind(probe.getsockname())
+            return claim
+    claim.close()
+    raise OSError("it has no free port")
 
 
 @contextmanager

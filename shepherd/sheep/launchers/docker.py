@@ -4,23 +4,31 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from docker import DockerClient
 from docker.errors import APIError, NotFound
 
+from shepherd.config.settings import RegistrySettings
 from shepherd.errors import BrokenVersion, ShepherdError, Unavailable
 from shepherd.images import Engine, ImageSource
+from shepherd.images.named import fetch_named
 from shepherd.images.names import RUNNER_LABEL
 from shepherd.jobs import Target
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.container_options import container_options
+from shepherd.sheep.launchers.foreign import follow_output
 from shepherd.sheep.launchers.guard import Guard
-from shepherd.sheep.launchers.host_paths import HostPaths
-from shepherd.sheep.launchers.launcher import LaunchSpec, Process
+from shepherd.sheep.launchers.host_paths import HostPaths, own_network
+from shepherd.sheep.launchers.launcher import Exit, LaunchSpec, Process, Server, ServerSpec
 from shepherd.sheep.launchers.removals import Removals
+from shepherd.sheep.launchers.server_container import find_address, make_network, server_options
 
 NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
+
+_OUTPUT_LAG = 5.0
 
 _HOPELESS = re.compile(
     "OCI runtime create failed|adding custom device|unable to find (user|group)"
@@ -30,7 +38,15 @@ _HOPELESS = re.compile(
 
 
 class DockerLauncher:
-    def __init__(self, engine: Engine, images: ImageSource, node_id: str, guard: Guard) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        images: ImageSource,
+        node_id: str,
+        guard: Guard,
+        registry: RegistrySettings | None = None,
+    ) -> None:
+        self._registry = registry
         self.engine = engine
         self.images = images
         self._guard = guard
@@ -53,6 +69,9 @@ class DockerLauncher:
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
         await self.image(target, report)
 
+    async def prepare_server(self, target: Target, image: str | None, report: Callable[[str], None]) -> None:
+        await self.image(target, report, image)
+
     async def has_runner(self, target: Target) -> bool:
         return RUNNER_LABEL in ((await self.image(target))["Config"].get("Labels") or {})
 
@@ -61,6 +80,20 @@ class DockerLauncher:
         return await self.run(
             spec, image["Id"], container_options(spec, image["Config"].get("Env") or (), {})
         )
+
+    async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
+        image = await self.image(spec.target, named=server.image)
+        if (network := await self.engine.ask(own_network)) is None:
+            await self.engine.ask(make_network)
+        options = await asyncio.to_thread(server_options, spec, server, image["Config"], network)
+        container = await self.run(spec, image["Id"], options)
+        try:
+            address = await self.engine.ask(partial(find_address, container.name, server.port, network))
+        except BaseException:
+            await self._removals.remove(container.name)
+            raise
+        follower = self._guard.own(follow_output(self.engine, container.name, server.printed))
+        return _Server(container, follower, address, relayed=network is None)
 
     async def run(self, spec: LaunchSpec, image_id: str, options: dict[str, Any]) -> Container:
         """Start any container, so that it cannot outlive the node. `options` are `containers.create`'s."""
@@ -106,12 +139,34 @@ class DockerLauncher:
         await self._removals.remove(name)
 
     async def image(
-        self, target: Target, report: Callable[[str], None] = lambda line: None
+        self, target: Target, report: Callable[[str], None] = lambda line: None, named: str | None = None
     ) -> dict[str, Any]:
         """Pull it if need be, and give the engine's description of it."""
-        image_id = await self.images.fetch(target.model, target.digest, report)
+        if named:
+            image_id = await fetch_named(self.engine, named, self._registry, report)
+        else:
+            image_id = await self.images.fetch(target.model, target.digest, report)
         image = await self.engine.ask(lambda client: client.images.get(image_id).attrs)
         return {**image, "Config": image.get("Config") or {}}
+
+
+@dataclass
+class _Server:
+    container: Container
+    follower: asyncio.Task[None]
+    address: str | None
+    relayed: bool
+
+    async def wait(self) -> Exit:
+        ended = await self.container.wait()
+        await asyncio.wait([self.follower], timeout=_OUTPUT_LAG)
+        return ended
+
+    async def stop(self, grace: float) -> None:
+        try:
+            await self.container.stop(grace)
+        finally:
+            self.follower.cancel()
 
 
 def _explain(error: APIError, spec: LaunchSpec) -> ShepherdError:

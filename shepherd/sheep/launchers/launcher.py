@@ -1,7 +1,7 @@
 """How a runner's process starts and ends. How it is spoken to is the link's business."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from shepherd.jobs import Target
 
 KEPT_OUTPUT = 16 * 1024
 """How many bytes `Exit.output` holds at most."""
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,32 @@ class LaunchSpec:
     env: Mapping[str, str]
     mounts: tuple[Mount, ...]
     shm_size: int
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """What an HTTP server needs beside its `LaunchSpec`. With no `image` of its own, it is the target's."""
+
+    command: tuple[str, ...]
+    image: str | None
+    port: int
+    """Where it listens, if it has a network of its own."""
+    folder: Path
+    """Where a process starts."""
+    printed: Callable[[bytes], None]
+    """Gets all its output, from the start."""
+    secrets: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """More variables, which no engine or command line may show."""
+
+
+def filled(spec: LaunchSpec, server: ServerSpec, host: str, port: int) -> tuple[list[str], dict[str, str]]:
+    """The command and the variables of a server that is to listen there."""
+
+    def fill(text: str) -> str:
+        return text.replace("{host}", host).replace("{port}", str(port))
+
+    variables = {name: fill(value) for name, value in spec.env.items()}
+    return list(map(fill, server.command)), {**variables, "PORT": str(port)}
 
 
 @dataclass(frozen=True)
@@ -53,14 +80,29 @@ class Process(Protocol):
         """
 
 
+class Server(Process, Protocol):
+    """All that it has printed is passed on before `wait` returns."""
+
+    address: str | None
+    """`HOST:PORT`, as the node reaches it. None if it ended before it had one."""
+    relayed: bool
+    """Something else accepts connections there, and closes them for as long as the server does not listen."""
+
+
 class Launcher(Protocol):
     """Its operations raise `BrokenVersion` for the author's mistakes and `Unavailable` for outages."""
 
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
         """Do the slow work that needs no sheep: pull the image, or install the requirements."""
 
+    async def prepare_server(self, target: Target, image: str | None, report: Callable[[str], None]) -> None:
+        """As `prepare`, for an HTTP server."""
+
     async def has_runner(self, target: Target) -> bool:
         """Whether the version is made for Shepherd's own runner."""
 
     async def start(self, spec: LaunchSpec) -> Process:
         """Start a runner, preparing first if need be. If this is cancelled, nothing is left running."""
+
+    async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
+        """As `start`, for an HTTP server. As far as can be arranged, only this node can reach it."""

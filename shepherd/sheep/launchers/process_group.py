@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -25,7 +25,14 @@ KILL_DEADLINE = 30.0
 class ProcessGroup:
     """It cannot outlive the node. A program that cannot be run exits with 127, and its output says why."""
 
-    def __init__(self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        variables: Mapping[str, str],
+        printed: Callable[[bytes], None] = lambda data: None,
+    ) -> None:
+        self._printed = printed
         self._supervisor = subprocess.Popen(
             [sys.executable, "-I", "-S", supervisor.__file__],
             cwd=folder,
@@ -83,6 +90,7 @@ class ProcessGroup:
         with suppress(BlockingIOError):
             if chunk := os.read(self._pipe.fileno(), 2**16):
                 self._output = (self._output + chunk)[-KEPT_OUTPUT:]
+                self._printed(chunk)
             else:
                 self._close_pipe()
 

@@ -9,19 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from docker import DockerClient
-from docker.errors import NotFound
 from docker.types import DeviceRequest, Mount
 
 from shepherd.config.settings import KiB
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.sheep.launchers import DockerLauncher, Launcher, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.launchers.foreign import FOLLOWED_LOG, follow_output, write_secrets
 from shepherd.sheep.launchers.host_paths import own_network
+from shepherd.sheep.launchers.server_container import find_address
 from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.classic.outputs import copy_small_outputs
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
-from shepherd.sheep.runners.foreign import FOLLOWED_LOG, follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.runner import Grounds
 
@@ -65,7 +64,7 @@ class ClassicContainer(ClassicRunner):
 
     async def _address(self) -> str | None:
         assert self._container is not None
-        return await self._engine.ask(partial(_find_address, self._container.name, self._network))
+        return await self._engine.ask(partial(find_address, self._container.name, PORT, self._network))
 
     def _root_inside(self) -> str:
         return ROOT
@@ -119,23 +118,6 @@ class ClassicContainer(ClassicRunner):
             f"Sheep {sheep} cannot have port {port}: {holder} has it. "
             "Stop that, or give the sheep another `port`."
         )
-
-
-def _find_address(container: str, network: str | None, client: DockerClient) -> str | None:
-    """The host's loopback is out of reach for a node on a `network`, which its runners then join."""
-    with suppress(NotFound):
-        found = client.api.inspect_container(container)["NetworkSettings"]
-        if network is None:
-            return next(
-                (
-                    f"{LOOPBACK}:{each['HostPort']}"
-                    for each in (found["Ports"] or {}).get(f"{PORT}/tcp") or ()
-                ),
-                None,
-            )
-        addresses = (each["IPAddress"] for each in found["Networks"].values())
-        return next((f"{address}:{PORT}" for address in addresses if address), None)
-    return None
 
 
 def container_options(

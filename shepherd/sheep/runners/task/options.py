@@ -11,7 +11,7 @@ from shepherd.errors import BrokenVersion
 from shepherd.images.names import RUNNER_FOLDER
 from shepherd.runner.protocol import Order
 from shepherd.sheep.launchers import LaunchSpec
-from shepherd.sheep.runners.foreign import FOLLOWED_LOG
+from shepherd.sheep.launchers.foreign import FOLLOWED_LOG
 
 
 def process_options(spec: LaunchSpec, task: TaskSettings, image: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from shepherd.runner.protocol import Answer, Fault, Order, clean
 from shepherd.sheep.files import remove
 from shepherd.sheep.launchers import DockerLauncher, Exit, Launcher, LaunchSpec
 from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.launchers.foreign import follow_output, write_secrets
 from shepherd.sheep.retry import retrying
-from shepherd.sheep.runners.foreign import follow_output, write_secrets
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.serial import SerialRunner
 from shepherd.sheep.runners.task.artifacts import Artifacts
