@@ -1,6 +1,7 @@
 """Reads a submission's body as inputs: one for a raw body, or one for each part."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -11,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from shepherd.config.settings import KiB
 from shepherd.errors import Malformed, QueueFull
+from shepherd.names import quoted
 from shepherd.service.uploads import Body, Part
 
 T = TypeVar("T")
@@ -22,6 +24,8 @@ MOST_UPLOADS = 512
 SMALL = 256 * KiB
 """A body up to this size costs no more than its connection does, and is not counted as an upload."""
 _CHUNK = 256 * KiB
+_ABSOLUTE = re.compile(r';\s*name=\s*"((?:/|\\(?!"))[^"]*)"', re.IGNORECASE)
+"""aiohttp drops the slashes that begin a part's name."""
 _BROKEN = (ValueError, AssertionError, RuntimeError, HttpProcessingError, web.RequestPayloadError, OSError)
 
 
@@ -67,6 +71,8 @@ class Arrival:
                 raise Malformed(
                     "Every part of a multipart body needs a field name, and may not itself be multipart."
                 )
+            if absolute := _ABSOLUTE.search(part.headers[hdrs.CONTENT_DISPOSITION]):
+                raise Malformed(f"{quoted(absolute[1])} cannot name a file: it must be a relative path.")
             yield Part(part.name, _content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part))
         self._uploads.discard(self)
 

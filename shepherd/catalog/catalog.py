@@ -4,10 +4,12 @@ import asyncio
 import random
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from shepherd.catalog import folders
 from shepherd.catalog.entries import Entries
+from shepherd.catalog.presence import Presence
 from shepherd.catalog.recent import Recent
 from shepherd.config.settings import ModelRules, PoolSettings, PoolType
 from shepherd.errors import NotFound, Unavailable
@@ -26,6 +28,7 @@ class Catalog:
         aliases: Aliases,
         check_engine: Callable[[], Awaitable[None]] | None = None,
         image_id: Callable[[str], Awaitable[str | None]] | None = None,
+        known_folders: Path | None = None,
     ) -> None:
         """With `check_engine`, a version that is only an image is unavailable while that fails.
 
@@ -37,8 +40,10 @@ class Catalog:
         """By model: the versions that are folders or entries on other nodes."""
         self._all_images = images
         self._aliases = aliases
+        self._presence = Presence(known_folders)
+        self._listed: dict[Path, list[str]] = {}
         self._revisions = Recent[tuple[Path, str, str]](
-            lambda key: asyncio.to_thread(folders.revision, Path(*key)), lambda: self.on_change()
+            lambda key: asyncio.to_thread(self._folder_revision, *key), lambda: self.on_change()
         )
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
         self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
@@ -84,6 +89,7 @@ class Catalog:
     async def first_choice(self, model: str, alias: str = DEFAULT_ALIAS) -> Target:
         versions = await self.versions(model)
         if not versions:
+            await self.check_folders()
             raise await self._no_such_model(model)
         if alias != DEFAULT_ALIAS:
             known = {DEFAULT_ALIAS} | {name for owner, name in self._aliases.current if owner == model}
@@ -114,6 +120,9 @@ class Catalog:
         if in_folder or digest:
             return Target(model, version, digest or "")
 
+        if any(self._revisions.failed((folder, model, version)) for folder in self._folders):
+            await self.check_folders()
+            return await self.locate(model, version, renew=True)  # It has just come back.
         self._forget(model, version)  # So that it is found as soon as it exists, and typos take no memory.
         if versions := await self.versions(model):
             raise NotFound(
@@ -123,23 +132,40 @@ class Catalog:
         raise await self._no_such_model(model)
 
     async def look_at_folders(self, target: Target, *, renew: bool = False) -> bool:
-        """Bring `revision` up to date, and say whether the version is a folder anywhere."""
+        """Bring `revision` up to date, and say whether the version is a folder anywhere.
+
+        A `models_dir` that is away has none, but the revisions last seen in it stand.
+        """
         if entry := self.entries.get(target):
             await self.entries.look(entry, renew=renew)
             return False
         found = False
         for models_dir in self._folders:
-            found |= (
-                await self._revisions.get((models_dir, target.model, target.version), renew=renew) is not None
-            )
+            key = (models_dir, target.model, target.version)
+            try:
+                found |= await self._revisions.get(key, renew=renew) is not None
+            except Unavailable:
+                continue
         return found
 
+    async def check_folders(self) -> None:
+        """Raise `Unavailable` if a `models_dir` is away."""
+        for models_dir in self._folders:
+            await asyncio.to_thread(self._presence.check, models_dir)
+
+    def outage(self, models_dir: Path | None) -> str | None:
+        """Why that folder was away when it was last looked at, if it was."""
+        return self._presence.outages.get(models_dir) if models_dir else None
+
     def has_looked_at(self, target: Target) -> bool:
+        """Not while the version is found nowhere, and may be in a folder that is away."""
         if entry := self.entries.get(target):
             return self.entries.has_looked_at(entry)
-        return all(
-            (models_dir, target.model, target.version) in self._revisions for models_dir in self._folders
-        )
+        keys = [(models_dir, target.model, target.version) for models_dir in self._folders]
+        found = target.digest or any(map(self._revisions.last, keys))
+        if not found and any(map(self._revisions.failed, keys)):
+            return False
+        return all(key in self._revisions for key in keys)
 
     def revision(self, pool: PoolSettings, target: Target) -> str | None:
         """What this pool would run for the target, as last seen. None if the pool does not have it."""
@@ -168,18 +194,27 @@ class Catalog:
         return sorted(found, key=_natural_order)
 
     async def list_folders(self) -> dict[Path, list[str]]:
-        """By `models_dir`: every `NAME:VERSION` in it."""
+        """By `models_dir`: every `NAME:VERSION` in it, or that was in it before it went away."""
 
         def list_one(place: Path) -> list[str]:
             models = folders.models(place)
-            return sorted(
+            found = sorted(
                 f"{model}:{version}" for model in models for version in folders.versions(place, model)
             )
+            with suppress(Unavailable):
+                self._presence.check(place)
+                self._listed[place] = found
+            return self._listed.get(place, [])
 
         return await asyncio.to_thread(lambda: {place: list_one(place) for place in self._folders})
 
     async def _local_image(self, name: str) -> str | None:
         return await self._image_id(name) if self._image_id and self.has_docker else None
+
+    def _folder_revision(self, models_dir: Path, model: str, version: str) -> str | None:
+        revision = folders.revision(models_dir / model / version)
+        self._presence.check(models_dir)  # Afterwards, since it may have gone while it was read.
+        return revision
 
     async def _gather(self, names_in: Callable[[Path], Iterable[str]]) -> set[str]:
         return await asyncio.to_thread(

@@ -36,6 +36,9 @@ class Recent(Generic[K]):
     def last(self, key: K) -> str | None:
         return self._entries[key].value if key in self._entries else None
 
+    def failed(self, key: K) -> bool:
+        return key in self._entries and self._entries[key].error is not None
+
     def forget(self, key: K) -> None:
         self._entries.pop(key, None)
 

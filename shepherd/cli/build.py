@@ -7,6 +7,7 @@ import click
 
 from shepherd.cli.engine_log import engine_log
 from shepherd.cli.folders import version_folder, written_out
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
 from shepherd.config.settings import RegistrySettings
@@ -28,20 +29,20 @@ SILENCE = 3600
         "shepherd build . --tag hello:2 --base pytorch/pytorch --wheelhouse wheels/",
     )
 )
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), callback=version_folder)
+@click.argument("folder", type=LocalPath(file_okay=False, path_type=Path), callback=version_folder)
 @click.option(
     "--base", metavar="IMAGE", help=f"An image with Python 3.9+ and pip.  [default: {DEFAULT_BASE}]"
 )
 @click.option(
     "--wheelhouse",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=LocalPath(exists=True, file_okay=False, path_type=Path),
     help="Install from these wheels only, with no network.",
 )
 @click.option(
     "--tag", metavar="NAME:VERSION", help="The image's name.  [default: from FOLDER's last two parts]"
 )
 @click.option("--push", is_flag=True, help="Push the image to the config's registry, or to --registry.")
-@click.option("-c", "--config", type=click.Path(path_type=Path), help="The config that names the registry.")
+@click.option("-c", "--config", type=LocalPath(path_type=Path), help="The config that names the registry.")
 @click.option("--registry", "url", metavar="URL", help="A registry to push to, with Docker's own login.")
 def build(
     folder: Path,

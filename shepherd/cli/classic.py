@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.serve import run_node
 from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
@@ -16,7 +17,7 @@ from shepherd.config import load_settings
     "--config",
     "--config-file",
     required=True,
-    type=click.Path(path_type=Path),
+    type=LocalPath(path_type=Path),
     metavar="FILE",
     help="The config file.",
 )

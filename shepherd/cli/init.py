@@ -8,6 +8,7 @@ from string import Template
 import click
 
 from shepherd.cli.folders import MODELS, written_out
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.terminal import examples, plain, say
 from shepherd.errors import Conflict, Malformed
 from shepherd.names import check_model, check_version
@@ -42,7 +43,7 @@ class $name(Model):
 
 
 @click.command(epilog=examples("shepherd init models/hello/1", "shepherd init hello    # the same"))
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=LocalPath(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Write a small working model into FOLDER, whose last two parts are its name and its version."""
     if len(folder.parts) == 1 and not folder.exists() and not folder.name.isdecimal():

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from shepherd.cli.options import F
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.terminal import say
 from shepherd.client import Content
 from shepherd.client.uploads import files_under
@@ -22,7 +23,7 @@ def input_options(command: F) -> F:
         "-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name."
     )(command)
     click.option("-t", "--text", help="Send this text as the input.")(command)
-    return click.argument("files", nargs=-1, type=click.Path(allow_dash=True), callback=_existing)(command)
+    return click.argument("files", nargs=-1, type=LocalPath(allow_dash=True), callback=_existing)(command)
 
 
 def gather(

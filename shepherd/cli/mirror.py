@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
 from shepherd.cli.remote import checked, complete_version, remote_glance
 from shepherd.cli.terminal import count, examples, one_line, say, size
@@ -30,7 +31,7 @@ from shepherd.images.mirroring import Need, Outcome, Progress, Tell, copy_all, n
 @click.option(
     "-c",
     "--config",
-    type=click.Path(path_type=Path),
+    type=LocalPath(path_type=Path),
     help="Copy the named versions from here, between this config's registries, with no node.",
 )
 @remote_glance

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from shepherd.cli.options import duration
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
 from shepherd.cli.remote import checked, complete_job, remote
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
@@ -19,7 +20,7 @@ from shepherd.names import check_file_name, check_job_id
 output_option = click.option(
     "-o",
     "--output",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=LocalPath(file_okay=False, path_type=Path),
     help="Save all outputs in this folder.",
 )
 follow_option = click.option("-f", "--follow", is_flag=True, help="Show the job's log while waiting.")

@@ -13,6 +13,7 @@ import click
 from shepherd.cli.folders import version_folder
 from shepherd.cli.inputs import gather, input_options
 from shepherd.cli.options import params_options
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.terminal import examples, plain, print_result, say
 from shepherd.client import Content
 from shepherd.runner import try_model
@@ -26,11 +27,11 @@ from shepherd.runner.results import describe
         "python -m pdb -m shepherd run models/hello/1 photo.jpg",
     )
 )
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), callback=version_folder)
+@click.argument("folder", type=LocalPath(file_okay=False, path_type=Path), callback=version_folder)
 @input_options
 @params_options
 @click.option(
-    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="Save all outputs here."
+    "-o", "--output", type=LocalPath(file_okay=False, path_type=Path), help="Save all outputs here."
 )
 def run(
     folder: Path,

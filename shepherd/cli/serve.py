@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import uvloop
 
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.process import make_room_for, start_logging
 from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
@@ -27,7 +28,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 @click.command(
     epilog=examples("shepherd serve", "shepherd serve -c shepherd.yaml", "shepherd serve --port 8000")
 )
-@click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
+@click.option("-c", "--config", type=LocalPath(path_type=Path), metavar="FILE", help="The config file.")
 @click.option("--host", help="Listen on this address, whatever the config says.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port; 0 picks a free one.")
 def serve(config: Path | None, host: str | None, port: int | None) -> None:

@@ -50,7 +50,8 @@ class LocalImages:
         if image := await self._engine.ask(lambda client: find_image(client, digest)):
             return image
         raise BrokenVersion(
-            f"The image {digest} of `{model}` is no longer in Docker. Build it again, and send a new job."
+            f"The image {digest} of `{model}` is no longer in Docker. A deployment keeps to its image, so "
+            f"build the tag if need be, deploy it (`shepherd deploy {model}:VERSION`), and retry the job."
         )
 
     async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:

@@ -1,15 +1,21 @@
 """The folder in which a node keeps everything. One node has it at a time."""
 
 import fcntl
+import logging
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from shepherd.errors import ConfigError
 from shepherd.runner.bundle import copy_runner
 from shepherd.sheep.files import remove_tree
+from shepherd.sheep.launchers.guard import is_guarded
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ class DataRoot:
         return self.path / "tags.json"
 
     @property
+    def known_folders(self) -> Path:
+        return self.path / "folders.json"
+
+    @property
     def scratch(self) -> Path:
         """Emptied at every start. It is on the same disk as `files`, so that outputs can be renamed there."""
         return self.path / "scratch"
@@ -46,31 +56,65 @@ class DataRoot:
         return self.path / "runner"
 
     @contextmanager
+    def lock(self) -> Iterator[TextIO]:
+        """Keep every node off the folder. This blocks."""
+        with self._explained():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = (self.path / "node-id").open("a+")
+        with file:
+            with self._explained():
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield file
+
+    @contextmanager
     def claim(self) -> Iterator[str]:
         """Lock the folder, make it ready, and give the node's id. This blocks."""
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "node-id").open("a+")
-        except OSError as error:
-            raise self._unusable(error) from error
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                lock.seek(0)
-                if not (node_id := lock.read().strip()):
-                    print(node_id := secrets.token_hex(8), file=lock, flush=True)
+        with self.lock() as file:
+            with self._explained():
+                node_id = self._identify(file)
                 for folder in (self.scratch, self.runner):
                     remove_tree(folder)
                     folder.mkdir(exist_ok=True)
                 copy_runner(self.runner)
-            except BlockingIOError:
-                raise ConfigError(
-                    f"Another node is running on {self.path}. Stop it, or choose another `data_root`."
-                ) from None
-            except OSError as error:
-                raise self._unusable(error) from error
             yield node_id
             remove_tree(self.scratch)
 
-    def _unusable(self, error: OSError) -> ConfigError:
-        return ConfigError(f"The data root {self.path} cannot be used: {error.strerror}.")
+    def _identify(self, file: TextIO) -> str:
+        """A node ends whatever runs under its id. So a copy of a data root must not keep the original's."""
+        file.seek(0)
+        node_id, inode = file.read().strip(), str(os.fstat(file.fileno()).st_ino)
+        record = self.path / "node-inode"
+        recorded = record.read_text().strip() if record.exists() else ""
+        if not node_id:
+            self._check_unused()
+        elif (recorded != inode) if recorded else is_guarded(node_id):
+            logger.info("The data root %s is a copy, so its node takes a new id.", self.path)
+            node_id = ""
+        if not node_id:
+            file.truncate(0)
+            print(node_id := secrets.token_hex(8), file=file, flush=True)
+        if recorded != inode:
+            record.write_text(f"{inode}\n")
+        return node_id
+
+    def _check_unused(self) -> None:
+        """A folder that no node has had may hold someone's own things, under the names that a node clears."""
+        if (self.runner / "shepherd").is_dir():
+            return
+        for folder in (self.scratch, self.runner, self.environments):
+            if any(folder.glob("*")):
+                raise ConfigError(
+                    f"{folder} is not Shepherd's, and a node would empty it. "
+                    "Move it away, or give `data_root` a folder of its own."
+                )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another node is running on {self.path}. Stop it, or choose another `data_root`."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"The data root {self.path} cannot be used: {error.strerror}.") from error

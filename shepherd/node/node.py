@@ -96,6 +96,7 @@ class Node:
             ledger.aliases,
             None if ledger.shared else engine.check,
             partial(local_id, engine),
+            root.known_folders,
         )
         staging = Staging(store, root.scratch, settings.inline_below)
         grounds = Grounds(guard, root.scratch, root.caches)
@@ -105,6 +106,8 @@ class Node:
         if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
                 await docker.remove_leftovers()
+        with suppress(Unavailable):  # Notes which are there, so that their absence will be an outage.
+            await catalog.check_folders()
         await flock.start(slots)
 
         server = make_server(self._service)

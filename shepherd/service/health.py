@@ -41,6 +41,7 @@ class Health:
 
     def _parts(self) -> dict[str, Check]:
         parts: dict[str, Check] = {"The ledger": self._ledger.check, "Storage": self._store.check}
+        parts["A models folder"] = self._catalog.check_folders
         if self._catalog.images is not None:
             parts["The source of images"] = self._catalog.images.check
         if self._catalog.has_docker:

@@ -101,6 +101,9 @@ class Prefetcher:
 
     def want(self, recipe: Recipe) -> Readiness:
         """Say how the version stands, and have it prepared if it is not."""
+        if outage := self._catalog.outage(recipe.models_dir):
+            self._readiness.pop(_key(recipe), None)  # Its failures may be the outage's.
+            return Readiness(obstacle=Waiting("outage", outage))
         state = self._readiness_of(recipe)
         if time.time() >= state.until:
             state.obstacle, state.until = None, math.inf
@@ -136,6 +139,15 @@ class Prefetcher:
         state.prepared = False
         state.until = now + min(0.25 * 2 ** min(state.setbacks, 10), _LONGEST_PAUSE)
         state.setbacks += 1
+        if recipe.models_dir and state.failed_at == now:
+            self._tasks.create_task(self._confirm(recipe, state, state.failure, state.until))
+            state.failure, state.until = None, math.inf
+        self._changed()
+
+    async def _confirm(self, recipe: Recipe, state: Readiness, failure: Failure | None, until: float) -> None:
+        """Jobs fail only once it is known that the `models_dir` did not go away under the load."""
+        await self._catalog.look_at_folders(recipe.target, renew=True)
+        state.failure, state.until = None if self._catalog.outage(recipe.models_dir) else failure, until
         self._changed()
 
     def forget(self, *, unused_for: float = _KEPT_UNUSED) -> None:

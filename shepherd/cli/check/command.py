@@ -8,6 +8,7 @@ import click
 
 from shepherd.cli.check import machine, services
 from shepherd.cli.check.findings import Finding
+from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import meter
 from shepherd.cli.terminal import coloured, count, examples, one_line, print_json
 from shepherd.config import load_settings
@@ -18,7 +19,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command(epilog=examples("shepherd check -c shepherd.yaml", "shepherd check -c shepherd.yaml --json"))
-@click.option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help="The config file.")
+@click.option("-c", "--config", type=LocalPath(path_type=Path), metavar="FILE", help="The config file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 def check(config: Path | None, as_json: bool) -> None:
     """Try the config, GPUs, folders, secrets, engine, storage, database and registries.

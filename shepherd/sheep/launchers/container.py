@@ -27,6 +27,7 @@ REMOVED = Exit(signal=signal.SIGKILL, output="The container was removed.")
 class Container:
     def __init__(self, name: str, engine: Engine, removals: Removals) -> None:
         self.name = name
+        """What the engine is asked for it by: its id, which outlasts a `docker rename`."""
         self._engine = engine
         self._removals = removals
         self._started_at = time.time()

@@ -102,22 +102,25 @@ class DockerLauncher:
         options["mounts"] = await self._on_host(options.get("mounts") or [], spec)
         # Named in advance, so that it can be removed even if the engine's answer never arrives.
         name = f"shepherd-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.sheep)}-{secrets.token_hex(6)}"
-        container = Container(name, self.engine, self._removals)
 
-        def run(client: DockerClient) -> None:
+        def run(client: DockerClient) -> str:
             try:
-                client.containers.create(image_id, name=name, **options).start()
+                created = client.containers.create(image_id, name=name, **options)
+                created.start()
+                return str(created.id)
             except APIError as error:
                 raise _explain(error, spec) from error
 
         self._guard.hold("container", name)
         running = asyncio.ensure_future(self.engine.call(run))
         try:
-            await asyncio.shield(running)
+            container_id = await asyncio.shield(running)
         except BaseException:
             await asyncio.shield(self._guard.own(self._undo(running, name)))
             raise
-        return container
+        self._guard.hold("container", container_id)  # Anyone can change its name.
+        self._guard.release("container", name)
+        return Container(container_id, self.engine, self._removals)
 
     async def _on_host(self, mounts: list[dict[str, Any]], spec: LaunchSpec) -> list[dict[str, Any]]:
         """Name the node's folders as the engine knows them. A model's own `mounts` are the host's already."""
@@ -133,7 +136,7 @@ class DockerLauncher:
 
         return await asyncio.to_thread(lambda: [translated(mount) for mount in mounts])
 
-    async def _undo(self, running: asyncio.Future[None], name: str) -> None:
+    async def _undo(self, running: asyncio.Future[str], name: str) -> None:
         # A request cannot be called back, and a removal that overtook it would find nothing.
         await asyncio.gather(running, return_exceptions=True)
         await self._removals.remove(name)

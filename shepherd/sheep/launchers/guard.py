@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -44,7 +44,7 @@ class Guard:
     async def open(cls, node_id: str, scratch: Path | None = None) -> AsyncIterator[Self]:
         """`scratch` is the data root's, which a node in a container has to share with its runners anyway."""
         temp = await asyncio.to_thread(_short_temp, scratch)
-        node_prefix = f"shepherd-{hashlib.sha256(node_id.encode()).hexdigest()[:12]}-"
+        node_prefix = _node_prefix(node_id)
         await asyncio.to_thread(guard_process.remove_link_folders, temp, node_prefix)
         guard = cls(temp, node_prefix)
         guard.own(guard._keep_alive())
@@ -117,6 +117,19 @@ class Guard:
             except OSError as error:
                 log.error("No guard could be started, so runners would outlive a killed node: %s", error)
             await asyncio.sleep(REPLACE_PAUSE)
+
+
+def is_guarded(node_id: str) -> bool:
+    """Whether a guard of that node is running, as far as this process can see. This blocks."""
+    for command in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if f"\0{_node_prefix(node_id)}".encode() in command.read_bytes():
+                return True
+    return False
+
+
+def _node_prefix(node_id: str) -> str:
+    return f"shepherd-{hashlib.sha256(node_id.encode()).hexdigest()[:12]}-"
 
 
 def _short_temp(scratch: Path | None) -> Path:
