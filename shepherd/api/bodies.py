@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from shepherd.config.settings import KiB
 from shepherd.errors import Malformed, QueueFull
 from shepherd.names import quoted
-from shepherd.service.uploads import Body, Part
+from shepherd.service.uploads import Body, Form, Part
 
 T = TypeVar("T")
 
@@ -48,7 +48,8 @@ class Arrival:
         request = self._request
         content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
         if content_type[:19].lower() == "multipart/form-data":
-            return self._parts()
+            whole = partial(Part, "input", _content_type(content_type))
+            return Form(self._parts(), lambda: whole(self._raw_chunks(), request.content_length))
         content_type = _content_type(content_type)
         if request.content.is_eof():  # It came with the headers.
             return Part("input", content_type, request.content.read_nowait())

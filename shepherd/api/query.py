@@ -36,6 +36,7 @@ SUBMIT_OPTIONS = frozenset(
         "after",
         "webhook",
         "snapshot",
+        "path",
         "wait",
     }
 )
@@ -112,7 +113,7 @@ def seconds(query: Query, name: str) -> float | None:
 
 def _options(query: Query, caller: Caller) -> Options:
     after, webhook, snapshot = query.get("after"), query.get("webhook"), query.get("snapshot")
-    if after is None and webhook is None and snapshot is None:
+    if after is None and webhook is None and snapshot is None and "path" not in query:
         return NO_OPTIONS
     if snapshot is not None and caller.role is not Role.ADMIN:
         raise Forbidden("A snapshot makes a new version, so it needs a token with the role `admin`.")
@@ -120,7 +121,12 @@ def _options(query: Query, caller: Caller) -> Options:
         raise Malformed(f"`snapshot` names the new version, as NAME:VERSION, and not {quoted(snapshot)}.")
     if webhook == "":
         raise Malformed("`webhook` is empty. Give a URL, or leave the option out.")
-    return Options(after=None if after is None else check_job_id(after), webhook=webhook, snapshot=snapshot)
+    return Options(
+        after=None if after is None else check_job_id(after),
+        webhook=webhook,
+        snapshot=snapshot,
+        path=query.get("path"),
+    )
 
 
 def _span(query: Query, name: str) -> float | None:

@@ -67,6 +67,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 )
 @click.option("--webhook", metavar="URL", help="Have the node tell this URL how the job ended.")
 @click.option("--snapshot", metavar="NAME:VERSION", help="Keep a task's container as this version.")
+@click.option("--path", metavar="/PATH", help="Where on an HTTP model's server the job goes.")
 @remote
 def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) -> None:
     """Run MODEL on FILES, wait, and print the result.

@@ -37,6 +37,7 @@ class SubmitOptions(TypedDict, total=False):
     after: "Job | str | None"
     webhook: str | None
     snapshot: str | None
+    path: str | None
 
 
 class Client:

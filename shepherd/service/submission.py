@@ -11,10 +11,10 @@ from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import NO_OPTIONS, Job, Options, Pin, Reference, Target
 from shepherd.ledger import Ledger
-from shepherd.names import new_key
+from shepherd.names import new_key, quoted
 from shepherd.service.admission import Admission
 from shepherd.service.chains import Step, make_chain, preprocessing
-from shepherd.service.uploads import Body, Part, Upload, Uploads
+from shepherd.service.uploads import Body, Form, Part, Upload, Uploads
 from shepherd.service.webhooks import check_webhook
 
 
@@ -116,10 +116,12 @@ class Submissions:
             self._admission.check_room()
             plan = await self._plan(request, target)
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
-            if not (request.id and await self._ledger.find(request.id)):
+            if not (request.id and (earlier := await self._ledger.find(request.id))):
                 raise
-            await upload.receive(body)
+            await upload.receive(self._as_taken(body, earlier.target) if isinstance(body, Form) else body)
             return None
+        if isinstance(body, Form):
+            body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
         await upload.receive(body)
         if request.options.after and isinstance(body, Part) and not upload.size:
             upload.files.clear()
@@ -130,6 +132,9 @@ class Submissions:
         upload.wanted = True  # If the commit is in doubt, the sweeper decides.
         upload.wanted = await accepted
         return job if upload.wanted else None
+
+    def _as_taken(self, form: Form, target: Target) -> Body:
+        return form.whole() if self._admission.settings(target).http else form
 
     def _upload(self, key: str, request: Request) -> Upload:
         return Upload(self.uploads, key, self._admission.limits.input_size, hashed=bool(request.id))
@@ -149,8 +154,24 @@ class Submissions:
     def _checked(self, options: Options, target: Target) -> Options:
         if options.snapshot and self._admission.settings(target).mode is not Mode.TASK:
             raise Malformed(f"Only a task has a container of its own to snapshot, and {target} is none.")
+        if options.path is not None:
+            self._check_path(options.path, target, gateway=options.gateway)
         allowed = self._settings().webhooks.allow
         return options._replace(webhook=options.webhook and check_webhook(options.webhook, allowed))
+
+    def _check_path(self, path: str, target: Target, *, gateway: bool) -> None:
+        if (http := self._admission.settings(target).http) is None:
+            if not gateway:
+                raise Malformed(
+                    f"Only an HTTP model has paths, and {target} is none.", code="path_not_allowed"
+                )
+        elif not http.allows(path):
+            listed = ", ".join(dict.fromkeys([http.path.partition("?")[0], *http.paths]))
+            raise Malformed(
+                f"{target} does not allow the path {quoted(path)}. It takes {listed}, "
+                "written plainly: with no host, query, `%` or `..`.",
+                code="path_not_allowed",
+            )
 
     async def _awaited(self, request: Request) -> str:
         if (job_id := request.options.after) is None:

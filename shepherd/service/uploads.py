@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -23,6 +23,17 @@ class Part(NamedTuple):
     content: bytes | AsyncIterator[bytes]
     size: int | None = None
     """Of a stream, where it is known beforehand."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """A multipart body that has yet to be read: as its parts, or else whole, as an HTTP model takes it."""
+
+    parts: AsyncIterator[Part]
+    whole: Callable[[], Part]
+
+    def __aiter__(self) -> AsyncIterator[Part]:
+        return self.parts
 
 
 Body = Part | AsyncIterable[Part]

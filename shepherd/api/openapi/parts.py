@@ -89,6 +89,7 @@ SUBMISSION = [
     option(
         "snapshot", matching(f"{MODEL_PARTS}:{_VERSION}"), "What a task's container becomes. For `admin`."
     ),
+    option("path", TEXT, "Where on an HTTP model's server the body goes: its `path`, or one of its `paths`."),
     WAIT,
 ]
 INPUTS = {
