@@ -181,8 +181,8 @@ class Job(NamedTuple):
     """The key of the job named by `after`, until its outputs have become inputs. No sheep takes it before."""
     state: State = State.QUEUED
     attempts: int = 0
-    alone: bool = False
-    """It was in a batch that crashed, so it runs by itself from now on."""
+    crowd: int = 0
+    """After a crash in company: how many jobs may run at once when it does, itself among them."""
     token: str | None = None
     """Names the claim that holds the job. Only a finish under that token counts."""
     holder: str | None = None

@@ -78,6 +78,11 @@ class Ledger:
         """For each job that exists: the token that holds it, if any does."""
         return await self._read(lambda db: lookup.holding_tokens(db, keys))
 
+    async def holds(self, job: Job) -> bool:
+        """Whether that run still holds the job, after all that this node has yet to commit."""
+        tokens = await self.writer.write(lambda db: lookup.holding_tokens(db, [job.key]))
+        return tokens.get(job.key) == job.token
+
     async def unnamed(self, folders: Collection[str]) -> set[str]:
         """Those of the store's folders in which no job has a file."""
         return await self._read(lambda db: lookup.unnamed(db, list(folders)))

@@ -59,7 +59,7 @@ def progress_row(job: Job) -> tuple[Any, ...]:
     if failure is not None:
         error = (failure.kind.value, clean(failure.message), failure.traceback and clean(failure.traceback))
     return (
-        None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, int(job.alone),
+        None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, job.crowd,
         job.expires_at, job.blocked_by, job.holder, job.node, job.sheep, job.revision, job.started_at,
         job.finished_at, *error, job.container and json.dumps(job.container._asdict()),
         json.dumps([astuple(change) for change in job.past]) if job.past else None,
@@ -133,7 +133,7 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, owner, options, _, created_at, token, state, attempts, alone, expires_at, blocked_by,
+        fingerprint, owner, options, _, created_at, token, state, attempts, crowd, expires_at, blocked_by,
         holder, node, sheep, revision, started_at, finished_at, error_kind, error_message, error_traceback,
         container, past,
     ) = row  # fmt: skip
@@ -151,7 +151,7 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         fingerprint=fingerprint,
         state=State(state),
         attempts=attempts,
-        alone=bool(alone),
+        crowd=crowd,
         token=token,
         owner=owner,
         options=Options(**json.loads(options)) if options else NO_OPTIONS,

@@ -102,9 +102,10 @@ class Writer:
 
     def withdraw(self, claim: StandingClaim) -> None:
         """Nothing is delivered after this. What a commit under way claims goes back to the queue."""
-        del self._claims[claim.target][claim]
-        if not self._claims[claim.target]:
-            del self._claims[claim.target]
+        if claim in (claims := self._claims.get(claim.target, {})):
+            del claims[claim]
+            if not claims:
+                del self._claims[claim.target]
 
     async def run(self) -> NoReturn:
         while True:

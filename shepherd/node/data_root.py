@@ -12,7 +12,7 @@ from typing import TextIO
 
 from shepherd.errors import ConfigError
 from shepherd.runner.bundle import copy_runner
-from shepherd.sheep.files import remove_tree
+from shepherd.sheep.folders import remove_tree
 from shepherd.sheep.launchers.guard import is_guarded
 
 logger = logging.getLogger(__name__)

@@ -41,11 +41,10 @@ from shepherd.service.sweeper import keep_sweeping
 from shepherd.service.tasks import Tasks
 from shepherd.service.uploads import Uploads
 from shepherd.service.webhooks import keep_sending
-from shepherd.sheep.files import Staging
 from shepherd.sheep.flock import Flock
-from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard, Launcher
+from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
 from shepherd.sheep.layout import discover_gpus, lay_out
-from shepherd.sheep.runners import Grounds
+from shepherd.sheep.runners import RunnerFolders, Runners
 from shepherd.sheep.slots import Slot
 from shepherd.storage import Store, open_job_buckets, open_store
 
@@ -85,9 +84,7 @@ class Node:
         docker = DockerLauncher(engine, images, node_id, guard, settings.registry)
         environments = Environments(root.environments)
 
-        def launcher(models_dir: Path | None) -> Launcher:
-            if models_dir is None:
-                return docker
+        def bare(models_dir: Path) -> BareLauncher:
             return BareLauncher(models_dir, environments, root.runner, guard, self._settings.secret_variables)
 
         catalog = Catalog(
@@ -98,9 +95,9 @@ class Node:
             partial(local_id, engine),
             root.known_folders,
         )
-        staging = Staging(store, root.scratch, settings.inline_below)
-        grounds = Grounds(guard, root.scratch, root.caches)
-        self._flock = flock = Flock(settings, ledger, catalog, staging, grounds, launcher, tasks)
+        folders = RunnerFolders(guard, root.scratch, root.caches)
+        runners = Runners(docker, bare, folders, self._present, ledger.holds, tasks)
+        self._flock = flock = Flock(self._present, ledger, catalog, store, root.scratch, runners, tasks)
         self._service = self._make_service(store, catalog, engine, tasks)
         self._start_upkeep(store, tasks)
         if catalog.has_docker:
@@ -173,7 +170,7 @@ class Node:
             self._admission.check_open()
             self._settings, pending = reloaded(self._settings, new)
             self._admission.limits = new.limits
-            self._flock.configure(self._settings, slots)
+            self._flock.configure(slots)
         logger.info("Reloaded the config.")
         if pending:
             logger.warning("The changes to %s take effect at the next start.", ", ".join(pending))

@@ -14,7 +14,7 @@ from shepherd.jobs import File, Job
 from shepherd.names import quoted
 from shepherd.service.jobs import Jobs
 from shepherd.service.node_calls import NodeCalls
-from shepherd.sheep.files import content_type
+from shepherd.sheep.folders import content_type
 from shepherd.sheep.graphs import GRAPHS, NOTE, Graphs
 from shepherd.sheep.live import LiveJobs, run_name
 from shepherd.sheep.workdir import Workdir

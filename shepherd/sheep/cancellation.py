@@ -52,4 +52,4 @@ class Cancellations:
             self._doubt.set()
 
     def _held(self) -> list[tuple[Sheep, Job]]:
-        return [(sheep, job) for sheep in self._sheep.values() for job in sheep.held()]
+        return [(sheep, job) for sheep in self._sheep.values() for job in sheep.jobs()]

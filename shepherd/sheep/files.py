@@ -1,135 +1,234 @@
-"""Moves a job's files between the store and a runner's folder.
-
-A runner can change anything in its folder at any moment. So files are gathered in the node's own scratch
-space, and cross over only by renames, which follow no link.
-"""
+"""A job's files, to the runner and back; and the commit of its end, once they are stored."""
 
 import asyncio
-import errno
-import mimetypes
 import os
 import shutil
-import stat
-import subprocess
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from shepherd.config.settings import KiB
-from shepherd.errors import BrokenVersion, Malformed
-from shepherd.jobs import Job
-from shepherd.names import check_file_name, new_key
+from shepherd.config.settings import KiB, Settings
+from shepherd.config.units import format_size
+from shepherd.errors import Malformed, Unavailable
+from shepherd.jobs import Failure, FailureKind, File, Job, State
+from shepherd.ledger.writer import Writer
+from shepherd.names import new_key
+from shepherd.runner.protocol import Answer
+from shepherd.sheep.events import Ending, Inputs
+from shepherd.sheep.folders import content_type, hand_over, is_shortage, remove, take_outputs
+from shepherd.sheep.live import LiveJobs
+from shepherd.sheep.retry import retrying
 from shepherd.storage import Store
 
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
-MOST_OUTPUTS = 100_000
-DEEPEST = 100
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_NEARLY_FULL = 16 * 2**20
 
 
-@dataclass(frozen=True)
-class Staging:
-    store: Store
-    scratch: Path
-    inline_below: int
+def needs_folder(job: Job) -> bool:
+    return sum(file.size for file in job.inputs) > IN_MESSAGE
 
-    async def fetch(self, job: Job) -> dict[str, bytes | None]:
+
+class JobFiles:
+    """One sheep's. Results are stored while its next jobs run, and while it swaps. Outages are waited out."""
+
+    def __init__(
+        self,
+        store: Store,
+        scratch: Path,
+        writer: Writer,
+        live_jobs: LiveJobs,
+        settings: Callable[[], Settings],
+        tasks: asyncio.TaskGroup,
+        committed: Callable[[], None],
+    ) -> None:
+        self.pending = 0
+        """Ends that are not committed yet."""
+        self._store = store
+        self._scratch = scratch
+        self._writer = writer
+        self._lives = live_jobs.lives
+        self._settings = settings
+        self._inline_below = settings().inline_below
+        self._tasks = tasks
+        self._committed = committed
+        self._collecting: set[asyncio.Future[None]] = set()
+
+    async def fetch(self, job: Job) -> Inputs:
         """Read the inputs into memory."""
-        return {file.name: await self.store.get(file.key) if file.key else file.data for file in job.inputs}
+        return {
+            file.name: await retrying(partial(self._store.get, file.key)) if file.key else file.data
+            for file in job.inputs
+        }
 
-    async def place(self, job: Job, folder: Path) -> dict[str, bytes | None]:
+    async def place(self, job: Job, folder: Path) -> Inputs:
         """Make `folder`, with the inputs in it."""
-        private = await self.private_folder()
+        await retrying(partial(self._place, job, folder))
+        return {file.name: None if file.key else file.data for file in job.inputs}
+
+    def settle(self, endings: list[Ending], work: Path, on_disk: set[int]) -> None:
+        """Commit the jobs, each with what is in its folder under `work`. They are taken out of `on_disk`."""
+        small, inline_below = [], min(self._inline_below, self._settings().limits.output_size + 1)
+        for ticket, job, answer in endings:
+            if ticket in on_disk or (
+                answer and (answer.folder or (answer.fault and _ran_out_of_disk(answer)))
+            ):
+                on_disk.discard(ticket)
+                self._settle_folder(job, answer, work / str(ticket))
+            elif job is None:
+                continue
+            elif job.token in self._lives or (job.outputs and job.outputs[0].size >= inline_below):
+                self.pending += 1
+                self._tasks.create_task(self._store_and_commit(job, {}))
+            else:
+                small.append(job)
+        for job in small:
+            self.pending += 1
+            self._writer.end(job).add_done_callback(self._count_off)
+
+    async def collected(self) -> None:
+        """Wait until no result is left in a runner's folder."""
+        if self._collecting:
+            await asyncio.wait(self._collecting)
+
+    async def _place(self, job: Job, folder: Path) -> None:
+        private = await self._private_folder()
         try:
             for file in job.inputs:
                 if file.key:
-                    await self.store.copy_to(file.key, private / "inputs" / file.name)
-            await asyncio.to_thread(_hand_over, private, folder)
+                    await self._store.copy_to(file.key, private / "inputs" / file.name)
+            await asyncio.to_thread(hand_over, private, folder)
         except BaseException:
             await remove(private)
             raise
-        return {file.name: None if file.key else file.data for file in job.inputs}
 
-    async def discard(self, folder: Path) -> None:
-        """Remove a job's folder. This needs no room on the disk, which that very job may have filled."""
+    def _settle_folder(self, job: Job | None, answer: Answer | None, folder: Path) -> None:
+        if job is None:
+            self._tasks.create_task(self._discard(folder))
+            return
+        self.pending += 1
+        collected = asyncio.get_running_loop().create_future()
+        self._collecting.add(collected)
+        collected.add_done_callback(self._collecting.discard)
+        if answer and (live := self._lives.get(job.token)) and live.container and job.state.final:
+            job = job._replace(container=live.container)  # What a container leaves is kept, however it ended.
+        keeps = job.state is State.DONE or job.container is not None
+        settle = self._settle_outputs if keeps else self._settle_without_outputs
+        self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
+
+    async def _discard(self, folder: Path) -> None:
+        """This needs no room on the disk, which that very job may have filled."""
         with suppress(OSError):  # Then it is gone, or goes with the runner's folder.
-            taken = await asyncio.to_thread(folder.rename, self.scratch / f"job-{new_key()}")
-            await remove(taken)
+            await remove(await asyncio.to_thread(folder.rename, self._scratch / f"job-{new_key()}"))
 
-    async def private_folder(self) -> Path:
-        return Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="job-", dir=self.scratch))
+    async def _private_folder(self) -> Path:
+        return Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="job-", dir=self._scratch))
+
+    async def _settle_outputs(
+        self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
+    ) -> None:
+        paths: dict[str, Path] = {}
+        private = await retrying(self._private_folder)
+        try:
+            try:
+                paths, sizes = await asyncio.to_thread(_take, folder, private)
+            except (OSError, Malformed) as error:
+                job = _without_outputs(job, error)
+            collected.set_result(None)
+            files = [
+                File(name, sizes[name], (name == "output" and answer.content_type) or content_type(name))
+                for name in paths
+            ]
+            await self._store_and_commit(job._replace(outputs=tuple(files) or job.outputs), paths)
+        finally:
+            await remove(private)
+
+    async def _settle_without_outputs(
+        self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
+    ) -> None:
+        """A job that filled the disk by itself has failed. If it is full without it, the job runs again."""
+        await self._discard(folder)
+        collected.set_result(None)
+        if _ran_out_of_disk(answer):
+            try:
+                await self._check_disk()
+            except Unavailable:
+                await retrying(self._check_disk)
+                job = job._replace(failure=None, finished_at=None).requeued(
+                    time.time(), reason="The disk was full."
+                )
+        await self._store_and_commit(job, {})
+
+    async def _check_disk(self) -> None:
+        if (await asyncio.to_thread(shutil.disk_usage, self._scratch)).free < _NEARLY_FULL:
+            raise Unavailable("The disk is full.")
+
+    async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
+        place = f"{job.key}/{job.token}"
+        size, limit = sum(file.size for file in job.outputs), self._settings().limits.output_size
+        if size > limit:
+            cause = f"They take {format_size(size)}, and `limits.output_size` is {format_size(limit)}."
+            job = _without_outputs(job, Malformed(cause))
+        inline = size < self._inline_below
+        outputs = [
+            await self._keep(file, paths.get(file.name), None if inline else f"{place}/outputs/{position}")
+            for position, file in enumerate(job.outputs)
+        ]
+        job = job._replace(outputs=tuple(outputs))
+        if (live := self._lives.get(job.token)) and job.state.final:
+            records = live.records(done=job.state is State.DONE)
+            job = job._replace(records=tuple([await self._record(file, place) for file in records]))
+            if live.log is not None:
+                text = live.log.content()
+                job = job._replace(
+                    log=await self._record(File("log", len(text), "text/plain", None, text), place)
+                )
+
+        counted = await self._writer.end(job)
+        self._lives.pop(job.token, None)
+        self._count_off()
+        if counted is False:
+            with suppress(Unavailable):
+                await self._store.delete(place)
+
+    async def _record(self, file: File, place: str) -> File:
+        return await self._keep(
+            file, None, None if file.size < self._inline_below else f"{place}/{file.name}"
+        )
+
+    async def _keep(self, file: File, path: Path | None, key: str | None) -> File:
+        """Put the file in the store under `key`; with no key, ready it for the ledger."""
+        store = self._store
+        if key is None:
+            if path is None:
+                return file
+            return file._replace(data=await retrying(partial(asyncio.to_thread, path.read_bytes)))
+        await retrying(partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b""))
+        return file._replace(key=key)
+
+    def _count_off(self, _: object = None) -> None:
+        self.pending -= 1
+        self._committed()
 
 
-async def remove(folder: Path) -> None:
-    await asyncio.to_thread(remove_tree, folder)
+def _ran_out_of_disk(answer: Answer) -> bool:
+    return answer.fault is not None and answer.fault.kind == "disk"
 
 
-def remove_tree(folder: Path) -> None:
-    """A model may leave folders that are read-only, or deeper than Python recurses. This blocks."""
-    if folder.is_symlink():
-        return folder.unlink()
-    try:
-        shutil.rmtree(folder)
-    except (OSError, RecursionError):
-        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-            with suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, timeout=600)
+def _take(folder: Path, private: Path) -> tuple[dict[str, Path], dict[str, int]]:
+    paths = take_outputs(folder, private) if os.path.lexists(folder) else {}  # The model may have removed it.
+    return paths, {name: path.stat().st_size for name, path in paths.items()}
 
 
-def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
-    """Move a job's folder out of the runner's reach, and name its regular output files. This blocks."""
-    taken = folder.rename(private / "job")
-    found: dict[str, Path] = {}
-    if not stat.S_ISDIR(taken.lstat().st_mode):
-        return found
-    for parent, subfolders, names, parent_fd in os.fwalk(taken, onerror=_raise):
-        place = Path(parent).relative_to(taken)
-        if not place.parts:
-            subfolders[:] = [name for name in subfolders if name == "outputs"]
-            continue
-        if len(place.parts) > DEEPEST:
-            raise Malformed(f"The folders are nested more than {DEEPEST} deep.")
-        os.fchmod(parent_fd, 0o700)
-        for name in names:
-            path = private / str(len(found))
-            os.rename(name, path, src_dir_fd=parent_fd)
-            status = path.lstat()
-            if not stat.S_ISREG(status.st_mode):
-                path.unlink()
-                continue
-            if status.st_nlink > 1:  # The model could still change it by its other name.
-                shutil.copyfile(path, private / "copy")
-                (private / "copy").replace(path)
-            path.chmod(0o644)
-            found[check_file_name("/".join([*place.parts[1:], name]))] = path
-            if len(found) > MOST_OUTPUTS:
-                raise Malformed(f"There are more than {MOST_OUTPUTS} files. Put them in an archive.")
-    return dict(sorted(found.items()))
-
-
-def is_shortage(error: Exception) -> bool:
-    """The machine's fault, and not the model's."""
-    return isinstance(error, OSError) and error.errno in _SHORTAGES
-
-
-def _hand_over(private: Path, folder: Path) -> None:
-    try:
-        private.rename(folder)
-    except OSError as error:
-        if is_shortage(error):
-            raise
-        raise BrokenVersion(f"The model has damaged its runner's work folder: {error.strerror}.") from error
-
-
-def content_type(name: str) -> str:
-    guess, encoding = _TYPES.guess_type(f"/{name}")
-    return guess if guess and not encoding else "application/octet-stream"
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-_TYPES = mimetypes.MimeTypes()
+def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
+    job, message = job._replace(outputs=()), f"The outputs cannot be taken: {error}"
+    if job.state is not State.DONE:  # A task, which has ended for a reason of its own.
+        failure = job.failure and replace(job.failure, message=f"{job.failure.message} {message}")
+        return job._replace(failure=failure)
+    if is_shortage(error):
+        return job._replace(finished_at=None).requeued(time.time(), reason=message)
+    return job.failed(Failure(FailureKind.MODEL, message), time.time())

@@ -1,10 +1,10 @@
 """All the sheep of a node: starts them, keeps them in step with the config, and stops them."""
 
 import asyncio
-import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 from shepherd.catalog import Catalog
@@ -18,15 +18,15 @@ from shepherd.sheep.dispatch.placement import Placer
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.dispatch.warm import warm_targets
-from shepherd.sheep.files import Staging
-from shepherd.sheep.launchers import Launcher
+from shepherd.sheep.driver import Driver
+from shepherd.sheep.files import JobFiles
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.prefetch import Prefetcher
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.runners import Grounds
-from shepherd.sheep.sheep import Duty, Farm, Sheep
+from shepherd.sheep.runners import Runners
+from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.work.turn import Supplies
+from shepherd.storage import Store
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +37,12 @@ _UPKEEP_EVERY = 2.0
 class Flock:
     def __init__(
         self,
-        settings: Settings,
+        settings: Callable[[], Settings],
         ledger: Ledger,
         catalog: Catalog,
-        staging: Staging,
-        grounds: Grounds,
-        launcher: Callable[[Path | None], Launcher],
+        store: Store,
+        scratch: Path,
+        runners: Runners,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.sheep: dict[str, Sheep] = {}
@@ -52,38 +52,26 @@ class Flock:
         self._catalog = catalog
         self._tasks = tasks
         self._lives: set[asyncio.Task[None]] = set()
-        self.model_settings = functools.lru_cache(maxsize=4096)(self._model_settings)
+        self.model_settings = lru_cache(maxsize=4096)(self._model_settings)
 
         self.profiles = profiles = Profiles(ledger)
         self.prefetcher = prefetcher = Prefetcher(
-            catalog, launcher, self.model_settings, profiles, tasks, self._reconsider, settings.classic
+            catalog, runners, self.model_settings, profiles, tasks, self._reconsider
         )
         self._probes = probes = Probes()
         self.peers = Peers(ledger, catalog, probes, self.live_jobs, self.own_sheep, self._reconsider)
         self.placer = Placer(self.sheep, self.peers, catalog, prefetcher, self.model_settings)
         self._dispatcher = dispatcher = Dispatcher(
-            settings.max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
+            settings().max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
         )
-        supplies = Supplies(
-            node=settings.node,
-            holder=ledger.cluster.me.boot,
-            shared=ledger.shared,
-            writer=ledger.writer,
-            staging=staging,
-            live_jobs=self.live_jobs,
+        self._new_sheep = partial(
+            Sheep,
+            planner=dispatcher,
+            prefetcher=prefetcher,
             profiles=profiles,
             settings=self.model_settings,
-            output_limit=lambda: self._settings.limits.output_size,
-        )
-        self._farm = Farm(
-            supplies=supplies,
-            grounds=grounds,
-            prefetcher=prefetcher,
-            tasks=tasks,
-            least_needed=dispatcher.least_needed,
-            changed=self._sheep_changed,
-            fell_idle=dispatcher.offer_idle_sheep,
-            reserve=self.peers.reserve,
+            new_files=partial(JobFiles, store, scratch, ledger.writer, self.live_jobs, settings, tasks),
+            new_driver=partial(Driver, ledger, self.live_jobs, profiles, tasks),
         )
         self._cancellations = Cancellations(self.sheep, ledger)
         ledger.attempts = lambda target: self.model_settings(target).attempts
@@ -93,7 +81,7 @@ class Flock:
     async def start(self, slots: Sequence[Slot]) -> None:
         await self.profiles.restore()
         await self._ledger.reap()  # This node's own jobs, from before it died.
-        self.configure(self._settings, slots)
+        self.configure(slots)
         self._tasks.create_task(self._tick())
         self._tasks.create_task(self._upkeep())
         self._tasks.create_task(self._cancellations.keep())
@@ -101,9 +89,10 @@ class Flock:
             await self.peers.publish()
             self._tasks.create_task(self.peers.keep_publishing())
 
-    def configure(self, settings: Settings, slots: Sequence[Slot]) -> None:
+    def configure(self, slots: Sequence[Slot]) -> None:
         """Runners that the change makes out of date are replaced, each after its job in hand."""
-        self._settings, self._dispatcher.max_wait = settings, settings.max_wait
+        settings = self._settings()
+        self._dispatcher.max_wait = settings.max_wait
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         self._catalog.use(
@@ -114,7 +103,7 @@ class Flock:
             self.sheep[name].order(Duty.LEAVE)
         for slot in slots:
             if slot.id not in self.sheep:
-                self.sheep[slot.id] = Sheep(slot, self._farm)
+                self.sheep[slot.id] = self._new_sheep(slot)
                 life = self._tasks.create_task(self._live(self.sheep[slot.id]))
                 self._lives.add(life)
                 life.add_done_callback(self._lives.discard)
@@ -129,7 +118,7 @@ class Flock:
             doing = "draining" if draining else "resuming"
             logger.info("%s: %s", sheep.slot.id, doing, extra={"sheep": sheep.slot.id})
             sheep.order(Duty.DRAIN if draining else Duty.SERVE)
-            self._sheep_changed()
+            self._dispatcher.sheep_changed()
 
     def own_sheep(self) -> list[Report]:
         return [Report(sheep.slot, sheep.view(), sheep.loads) for sheep in self.sheep.values()]
@@ -172,13 +161,15 @@ class Flock:
         while True:
             for target in {line.target for line in self._dispatcher.lines()}:
                 await self._catalog.look_at_folders(target)
+            for sheep in self.sheep.values():
+                sheep.stop_unused()
             self._reconsider()
             await asyncio.sleep(_TICK)
 
     async def _upkeep(self) -> None:
         while True:
             self._dispatcher.warm = await warm_targets(
-                self._settings.models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
+                self._settings().models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
             )
             await self.profiles.save()
             self.prefetcher.forget()
@@ -189,12 +180,8 @@ class Flock:
             sheep.nudge()
         self._reconsider()
 
-    def _sheep_changed(self) -> None:
-        self.peers.hurry()
-        self._reconsider()
-
     def _reconsider(self) -> None:
         self._dispatcher.reconsider()
 
     def _model_settings(self, target: Target) -> ModelSettings:
-        return self._settings.models.settings_for(target.model, target.version)
+        return self._settings().models.settings_for(target.model, target.version)

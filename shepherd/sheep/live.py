@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from shepherd.config.settings import MiB
-from shepherd.jobs import File, Job
+from shepherd.jobs import ContainerReport, File, Job
 from shepherd.sheep.logs import Log
 from shepherd.sheep.workdir import Workdir
 
@@ -104,7 +104,8 @@ class Live:
     emitted: Emissions = field(default_factory=Emissions)
     reply: Reply | None = None
     workdir: Workdir | None = None
-    """A task's."""
+    """A task's, as is `container`."""
+    container: ContainerReport | None = None
 
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         """Once in a run, for the answer that counts: not for a busy one that will be tried again."""
@@ -129,7 +130,7 @@ def _record(name: str, content: bytes) -> File:
 
 def run_name(job: Job) -> str:
     """After its batch has raised, a job runs again by itself under the same token."""
-    return f"{job.token}{'a' if job.alone else ''}"
+    return f"{job.token}{'a' if job.crowd == 1 else ''}"
 
 
 Listener = Callable[[Job, Live | None], None]

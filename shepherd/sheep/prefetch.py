@@ -16,9 +16,8 @@ from shepherd.config.settings import ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Target, Waiting
 from shepherd.runner.protocol import clean
-from shepherd.sheep.launchers import Launcher
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.runners import Recipe, Runner, runner_kind
+from shepherd.sheep.runners import Recipe, Runners
 from shepherd.sheep.slots import Slot
 
 logger = logging.getLogger(__name__)
@@ -48,15 +47,13 @@ class Prefetcher:
     def __init__(
         self,
         catalog: Catalog,
-        launcher: Callable[[Path | None], Launcher],
+        runners: Runners,
         settings: Callable[[Target], ModelSettings],
         profiles: Profiles,
         tasks: asyncio.TaskGroup,
         changed: Callable[[], None],
-        classic_config: bool,
     ) -> None:
-        self.launcher = launcher
-        """By a pool's `models_dir`."""
+        self.runners = runners
         self.on_failure: list[Callable[[Target], None]] = []
         """Told whenever a version cannot be prepared or loaded, outages aside."""
         self._catalog = catalog
@@ -64,7 +61,6 @@ class Prefetcher:
         self._profiles = profiles
         self._tasks = tasks
         self._changed = changed
-        self._classic_config = classic_config
         self._readiness: dict[tuple[Path | None, Target, str], Readiness] = {}
         self._preparing = asyncio.Semaphore(_AT_ONCE)
 
@@ -88,11 +84,6 @@ class Prefetcher:
             model.shm_size,
             model.mode,
             model.task,
-        )
-
-    async def runner_kind(self, recipe: Recipe) -> type[Runner]:
-        return await runner_kind(
-            recipe, self.launcher(recipe.models_dir), classic_config=self._classic_config
         )
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
@@ -170,8 +161,7 @@ class Prefetcher:
 
         try:
             async with self._preparing:
-                await self.launcher(recipe.models_dir).prepare(recipe.target, report)
-            await self.runner_kind(recipe)  # What cannot start should cost no sheep its version.
+                await self.runners.prepare(recipe, report)
         except (BrokenVersion, Unavailable) as error:
             self.set_back(recipe, error)
         else:

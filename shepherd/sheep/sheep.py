@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Protocol
 
-from shepherd.config.settings import KiB
+from shepherd.config.settings import KiB, ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
-from shepherd.runner.protocol import Sleep, Wake
 from shepherd.scheduling import Assignment, SheepState, SheepView
+from shepherd.sheep.driver import Driver
+from shepherd.sheep.events import Disowned, Held, Phase, Terms
+from shepherd.sheep.files import JobFiles
 from shepherd.sheep.logs import Log
 from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
 from shepherd.sheep.prefetch import Prefetcher
-from shepherd.sheep.runners import Grounds, Recipe, Runner
+from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.runners import Recipe, Runner
 from shepherd.sheep.slots import Slot
 from shepherd.sheep.timesheet import Timesheet
-from shepherd.sheep.work.results import Results
-from shepherd.sheep.work.turn import Supplies, Turn
 
 logger = logging.getLogger(__name__)
 
@@ -37,50 +39,59 @@ class Duty(Enum):
     """End now. The job in hand goes back to the queue."""
 
 
-@dataclass(frozen=True)
-class Farm:
-    """What all sheep on a node share."""
+class Planner(Protocol):
+    """What a sheep tells and asks the one who gives it its assignments."""
 
-    supplies: Supplies
-    grounds: Grounds
-    prefetcher: Prefetcher
-    tasks: asyncio.TaskGroup
-    least_needed: Callable[[list[Target]], Target]
-    changed: Callable[[], None]
-    """Called when a sheep's runners come and go."""
-    fell_idle: Callable[[], None]
-    reserve: Callable[[Target], Awaitable[bool]]
-    """Asks whether the switch that the sheep has just begun is still needed, now that other nodes know."""
+    def sheep_changed(self) -> None:
+        """Its runners have come or gone."""
+
+    def sheep_fell_idle(self) -> None: ...
+
+    def least_needed(self, targets: list[Target]) -> Target: ...
+
+    def keeps_warm(self, target: Target) -> bool: ...
+
+    async def reserve(self, target: Target) -> bool:
+        """Whether the switch that it has just begun is still needed, now that other nodes know."""
 
 
 class Sheep:
-    def __init__(self, slot: Slot, farm: Farm) -> None:
+    def __init__(
+        self,
+        slot: Slot,
+        planner: Planner,
+        prefetcher: Prefetcher,
+        profiles: Profiles,
+        settings: Callable[[Target], ModelSettings],
+        new_files: Callable[[Callable[[], None]], JobFiles],
+        new_driver: Callable[..., Driver],
+    ) -> None:
         self.slot = slot
         self.duty = Duty.SERVE
         self.loads = self.swaps = 0
         self.log = Log(0, 256 * KiB)
         self.timesheet = Timesheet()
-        supplies = farm.supplies
-        self.results = Results(
-            supplies.writer,
-            supplies.staging,
-            supplies.live_jobs,
-            supplies.output_limit,
-            farm.tasks,
-            self._settled,
-        )
-        self.runners: dict[Target, Runner] = {}
-        """That of `_target`, and the parked ones."""
-        self._farm = farm
+        self._planner = planner
+        self._prefetcher = prefetcher
+        self._profiles = profiles
+        self._settings = settings
+        self._files = new_files(self._committed)
+        self._new_driver = new_driver
+        self._drivers: dict[Target, Driver] = {}
+        """That of `_target`, and those of the parked runners."""
+        self._serving: Driver | None = None
         self._state = SheepState.EMPTY
         self._target: Target | None = None
         self._assignment: Assignment | None = None
-        self._turn: Turn | None = None
         self._since = self._took = self._idle_since = 0.0
         self._nudged = asyncio.Event()
 
+    @property
+    def runners(self) -> dict[Target, Runner]:
+        return {target: driver.runner for target, driver in self._drivers.items()}
+
     def view(self) -> SheepView:
-        turn = self._turn
+        held = self._held()
         return SheepView(
             id=self.slot.name,
             state=self._state if self.duty is Duty.SERVE else SheepState.DRAINING,
@@ -88,8 +99,8 @@ class Sheep:
             since=self._since,
             took=self._took,
             idle_since=self._idle_since,
-            held=turn.held if turn else 0,
-            priority=turn.priority if turn else None,
+            held=len(held),
+            priority=max((each.job.priority for each in held), default=None),
             next=self._assignment.target if self._assignment else None,
             parked=tuple(runner.recipe.target for runner in self._parked()),
             parking=self.slot.pool.parked,
@@ -107,18 +118,26 @@ class Sheep:
 
     def nudge(self) -> None:
         """Have it look at its situation again. Its claim follows at once, before another job can come."""
-        if self._turn is not None:
-            self._turn.take_jobs(not self._must_leave(self._turn) and not self._unfit_parked())
-            self._become(SheepState.BUSY if self._turn.held else SheepState.IDLE)
+        if (driver := self._serving) is not None:
+            model = self._settings(driver.runner.recipe.target)
+            takes_jobs = not self._must_leave(driver) and not self._unfit_parked()
+            driver.claim.limit = model.max_concurrency if self.slot.node else None
+            driver.handle(Terms(takes_jobs, model.timeout, model.attempts, len(self._drivers) > 1))
         self._nudged.set()
 
-    def held(self) -> list[Job]:
-        return self._turn.jobs() if self._turn else []
+    def stop_unused(self) -> None:
+        """Call this now and then, for `idle_timeout`."""
+        if any(map(self._is_unused, self._drivers)):
+            self.nudge()
+
+    def jobs(self) -> list[Job]:
+        """Those whose runs still count."""
+        return [held.job for held in self._held() if held.phase is not Phase.ABANDONED]
 
     def disown(self, job: Job) -> None:
         """The job, as this sheep holds it, has been cancelled or given to another."""
-        if self._turn is not None:
-            self._turn.disown(job)
+        if self._serving is not None:
+            self._serving.handle(Disowned(job.token))
 
     def has_loaded(self, target: Target) -> bool:
         runner = self.runners.get(target)
@@ -133,43 +152,40 @@ class Sheep:
             elif assignment := self._assignment:
                 self._assignment = None
                 await self._switch(assignment.target)
-            elif runner := self._awake():
-                await self._serve(runner)
+            elif self._target in self._drivers:
+                await self._serve(self._drivers[self._target])
             else:
                 self._enter(SheepState.EMPTY, None)
                 await self._nudged.wait()
 
     def _has_business(self) -> bool:
-        settling = self.duty is Duty.LEAVE and self.results.pending > 0
-        return self.duty in (Duty.SERVE, Duty.DRAIN) or bool(self.runners) or settling
+        settling = self.duty is Duty.LEAVE and self._files.pending > 0
+        return self.duty in (Duty.SERVE, Duty.DRAIN) or bool(self._drivers) or settling
 
-    async def _serve(self, runner: Runner) -> None:
-        """Run jobs until there is a reason to stop, and the job in hand is done."""
-        farm = self._farm
-        turn = self._turn = Turn(
-            runner, self.slot, farm.supplies, self.results, farm.tasks, self._turn_changed, self._make_room
-        )
-        self._idle_since = time.time()
+    async def _serve(self, driver: Driver) -> None:
+        """Run jobs until there is a reason to stop, and those in hand are done."""
+        runner, session = driver.runner, driver.begin(self.slot)
+        self._serving, self._idle_since = driver, time.time()
         self._enter(SheepState.IDLE, self._target)
         while runner.failure is None and self.duty is not Duty.HALT:
             self.nudge()
             self._nudged.clear()
-            if not turn.held and self._must_leave(turn):
+            if runner.failure is not None or (not session.held and self._must_leave(driver)):
                 break
             if unfit := self._unfit_parked():
                 await self._stop(*unfit)
             else:
                 await self._nudged.wait()
-        self._turn = None
-        turn.end()
-        if turn.gone_bad:
+        self._serving = None
+        driver.end()
+        if session.gone_bad:
             runner.give_up(FailureKind.MODEL, "The runner fails job after job, so it is replaced.")
 
     async def _switch(self, target: Target | None) -> None:
         leaving, before = self._awake(), (self._target, self._since)
         self._since = time.time()
         self._enter(SheepState.STOPPING if leaving else SheepState.LOADING, target)
-        if target is not None and not await self._farm.reserve(target):
+        if target is not None and not await self._planner.reserve(target):
             self._target, self._since = before
             return
         await self._clear_way(target, leaving)
@@ -179,7 +195,7 @@ class Sheep:
         self._enter(SheepState.LOADING, target)
         began, woke = time.monotonic(), await self._wake(target)
         if woke or await self._load(target):
-            self._farm.supplies.profiles.switched(target, time.monotonic() - began, woke=woke)
+            self._profiles.switched(target, time.monotonic() - began, woke=woke)
             await self._clear_way(target, None)  # Now it is known how much memory it takes.
             self._since, self._took = time.time(), time.time() - self._since
 
@@ -187,25 +203,26 @@ class Sheep:
         """Park the runner that was awake if it may stay, and stop those that may not."""
         awake = self._footprint(target) if target else Footprint(Target("", ""), 0, 0, True)
         parked = [self._footprint(runner.recipe.target) for runner in self._parked()]
-        evicted = to_evict(self.slot, awake, parked, self._farm.least_needed)
-        await self._stop(*(self.runners[target] for target in evicted))
+        evicted = to_evict(self.slot, awake, parked, self._planner.least_needed)
+        await self._stop(*(self._drivers[target].runner for target in evicted))
         if leaving is not None and leaving in self._parked():
-            leaving.ask(Sleep())
+            leaving.set_awake(False)
             if not await self._becomes_ready(leaving, "sleep", _TO_SLEEP_OR_WAKE):
                 await self._stop(leaving)
 
     async def _wake(self, target: Target) -> bool:
-        runner = self.runners.get(target)
-        if runner is None:
+        if (driver := self._drivers.get(target)) is None:
             return False
-        runner.ask(Wake())
-        if await self._becomes_ready(runner, "wake", _TO_SLEEP_OR_WAKE):
+        driver.idle_since = math.inf
+        if driver.runner.parks:  # Or else it has been awake all along.
+            driver.runner.set_awake(True)
+        if await self._becomes_ready(driver.runner, "wake", _TO_SLEEP_OR_WAKE):
             return True
-        await self._stop(runner)
+        await self._stop(driver.runner)
         return False
 
     async def _load(self, target: Target) -> bool:
-        prefetcher = self._farm.prefetcher
+        prefetcher = self._prefetcher
         while self._may_hold(target) and (recipe := await prefetcher.renewed_recipe(self.slot, target)):
             try:
                 failure = await self._cold_start(recipe)
@@ -217,7 +234,7 @@ class Sheep:
                 return True
             if failure is None:
                 continue
-            if self.runners and may_have_lacked_memory(failure, on_gpu=bool(recipe.gpus)):
+            if self._drivers and may_have_lacked_memory(failure, on_gpu=bool(recipe.gpus)):
                 await self._stop(*self.runners.values())
             elif recipe == await prefetcher.renewed_recipe(self.slot, target):
                 prefetcher.set_back(recipe, failure)
@@ -226,21 +243,22 @@ class Sheep:
 
     async def _cold_start(self, recipe: Recipe) -> Failure | None:
         """Leave a runner that is ready, or none. With no failure either, the load was called off."""
-        farm = self._farm
+        runners = self._prefetcher.runners
         self.loads += 1
         self._note(f"loading {recipe.target}")
-        kind = await farm.prefetcher.runner_kind(recipe)
-        runner = self.runners[recipe.target] = kind(recipe, self.slot, self.log, self.nudge)
+        kind = await runners.kind(recipe, self.slot.pool.classic)
+        driver = self._new_driver(self._files, kind, self.log, self.nudge, self._become_busy, self._make_room)
+        self._drivers[recipe.target] = driver
         try:
-            await runner.start(farm.prefetcher.launcher(recipe.models_dir), farm.grounds, farm.tasks)
-            await self._becomes_ready(runner, "load", farm.supplies.settings(recipe.target).load_timeout)
-            return runner.failure
+            await runners.start(driver.runner, self.slot)
+            await self._becomes_ready(driver.runner, "load", self._settings(recipe.target).load_timeout)
+            return driver.runner.failure
         finally:
             if not self.has_loaded(recipe.target):
-                await self._stop(runner)
+                await self._stop(driver.runner)
 
     async def _becomes_ready(self, runner: Runner, step: str, allowed: float) -> bool:
-        allowed = min(allowed, self._farm.supplies.settings(runner.recipe.target).load_timeout)
+        allowed = min(allowed, self._settings(runner.recipe.target).load_timeout)
         with suppress(TimeoutError):
             async with asyncio.timeout(allowed):
                 while runner.ready is None and self._is_fit(runner):
@@ -255,64 +273,62 @@ class Sheep:
     async def _stop(self, *runners: Runner) -> None:
         for runner in runners:
             self._note(f"stopping {runner.recipe.target}")
-            await self.results.collected()
+            await self._files.collected()
             await runner.stop()
-            del self.runners[runner.recipe.target]
+            del self._drivers[runner.recipe.target]
 
     def _enter(self, state: SheepState, target: Target | None) -> None:
         self._state, self._target = state, target
         self.timesheet.enter(state, target)
-        self._farm.changed()
+        self._planner.sheep_changed()
 
-    def _become(self, state: SheepState) -> None:
-        """Between idle and busy, which nobody else needs to hear of."""
-        if state is not self._state:
-            self._state = state
-            self.timesheet.enter(state, self._target)
+    def _become_busy(self, busy: bool) -> None:
+        """This happens twice for a lone job, and as a rule need not wake the sheep's task."""
+        if self._serving is not None:
+            self._state = SheepState.BUSY if busy else SheepState.IDLE
+            self.timesheet.enter(self._state, self._target)
+            if not busy:
+                self._idle_since = time.time()
+                self._planner.sheep_fell_idle()
 
-    def _turn_changed(self) -> None:
-        turn = self._turn
-        if turn is None:
-            return
-        if turn.held:
-            self._become(SheepState.BUSY)
-        elif self._state is SheepState.BUSY:
-            self._become(SheepState.IDLE)
-            self._idle_since = time.time()
-            self._farm.fell_idle()
-        if turn.gone_bad or (not turn.held and not turn.takes_jobs):
-            self.nudge()
+    def _committed(self) -> None:
+        if self._serving is None:
+            self._nudged.set()
+        elif not self._serving.claim.room:
+            self._serving.offer_room()
 
-    def _settled(self) -> None:
-        if self._turn is not None:
-            self._turn.result_settled()
-        elif self.duty is Duty.LEAVE:
-            self.nudge()
-
-    def _make_room(self) -> bool:
-        parked = self._parked()
-        for runner in parked:
+    def _make_room(self) -> None:
+        for runner in self._parked():
             runner.give_up(FailureKind.OOM, "The parked runner makes room for a job that ran out of memory.")
-        return bool(parked)
 
-    def _must_leave(self, turn: Turn) -> bool:
-        runner = self._awake()
-        return self._assignment is not None or turn.gone_bad or runner is None or not self._is_fit(runner)
+    def _must_leave(self, driver: Driver) -> bool:
+        gone_bad = driver.session is not None and driver.session.gone_bad
+        return self._assignment is not None or gone_bad or not self._is_fit(driver.runner)
 
     def _is_fit(self, runner: Runner) -> bool:
         """It works, it is wanted, and it is what the sheep would start today."""
         target = runner.recipe.target
-        current = runner.recipe == self._farm.prefetcher.recipe(self.slot, target)
-        return runner.failure is None and current and self._may_hold(target)
+        current = runner.recipe == self._prefetcher.recipe(self.slot, target)
+        return runner.failure is None and current and self._may_hold(target) and not self._is_unused(target)
+
+    def _is_unused(self, target: Target) -> bool:
+        allowed = self._settings(target).idle_timeout
+        if allowed is None or self._planner.keeps_warm(target):
+            return False
+        return time.monotonic() - self._drivers[target].idle_since > allowed
 
     def _may_hold(self, target: Target) -> bool:
-        return self.duty is Duty.SERVE and not self.slot.refusal(self._farm.supplies.settings(target), Pin())
+        return self.duty is Duty.SERVE and not self.slot.refusal(self._settings(target), Pin())
+
+    def _held(self) -> Collection[Held]:
+        session = self._serving.session if self._serving else None
+        return session.held.values() if session else ()
 
     def _awake(self) -> Runner | None:
         return self.runners.get(self._target) if self._target else None
 
     def _parked(self) -> list[Runner]:
-        return [runner for target, runner in self.runners.items() if target != self._target]
+        return [driver.runner for target, driver in self._drivers.items() if target != self._target]
 
     def _unfit_parked(self) -> list[Runner]:
         parked = self._parked()
@@ -320,7 +336,7 @@ class Sheep:
         return [runner for runner in parked if runner in surplus or not self._is_fit(runner)]
 
     def _footprint(self, target: Target) -> Footprint:
-        model = self._farm.supplies.settings(target)
+        model = self._settings(target)
         runner = self.runners.get(target)
         ready = runner.ready if runner else None
         memory = model.memory or (ready.memory if ready else 0)

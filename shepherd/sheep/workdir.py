@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name
-from shepherd.sheep.files import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.folders import DEEPEST, MOST_OUTPUTS
 from shepherd.sheep.graphs import LARGEST, Graphs
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

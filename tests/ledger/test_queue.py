@@ -46,9 +46,9 @@ async def test_every_field_comes_back_as_it_was_written(ledger):
     (first,) = await claim(ledger, 1, target)
     assert first.inputs == inputs
     assert await ledger.find("mine", contents=True) == first
-    assert await ledger.writer.end(first._replace(alone=True).requeued(5.5, reason="Swapped."))
+    assert await ledger.writer.end(first._replace(crowd=3).requeued(5.5, reason="Swapped."))
     (second,) = await claim(ledger, 1, target)
-    assert (second.alone, second.past[-1].reason) == (True, "Swapped.")
+    assert (second.crowd, second.past[-1].reason) == (3, "Swapped.")
 
     log = File("log", 2, "text/plain", None, b"hi")
     ended = second.failed(BROKEN, second.started_at + 1)._replace(outputs=inputs[::-1], log=log)

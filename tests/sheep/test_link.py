@@ -12,7 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shepherd.runner import protocol
-from shepherd.runner.protocol import MARK_START, Cancel, ProtocolError, Recalled, Stop, start_mark
+from shepherd.runner.protocol import (
+    MARK_START,
+    Cancel,
+    ProtocolError,
+    Recalled,
+    Stop,
+    log_records,
+    start_mark,
+)
 from shepherd.sheep.runners.link import Link, OutputSplitter
 from tests.fixtures.support import eventually
 
@@ -21,10 +29,17 @@ tickets = st.lists(st.integers(0, 10**18 - 1), min_size=1, max_size=3)
 lookalikes = st.sampled_from([b"\0", b"\n", b",", b"7", MARK_START, MARK_START[:5]])
 
 
+def splitter_into(events):
+    """Text, lists of tickets that start, and for a job's own text (ticket, text)."""
+    return OutputSplitter(
+        lambda text, job: events.append(text if job is None else (job, text)), events.extend
+    )
+
+
 def split(chunks):
     """Text and lists of tickets, in order, with neighbouring texts joined."""
     events = []
-    splitter = OutputSplitter(events.append, events.append)
+    splitter = splitter_into(events)
     for chunk in chunks:
         splitter.feed(chunk)
     groups = itertools.groupby(events, type)
@@ -48,6 +63,19 @@ def test_marks_are_taken_out_of_the_text():
     assert split([stream]) == [b"loading", [1, 2], b"a\0b", [3], [4], b"50%"]
 
 
+@fuzz
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.lists(lookalikes | st.just(start_mark([1])), min_size=1))),
+    st.data(),
+)
+def test_a_record_is_its_jobs_alone_whatever_it_holds(records, data):
+    records = [(ticket, b"".join(pieces)) for ticket, pieces in records]
+    stream = b"".join(b"-\n" + log_records(*record)[0] for record in records)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
+    events = split(stream[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(stream)]))
+    assert events == [event for record in records for event in (b"-\n", record)]
+
+
 def test_the_longest_mark_may_come_in_two_reads():
     batch = [10**18 - 1] * protocol.MAX_BATCH
     assert split([start_mark(batch)[:-1], b"\n"]) == [batch]
@@ -62,7 +90,7 @@ async def ends():
     """The node's link, all that it has passed on, and the runner's socket and pipe."""
     events = []
     with TemporaryDirectory() as folder, zmq.asyncio.Context() as context, context.socket(zmq.DEALER) as peer:
-        link = Link(Path(folder), OutputSplitter(events.append, events.append), events.append)
+        link = Link(Path(folder), splitter_into(events), events.append)
         peer.linger = 0
         peer.connect(f"ipc://{folder}/socket")
         with Path(folder, "log").open("wb", buffering=0) as pipe:
@@ -101,7 +129,7 @@ async def test_nonsense_is_reported_and_an_unknown_type_is_not(ends):
 async def test_with_no_runner_sending_does_not_block_and_closing_frees_the_pipe():
     events = []
     with TemporaryDirectory() as folder:
-        link = Link(Path(folder), OutputSplitter(events.append, events.append), events.append)
+        link = Link(Path(folder), splitter_into(events), events.append)
         link.send(Stop())
         link.close()
         link.read()

@@ -2,10 +2,13 @@ import os
 
 import pytest
 
+from shepherd.config import load_settings
 from shepherd.errors import Malformed, NotFound
 from shepherd.jobs import File, Job, Target
-from shepherd.sheep import files
-from shepherd.sheep.files import Staging, content_type, take_outputs
+from shepherd.sheep import folders
+from shepherd.sheep.files import JobFiles
+from shepherd.sheep.folders import content_type, take_outputs
+from shepherd.sheep.live import LiveJobs
 from shepherd.storage import open_store
 
 
@@ -81,7 +84,7 @@ def test_a_name_that_cannot_be_served_is_refused(outputs, take, name, problem):
 
 
 def test_too_many_outputs_are_refused(outputs, take, monkeypatch):
-    monkeypatch.setattr(files, "MOST_OUTPUTS", 2)
+    monkeypatch.setattr(folders, "MOST_OUTPUTS", 2)
     for name in "abc":
         (outputs / name).touch()
     with pytest.raises(Malformed, match="more than 2 files"):
@@ -95,11 +98,16 @@ def test_the_content_type_follows_the_name():
 
 
 @pytest.fixture
-async def stage(tmp_path):
-    (tmp_path / "scratch").mkdir()
+async def store(tmp_path):
     async with open_store(None, tmp_path / "files", "ledger") as store:
         await store.put("key/inputs/0", b"stored")
-        yield Staging(store, tmp_path / "scratch", 0)
+        yield store
+
+
+@pytest.fixture
+def stage(store, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    return JobFiles(store, tmp_path / "scratch", None, LiveJobs(), lambda: load_settings(None), None, None)
 
 
 JOB = Job(
@@ -114,9 +122,9 @@ async def test_a_model_cannot_alter_a_stored_input(stage, tmp_path):
     assert await stage.fetch(JOB) == {"a/b": b"stored", "c": b"inline"}
 
 
-async def test_a_lost_input_leaves_no_folder(stage, tmp_path):
-    await stage.store.delete("key")
+async def test_a_lost_input_leaves_no_folder(stage, store, tmp_path):
+    await store.delete("key")
     with pytest.raises(NotFound):
         await stage.place(JOB, tmp_path / "1")
     assert not (tmp_path / "1").exists()
-    assert list(stage.scratch.iterdir()) == []
+    assert list((tmp_path / "scratch").iterdir()) == []

@@ -35,7 +35,7 @@ class Classic:
             sheep = flock.sheep
             tasks.create_task(starts.buckets.keep_writing_back())
             tasks.create_task(
-                starts.buckets.keep_showing_starts(lambda: (j for one in sheep.values() for j in one.held()))
+                starts.buckets.keep_showing_starts(lambda: (j for one in sheep.values() for j in one.jobs()))
             )
 
     async def start(self, start: Start) -> None:

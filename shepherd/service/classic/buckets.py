@@ -15,7 +15,7 @@ from shepherd.service.classic.status import status_document
 from shepherd.service.jobs import Jobs
 from shepherd.service.outbox import Sender
 from shepherd.service.uploads import MOST_INPUTS, Part
-from shepherd.sheep.files import content_type
+from shepherd.sheep.folders import content_type
 
 if TYPE_CHECKING:
     from shepherd.storage.classic import Bucket

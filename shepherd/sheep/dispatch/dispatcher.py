@@ -60,7 +60,17 @@ class Dispatcher:
         self._placements.clear()
         self.dispatch()
 
-    def offer_idle_sheep(self) -> None:
+    def sheep_changed(self) -> None:
+        self._peers.hurry()
+        self.reconsider()
+
+    def keeps_warm(self, target: Target) -> bool:
+        return target in self.warm
+
+    async def reserve(self, target: Target) -> bool:
+        return await self._peers.reserve(target)
+
+    def sheep_fell_idle(self) -> None:
         """This happens after almost every job, so `min_warm` by itself waits for the next tick."""
         if self._ledger.backlog or self._probes.open:
             self.dispatch()

@@ -1,27 +1,61 @@
-"""The kinds of runner: Shepherd's own, task containers, and classic runners."""
+"""The kinds of runner, and which of them a version needs."""
 
-from shepherd.config.settings import Mode
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from shepherd.config.settings import ClassicSheep, Mode, Settings
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.launchers import Launcher
+from shepherd.jobs import Job
+from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Launcher
 from shepherd.sheep.runners.classic import ClassicContainer, ClassicProcess
 from shepherd.sheep.runners.native import NativeRunner
-from shepherd.sheep.runners.runner import Grounds, Recipe, Runner
+from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, RunnerFolders
 from shepherd.sheep.runners.task import TaskRunner
+from shepherd.sheep.slots import Slot
 
-__all__ = ["Grounds", "Recipe", "Runner", "runner_kind"]
+__all__ = ["NewRunner", "Outlets", "Recipe", "Runner", "RunnerFolders", "Runners"]
+
+NewRunner = Callable[[Outlets], Runner]
 
 
-async def runner_kind(recipe: Recipe, launcher: Launcher, *, classic_config: bool) -> type[Runner]:
-    """Raise `BrokenVersion` if the version has nothing that could be spoken to."""
-    if recipe.mode is Mode.TASK:
-        return TaskRunner
-    if recipe.mode is Mode.RUNNER and await launcher.has_runner(recipe.target):
-        return NativeRunner
-    if recipe.models_dir is not None:
-        return ClassicProcess
-    if recipe.mode is Mode.CLASSIC or classic_config:
-        return ClassicContainer
-    raise BrokenVersion(
-        f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
-        "or give its model `mode: task`."
-    )
+@dataclass(frozen=True)
+class Runners:
+    """Gives each kind of runner what it is built from."""
+
+    docker: DockerLauncher
+    bare: Callable[[Path], BareLauncher]
+    folders: RunnerFolders
+    settings: Callable[[], Settings]
+    holds: Callable[[Job], Awaitable[bool]]
+    """Asks the ledger whether a run still holds its job."""
+    tasks: asyncio.TaskGroup
+
+    def launcher(self, recipe: Recipe) -> Launcher:
+        return self.docker if recipe.models_dir is None else self.bare(recipe.models_dir)
+
+    async def prepare(self, recipe: Recipe, report: Callable[[str], None]) -> None:
+        """Pull or install it. What could never start raises here, and so costs no sheep its version."""
+        await self.launcher(recipe).prepare(recipe.target, report)
+        await self.kind(recipe, None)
+
+    async def kind(self, recipe: Recipe, classic: ClassicSheep | None) -> NewRunner:
+        """Raise `BrokenVersion` if the version has nothing that could be spoken to."""
+        launcher, classic = self.launcher(recipe), classic or ClassicSheep()
+        if recipe.mode is Mode.TASK:
+            return partial(TaskRunner, self.docker, self.settings, self.holds, recipe)
+        if recipe.mode is Mode.RUNNER and await launcher.has_runner(recipe.target):
+            return partial(NativeRunner, launcher, recipe)
+        if recipe.models_dir is not None:
+            return partial(ClassicProcess, self.bare(recipe.models_dir), classic, recipe)
+        if recipe.mode is Mode.CLASSIC or self.settings().classic:
+            return partial(ClassicContainer, self.docker, self.folders.guard, classic, recipe)
+        raise BrokenVersion(
+            f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
+            "or give its model `mode: task`."
+        )
+
+    async def start(self, runner: Runner, slot: Slot) -> None:
+        await runner.start(slot, self.folders, self.tasks)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,33 +10,55 @@ from pathlib import Path
 import zmq
 
 from shepherd.runner import protocol
-from shepherd.runner.protocol import MARK, MARK_START, Message, ProtocolError
+from shepherd.runner.protocol import MARK, MARK_START, RECORD, RECORD_START, Message, ProtocolError
 
 _EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 _MESSAGES_AT_ONCE = 128
 _LONGEST_MARK = len(MARK_START) + 19 * protocol.MAX_BATCH
+_MARK_OR_RECORD = re.compile(MARK.pattern + b"|" + RECORD.pattern)
 
 
 class OutputSplitter:
-    """Separates the runner's start marks from what the model prints, wherever the reads happen to end."""
+    """Separates the runner's marks and records from what the model prints, wherever the reads end."""
 
-    def __init__(self, printed: Callable[[bytes], None], started: Callable[[list[int]], None]) -> None:
+    def __init__(
+        self, printed: Callable[[bytes, int | None], None], started: Callable[[list[list[int]]], None]
+    ) -> None:
         self._printed = printed
         self._started = started
         self._held = b""
 
     def feed(self, data: bytes) -> None:
-        *pieces, rest = MARK.split(self._held + data)
-        for text, tickets in zip(pieces[::2], pieces[1::2], strict=True):
-            if text:
-                self._printed(text)
-            self._started([int(ticket) for ticket in tickets.split(b",")])
-        start = rest.rfind(b"\0", -_LONGEST_MARK)
-        tail = rest[start:] if start >= 0 else b""
-        may_be_mark = MARK_START.startswith(tail[: len(MARK_START)]) and b"\n" not in tail
-        self._held = tail if may_be_mark else b""
-        if len(rest) > len(self._held):
-            self._printed(rest[: len(rest) - len(self._held)])
+        """Start marks with nothing between them are passed on together."""
+        data, at, batches = self._held + data, 0, list[list[int]]()
+        while at < len(data):
+            mark = _MARK_OR_RECORD.search(data, at)
+            if mark and mark[1] and mark.start() == at:
+                batches.append(list(map(int, mark[1].split(b","))))
+                at = mark.end()
+                continue
+            if batches:
+                self._started(batches)
+                batches = []
+            if (end := mark.start() if mark else _end_of_text(data, at)) > at:
+                self._printed(data[at:end], None)
+                at = end
+            elif mark and (end := mark.end() + int(mark[3])) <= len(data):
+                self._printed(data[mark.end() : end], int(mark[2]))
+                at = end
+            else:
+                break
+        self._held = data[at:]
+        if batches:
+            self._started(batches)
+
+
+def _end_of_text(data: bytes, at: int) -> int:
+    """What more bytes could turn into a mark is no text yet."""
+    start = data.rfind(b"\0", max(at, len(data) - _LONGEST_MARK))
+    tail = data[start:]
+    may_be_mark = any(head.startswith(tail[: len(head)]) for head in (MARK_START, RECORD_START))
+    return start if start >= 0 and may_be_mark and b"\n" not in tail else len(data)
 
 
 class Link:

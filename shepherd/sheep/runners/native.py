@@ -8,19 +8,26 @@ from shepherd.runner import protocol
 from shepherd.runner.protocol import (
     Answers,
     Broken,
+    Cancel,
     Emitted,
     Hello,
     Message,
+    Order,
     Progress,
     ProtocolError,
     Ready,
+    Recall,
     Recalled,
+    Run,
     Secrets,
+    Sleep,
     Stop,
+    Wake,
 )
+from shepherd.sheep.events import Capacity, Held
 from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
 from shepherd.sheep.runners.link import Link, OutputSplitter
-from shepherd.sheep.runners.runner import Runner
+from shepherd.sheep.runners.runner import Outlets, Recipe, Runner
 
 _TO_ASK, _TO_TERMINATE = 2.0, 2.0
 
@@ -31,23 +38,45 @@ class NativeRunner(Runner):
     _process: Process | None = None
     _exit: asyncio.Task[None] | None = None
 
-    def send(self, message: Message) -> None:
+    def __init__(self, launcher: Launcher, recipe: Recipe, outlets: Outlets) -> None:
+        super().__init__(recipe, outlets)
+        self._launcher = launcher
+
+    def submit(self, jobs: list[Held]) -> None:
+        assert self._link is not None
+        orders = []
+        for held in jobs:
+            job = held.job
+            orders.append(Order(held.ticket, job.id, job.attempts, job.params, job.crowd == 1, held.inputs))
+        self._link.send(Run(orders))
+
+    def cancel(self, ticket: int) -> None:
+        self._send(Cancel(ticket))
+
+    def recall(self) -> None:
+        self._send(Recall())
+
+    def set_awake(self, awake: bool) -> None:
+        self.ready = None
+        self._send(Wake() if awake else Sleep())
+
+    def _send(self, message: Message) -> None:
         if self._link is not None:
             self._link.send(message)
 
-    async def _launch(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+    async def _launch(self, spec: LaunchSpec) -> None:
         self._link = Link(spec.link, OutputSplitter(self._printed, self._started), self._received)
         if self._secrets:
             spec = replace(spec, env={**spec.env, protocol.HAS_SECRETS: "1"})
-        self._process = await launcher.start(spec)
-        self._exit = tasks.create_task(self._watch(self._process, self._link))
+        self._process = await self._launcher.start(spec)
+        self._exit = self._tasks.create_task(self._watch(self._process, self._link))
 
     async def _end(self) -> None:
         """Ask, terminate, kill."""
         try:
             if self._exit is not None and self.ready is not None and self.failure is None:
                 self.failure = Failure(FailureKind.CRASH, "The runner was stopped.")
-                self.send(Stop())
+                self._send(Stop())
                 await asyncio.wait([self._exit], timeout=_TO_ASK)
         finally:
             if self._process is not None and self._exit is not None:
@@ -65,19 +94,22 @@ class NativeRunner(Runner):
     def _received(self, message: Message | ProtocolError) -> None:
         if isinstance(message, Answers):
             self._answered(message)
-        elif isinstance(message, Progress | Emitted) and self.listener:
-            self.listener.reported(message)
-        elif isinstance(message, Recalled) and self.listener:
-            self.listener.recalled(message.tickets)
+        elif isinstance(message, Emitted) and (live := self._live(message.ticket)):
+            live.emitted.add(message.data)
+        elif isinstance(message, Progress) and (live := self._live(message.ticket)):
+            live.progress = message.fraction
+        elif isinstance(message, Recalled):
+            self._report(message)
         elif isinstance(message, Ready) and message.protocol > protocol.VERSION:
             self.give_up(FailureKind.LOAD, "The image was built by a newer Shepherd. Upgrade this node.")
         elif isinstance(message, Hello):
-            self.send(Secrets(self._secrets))
+            self._send(Secrets(self._secrets))
             self._secrets = {}
         elif isinstance(message, Ready) and self._secrets:
             self.give_up(FailureKind.LOAD, "The image's runner did not ask for its secrets. Build it again.")
         elif isinstance(message, Ready):
-            self.ready = message
+            self.ready, lanes = message, message.max_in_flight
+            self.capacity = Capacity(1 if lanes > 1 else message.max_batch, lanes, queues=lanes == 1)
             self._changed()
         elif isinstance(message, Broken):
             self._printed(message.traceback.encode())

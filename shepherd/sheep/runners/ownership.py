@@ -21,7 +21,7 @@ from docker.types import Mount
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
-from shepherd.sheep.files import remove
+from shepherd.sheep.folders import remove
 from shepherd.sheep.launchers import DockerLauncher, LaunchSpec
 
 _INSIDE = "/run/shepherd/folder"

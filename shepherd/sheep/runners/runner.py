@@ -1,25 +1,32 @@
-"""One runner, as the node holds it. Its kinds differ in what they start, and how they speak to that."""
+"""One runner, as the node holds it: jobs and cancels go in, and events come out.
+
+Its kinds differ in what they start, and how they speak to that.
+"""
 
 import asyncio
+import copy
 import signal
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from shepherd.config.settings import KiB, Mode, Mount, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
-from shepherd.jobs import ContainerReport, Failure, FailureKind, Target
-from shepherd.runner.protocol import Answers, Emitted, Fault, Message, Progress, Ready, clean
-from shepherd.sheep.files import remove
-from shepherd.sheep.launchers import Exit, Guard, Launcher, LaunchSpec
+from shepherd.jobs import Failure, FailureKind, Target
+from shepherd.runner.protocol import Answers, Fault, Ready, clean
+from shepherd.sheep.events import Capacity, Event, Held, Started
+from shepherd.sheep.folders import remove
+from shepherd.sheep.launchers import Exit, Guard, LaunchSpec
+from shepherd.sheep.live import Live
 from shepherd.sheep.logs import Log
 from shepherd.sheep.runners.secrets import Mask, read_secrets
 from shepherd.sheep.slots import Slot
-from shepherd.sheep.workdir import Workdir
+
+_LAST_WORDS = 4 * KiB
 
 
 @dataclass(frozen=True)
@@ -42,70 +49,70 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Grounds:
-    """Where runners get their folders."""
-
+class RunnerFolders:
     guard: Guard
     scratch: Path
     caches: Path
 
+    def make(self, model: str, temporary: list[Path]) -> Path:
+        """Add a link and a work folder to `temporary`, and give the model's cache. This blocks."""
+        cache = self.caches / model.replace("/", "+")
+        cache.mkdir(parents=True, exist_ok=True)
+        temporary.append(self.guard.link_folder())
+        prefix = f"runner-{self.guard.boot}-"  # Tells it from what a killed node has left.
+        temporary.append(Path(tempfile.mkdtemp(prefix=prefix, dir=self.scratch)))
+        return cache
 
-class Terms(NamedTuple):
-    """What a task's runner must know of a job, besides its order."""
 
-    snapshot: str | None
-    output_limit: int
-    is_ours: Callable[[], Awaitable[bool]]
-    """Asks the ledger whether this run still holds the job."""
+class Outlets(NamedTuple):
+    """Where a runner says things."""
 
-
-class Listener(Protocol):
-    """The turn that the runner is working for."""
-
-    def started(self, tickets: list[int]) -> None: ...
-    def printed(self, data: bytes) -> None: ...
-    def reported(self, message: Progress | Emitted) -> None: ...
-    def answered(self, message: Answers) -> None: ...
-    def recalled(self, tickets: list[int]) -> None: ...
-    def task_began(self, ticket: int, workdir: Workdir) -> Terms: ...
-    def task_runs(self) -> None: ...
-    def task_ended(self, ticket: int, report: ContainerReport) -> None: ...
+    report: Callable[[Event], None]
+    """What becomes of its jobs."""
+    live: Callable[[int], Live | None]
+    """By ticket: takes what a running job says. None once that no longer counts."""
+    log: Log
+    """The sheep's, which gets all that is printed."""
+    changed: Callable[[], None]
+    """It has become ready, or has failed."""
 
 
 class Runner(ABC):
     parks = False
-    runs_tasks = False
-    """Each job has a container of its own, which the runner stops when it is told to."""
     secrets_are_files = False
     """Then they are kept byte for byte."""
+    capacity = Capacity()
+    """It is final once the runner is ready."""
     work: Path
     """Holds a folder for each ticket, with `inputs/` and `outputs/`."""
 
-    def __init__(self, recipe: Recipe, slot: Slot, sheep_log: Log, changed: Callable[[], None]) -> None:
+    def __init__(self, recipe: Recipe, outlets: Outlets) -> None:
         self.recipe = recipe
-        self.listener: Listener | None = None
         self.ready: Ready | None = None
         """Its answer to the last of load, sleep and wake."""
         self.failure: Failure | None = None
         """Why it is of no more use."""
-        self._slot = slot
-        self._sheep_log = sheep_log
-        self._changed = changed
-        self._forget_last_words()
+        self._report, self._live, self._sheep_log, self._changed = outlets
+        self._batch: list[int] = []
+        """The jobs whose log gets what is printed with no job's name on it."""
+        self._last_words = b""
+        """The end of that, since a job last started."""
         self._secrets: dict[str, bytes] = {}
-        self._mask: Mask | None = None
+        self._masks: dict[int | None, Mask] = {}
+        """For each stream of text: a job's own by its ticket, and the rest under None."""
         self._folders: list[Path] = []
+        self._chores: set[asyncio.Task[None]] = set()
 
-    async def start(self, launcher: Launcher, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
+    async def start(self, slot: Slot, folders: RunnerFolders, tasks: asyncio.TaskGroup) -> None:
         """Whatever comes of this, `stop` must follow."""
-        recipe = self.recipe
+        recipe, self._tasks = self.recipe, tasks
         await self._read_secrets()
-        cache = grounds.caches / recipe.target.model.replace("/", "+")
         try:
-            link, self.work = await asyncio.to_thread(self._make_folders, grounds, cache)
+            cache = await asyncio.to_thread(folders.make, recipe.target.model, self._folders)
+            link, self.work = self._folders
             spec = LaunchSpec(
                 target=recipe.target,
-                sheep=self._slot.id,
+                sheep=slot.id,
                 link=link,
                 work=self.work,
                 cache=cache,
@@ -115,86 +122,130 @@ class Runner(ABC):
                 mounts=recipe.mounts,
                 shm_size=recipe.shm_size,
             )
-            await self._launch(launcher, spec, tasks)
+            await self._launch(spec)
         except OSError as error:
             raise Unavailable(f"A runner's folders cannot be made: {error}.") from error
 
     @abstractmethod
-    def send(self, message: Message) -> None:
-        """A message to a runner that is gone is dropped: its exit tells the rest."""
+    def submit(self, jobs: list[Held]) -> None:
+        """Run them: `_started` and then `_answered` follow for each, unless the runner fails.
 
-    def ask(self, message: Message) -> None:
-        """Have it sleep or wake. It answers with `ready` or a `failure`."""
-        self.ready = None
-        self.send(message)
+        Unless it `queues`, it never holds more than its capacity. It may not report before this returns.
+        """
+
+    @abstractmethod
+    def cancel(self, ticket: int) -> None:
+        """Have a started job answered soon, in any way. If it is not, the whole runner is stopped."""
+
+    def recall(self) -> None:
+        """Report all that has not started as `Recalled`. Only for one that `queues`."""
+        raise NotImplementedError
+
+    def set_awake(self, awake: bool) -> None:
+        """Clear `ready`, and answer with that or a `failure`. Only for one that `parks`, and holds no job."""
+        raise NotImplementedError
 
     def give_up(self, kind: FailureKind, message: str, traceback: str | None = None) -> None:
         if self.failure is None:
-            if self._mask:
-                self._show(self._mask.flush())
-                message, traceback = self._mask.hide(message), self._mask.hide(traceback or "")
-            self.failure = Failure(kind, message, clean(traceback or self._log.end()) or None)
+            if mask := self._masks.get(None):
+                self._flush(*self._masks)
+                message, traceback = mask.hide(message), mask.hide(traceback or "")
+            self.failure = Failure(kind, message, clean(traceback or "") or self._last_text() or None)
             self._sheep_log.note(f"{self.recipe.target}: {message}")
         self._changed()
 
     async def stop(self) -> None:
         """End what it has started; then remove all that it had."""
-        self.listener = None
         try:
-            await self._end()
+            for chore in self._chores:
+                chore.cancel()
+            if self._chores:
+                await asyncio.wait(self._chores)
         finally:
-            for folder in self._folders:
-                await remove(folder)
+            try:
+                await self._end()
+            finally:
+                for folder in self._folders:
+                    await remove(folder)
 
     @abstractmethod
-    async def _launch(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+    async def _launch(self, spec: LaunchSpec) -> None:
         """Set things going, so that `ready` or a `failure` follows."""
 
     @abstractmethod
     async def _end(self) -> None:
         """Leave no process, container or socket, however far `_launch` has come."""
 
-    def _forget_last_words(self) -> None:
-        self._log = Log(0, 8 * KiB)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run it in the background, until the runner is stopped."""
+        self._chores.add(chore := self._tasks.create_task(work))
+        chore.add_done_callback(self._chores.discard)
+        return chore
 
     async def _read_secrets(self) -> None:
         if self.recipe.secrets:
             exact = self.secrets_are_files
             self._secrets = await asyncio.to_thread(read_secrets, self.recipe.secrets, exact=exact)
             values = [value.rstrip(b"\r\n") for value in self._secrets.values()]
-            self._mask = await asyncio.to_thread(Mask, values)
+            self._masks[None] = await asyncio.to_thread(Mask, values)
 
-    def _make_folders(self, grounds: Grounds, cache: Path) -> list[Path]:
-        cache.mkdir(parents=True, exist_ok=True)
-        self._folders.append(grounds.guard.link_folder())
-        prefix = f"runner-{grounds.guard.boot}-"  # Tells it from what a killed node has left.
-        self._folders.append(Path(tempfile.mkdtemp(prefix=prefix, dir=grounds.scratch)))
-        return self._folders
-
-    def _started(self, tickets: list[int]) -> None:
-        if self._mask:  # What is held back was printed by the job before.
-            self._show(self._mask.flush())
-        if self.listener:
-            self.listener.started(tickets)
-
-    def _printed(self, data: bytes) -> None:
-        self._show(self._mask.feed(data) if self._mask else data)
+    def _started(self, batches: list[list[int]]) -> None:
+        if self.capacity.max_in_flight == 1:
+            if self._masks:  # What is held back was printed by the job before.
+                self._flush(None)
+            self._batch = batches[-1]
+        self._last_words = b""
+        self._report(Started(batches))
 
     def _answered(self, message: Answers) -> None:
-        if self._mask:
-            self._show(self._mask.flush())
-            message = _masked(message, self._mask)
-        if self.listener:
-            self.listener.answered(message)
+        if mask := self._masks.get(None):
+            own = self.capacity.max_in_flight > 1
+            self._flush(*([answer.ticket for answer in message.answers] if own else [None]))
+            message = _masked(message, mask)
+        self._report(message)
 
     def _exited(self, ending: Exit, *, loaded: bool) -> None:
         self.give_up(*_explain(ending, self.recipe, loaded=loaded))
 
-    def _show(self, data: bytes) -> None:
-        self._log.write(data)
+    def _printed(self, data: bytes, ticket: int | None = None) -> None:
+        """With a ticket, it is that job's alone, or no job's if that one is not running."""
+        if self._masks:
+            ticket = ticket if ticket is None or self._live(ticket) else 0
+            if ticket not in self._masks:
+                self._masks[ticket] = copy.copy(self._masks[None])
+                self._masks[ticket].flush()
+            data = self._masks[ticket].feed(data)
+        self._show(data, ticket)
+
+    def _flush(self, *streams: int | None) -> None:
+        for ticket in streams:
+            if mask := self._masks[None] if ticket is None else self._masks.pop(ticket, None):
+                self._show(mask.flush(), ticket)
+
+    def _show(self, data: bytes, ticket: int | None) -> None:
+        if not data:
+            return
         self._sheep_log.write(data)
-        if self.listener and data:
-            self.listener.printed(data)
+        if ticket is None:
+            self._last_words = (self._last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
+        if lives := list(filter(None, map(self._live, self._batch if ticket is None else [ticket]))):
+            log = lives[0].log or Log()
+            log.write(data)
+            for live in lives:
+                live.log = log
+
+    def _last_text(self) -> str:
+        return clean(self._last_words.decode(errors="replace"))
+
+
+def lay_out(held: Held, folder: Path) -> None:
+    """Make a job's folder for a program that reads all inputs as files. This blocks."""
+    for name in ("inputs", "outputs"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, data in held.inputs.items():
+        if data is not None:
+            (folder / "inputs" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "inputs" / name).write_bytes(data)
 
 
 def _masked(message: Answers, mask: Mask) -> Answers:

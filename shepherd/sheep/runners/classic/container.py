@@ -11,9 +11,9 @@ from typing import Any
 
 from docker.types import DeviceRequest, Mount
 
-from shepherd.config.settings import KiB
+from shepherd.config.settings import ClassicSheep, KiB
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.sheep.launchers import DockerLauncher, Launcher, LaunchSpec, Process
+from shepherd.sheep.launchers import DockerLauncher, Guard, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.foreign import FOLLOWED_LOG, follow_output, write_secrets
 from shepherd.sheep.launchers.host_paths import own_network
@@ -22,7 +22,7 @@ from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.classic.outputs import copy_small_outputs
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
-from shepherd.sheep.runners.runner import Grounds
+from shepherd.sheep.runners.runner import Outlets, Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +37,15 @@ class ClassicContainer(ClassicRunner):
     _container: Container | None = None
     _last_output = b""
 
-    async def start(self, launcher: Launcher, grounds: Grounds, tasks: asyncio.TaskGroup) -> None:
-        self._guard = grounds.guard
-        await super().start(launcher, grounds, tasks)
+    def __init__(
+        self, launcher: DockerLauncher, guard: Guard, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets
+    ) -> None:
+        super().__init__(sheep, recipe, outlets)
+        self._launcher = launcher
+        self._guard = guard
 
-    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
-        assert isinstance(launcher, DockerLauncher)
+    async def _begin(self, spec: LaunchSpec) -> Process:
+        launcher = self._launcher
         self._engine, self._keep = launcher.engine, self._sheep.keep_containers
         image_id = (await launcher.image(spec.target))["Id"]
         await clear_leftovers(launcher, spec, image_id)
@@ -59,7 +62,7 @@ class ClassicContainer(ClassicRunner):
                 raise await self._port_taken(spec.sheep, port) from error
             raise
         self._heard = asyncio.Event()
-        self._follower = tasks.create_task(follow_output(self._engine, container.name, self._hear))
+        self._follower = self._tasks.create_task(follow_output(self._engine, container.name, self._hear))
         return container
 
     async def _address(self) -> str | None:

@@ -11,9 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from shepherd.config.settings import ClassicSheep
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.launchers import BareLauncher, Launcher, LaunchSpec, Process
+from shepherd.sheep.launchers import BareLauncher, LaunchSpec, Process
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
+from shepherd.sheep.runners.runner import Outlets, Recipe
 from shepherd.sheep.runners.secrets import Mask
 
 logger = logging.getLogger(__name__)
@@ -29,8 +31,12 @@ class ClassicProcess(ClassicRunner):
     _group: Process | None = None
     _streams: tuple["_Stream", ...] = ()
 
-    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
-        assert isinstance(launcher, BareLauncher) and self.recipe.models_dir is not None
+    def __init__(self, launcher: BareLauncher, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets) -> None:
+        super().__init__(sheep, recipe, outlets)
+        self._launcher = launcher
+
+    async def _begin(self, spec: LaunchSpec) -> Process:
+        assert self.recipe.models_dir is not None
         config = f"{spec.target.model}/{spec.target.version}/config.yaml"
         program = await asyncio.to_thread(_find_program, spec, self.recipe.models_dir / config)
         self._port = port = _free_port(spec.sheep, self._sheep.port or 0)
@@ -40,7 +46,7 @@ class ClassicProcess(ClassicRunner):
             self._streams += (_Stream(pipe, self._printed, file, mask),)
         secrets = {name: os.fsdecode(value) for name, value in self._secrets.items()}
         command = [*_REDIRECTED, *map(str, pipes), program, "-p", str(port), config]
-        self._group = launcher.run(replace(spec, env={**spec.env, **secrets}), command)
+        self._group = self._launcher.run(replace(spec, env={**spec.env, **secrets}), command)
         return self._group
 
     async def _address(self) -> str:

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import time
 from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 
 import zmq
@@ -10,31 +12,38 @@ import zmq.asyncio
 
 from shepherd.config.settings import ClassicSheep, MiB
 from shepherd.jobs import FailureKind
-from shepherd.runner.protocol import Answer, Fault, Order
-from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
+from shepherd.runner.protocol import VERSION, Answer, Answers, Fault, Ready
+from shepherd.sheep.events import Held
+from shepherd.sheep.launchers import LaunchSpec, Process
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.classic.messages import input_message, read_answer
-from shepherd.sheep.runners.serial import SerialRunner
+from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, lay_out
 
 LOOPBACK = "127.0.0.1"
 TO_TERMINATE = 2.0
 _LONGEST_MESSAGE = 64 * MiB
 
 
-class ClassicRunner(SerialRunner):
+class ClassicRunner(Runner):
     """Its kinds start it, and pass on what it prints."""
 
     _root: Path
     """Holds the folder of the job in hand, under the job's id."""
     _socket: zmq.asyncio.Socket | None = None
-    _chores: tuple[asyncio.Task[None], ...] = ()
     _listening = False
 
-    @property
-    def _sheep(self) -> ClassicSheep:
-        return self._slot.pool.classic or ClassicSheep()
+    def __init__(self, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets) -> None:
+        super().__init__(recipe, outlets)
+        self._sheep = sheep
+
+    def submit(self, jobs: list[Held]) -> None:
+        self._spawn(self._run(jobs[0]))
+
+    def cancel(self, ticket: int) -> None:
+        """The protocol has no word for it."""
 
     @abstractmethod
-    async def _begin(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> Process:
+    async def _begin(self, spec: LaunchSpec) -> Process:
         """Start it."""
 
     @abstractmethod
@@ -57,10 +66,12 @@ class ClassicRunner(SerialRunner):
     async def _finish(self) -> None:
         """Leave nothing running, however far `_begin` has come."""
 
-    async def _launch(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
+    async def _launch(self, spec: LaunchSpec) -> None:
         """It sends no greeting, and Docker's proxy accepts before it listens. ZeroMQ's handshake tells."""
-        await super()._launch(launcher, spec, tasks)
-        ready, self.ready = self.ready, None
+        self._root = spec.work / "jobs"
+        await asyncio.to_thread(self._root.mkdir)
+        await asyncio.to_thread(self._root.chmod, 0o755)
+        self._process = await self._begin(spec)
         address = await self._address()
         self._socket = dealer = zmq.asyncio.Context.instance().socket(zmq.DEALER)
         dealer.linger, dealer.maxmsgsize, dealer.rcvhwm, dealer.reconnect_ivl = 0, _LONGEST_MESSAGE, 4, 50
@@ -71,25 +82,22 @@ class ClassicRunner(SerialRunner):
         async def greet() -> None:
             await self._handshakes.recv_multipart()
             dealer.disable_monitor()
-            self.ready, self._listening = ready, True
+            self.ready, self._listening = Ready(VERSION, max_batch=1, can_sleep=False), True
             self._changed()
 
-        self._chores = (tasks.create_task(greet()), tasks.create_task(self._watch()))
+        self._spawn(greet())
+        self._spawn(self._watch())
 
-    async def _open(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
-        self._root = spec.work / "jobs"
-        await asyncio.to_thread(self._root.mkdir)
-        await asyncio.to_thread(self._root.chmod, 0o755)
-        self._process = await self._begin(launcher, spec, tasks)
-
-    async def _run(self, order: Order, folder: Path) -> Answer:
+    async def _run(self, held: Held) -> None:
         assert self._socket is not None
-        job = self._root / order.id
-        self._started([order.ticket])
+        began, job_id, folder = time.monotonic(), held.job.id, self.work / str(held.ticket)
+        await retrying(partial(asyncio.to_thread, lay_out, held, folder))
+        job = self._root / job_id
+        self._started([[held.ticket]])
         try:
             await asyncio.to_thread(_lend, folder, job)
-            await self._socket.send(input_message(order.id, self._root_inside()))
-            fault = await self._answer(self._socket, order.id)
+            await self._socket.send(input_message(job_id, self._root_inside()))
+            fault = await self._answer(self._socket, job_id)
             await self._catch_up()
             await self._reclaim(job)
             await asyncio.to_thread(_take_back, job, folder)
@@ -98,17 +106,10 @@ class ClassicRunner(SerialRunner):
         except ValueError as error:
             self.give_up(FailureKind.CRASH, f"The runner sent a message that cannot be read ({error}).")
         else:
-            return Answer(order.ticket, fault)
-        never: asyncio.Future[Answer] = asyncio.Future()
-        return await never  # The runner's failure is the job's.
+            self._answered(Answers(time.monotonic() - began, [Answer(held.ticket, fault, folder=True)]))
 
-    def _cancel(self, ticket: int) -> None:
-        """The protocol has no word for it. A runner that does not end its job soon is stopped."""
-
-    async def _close(self) -> None:
+    async def _end(self) -> None:
         try:
-            for chore in self._chores:
-                chore.cancel()
             if self._socket is not None:
                 self._socket.disable_monitor()
                 self._handshakes.close(0)

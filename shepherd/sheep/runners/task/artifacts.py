@@ -16,7 +16,6 @@ from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
 from shepherd.sheep.launchers import DockerLauncher
 from shepherd.sheep.retry import retrying
-from shepherd.sheep.runners.runner import Terms
 from shepherd.sheep.runners.task.files import ARCHIVE
 from shepherd.sheep.workdir import Workdir
 
@@ -29,19 +28,19 @@ class Artifacts:
     container: str
     image_id: str
     note: Callable[[str], None]
+    is_ours: Callable[[], Awaitable[bool]]
+    """Asks the ledger whether this run still holds the job."""
 
     async def keep(
-        self, archive: str | None, terms: Terms, workdir: Workdir, job_folder: Path
+        self, archive: str | None, snapshot: str | None, output_limit: int, workdir: Workdir, job_folder: Path
     ) -> Fault | None:
         """The archive goes first, so that its failure publishes no version."""
         steps: dict[str, Callable[[], Awaitable[None]]] = {}
         if archive is not None:
-            room = terms.output_limit - await asyncio.to_thread(_size, workdir)
+            room = output_limit - await asyncio.to_thread(_size, workdir)
             steps[f"{archive} could not be archived"] = partial(self._archive, archive, job_folder, room)
-        if terms.snapshot is not None:
-            steps[f"the snapshot {terms.snapshot} is not published"] = partial(
-                self._publish, terms.snapshot, terms.is_ours
-            )
+        if snapshot is not None:
+            steps[f"the snapshot {snapshot} is not published"] = partial(self._publish, snapshot)
         for failed, step in steps.items():
             try:
                 await step()
@@ -55,14 +54,14 @@ class Artifacts:
             partial(save_archive, self.docker.engine, self.container, path, job_folder / ARCHIVE, room)
         )
 
-    async def _publish(self, name: str, is_ours: Callable[[], Awaitable[bool]]) -> None:
+    async def _publish(self, name: str) -> None:
         model, version, _ = Reference.parse(name)
         self.note(f"Committing the container as {name}.")
         image = await self._insist(partial(take_snapshot, self.docker.engine, self.container, self.image_id))
 
         async def publish() -> None:
             # The ledger drops a late result, but a registry would take a late push over the right one.
-            if not await retrying(is_ours):
+            if not await retrying(self.is_ours):
                 raise Conflict("The job has been cancelled, or given to another node.")
             await self.docker.images.publish(image, model, version or "", self.note)
 

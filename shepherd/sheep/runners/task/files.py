@@ -11,7 +11,7 @@ from pathlib import Path
 from shepherd.config.settings import MiB
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name
-from shepherd.sheep.files import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.folders import DEEPEST, MOST_OUTPUTS
 from shepherd.sheep.workdir import Workdir
 
 ARCHIVE = "archive.tar"

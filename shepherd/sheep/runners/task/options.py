@@ -9,7 +9,7 @@ from docker.types import DeviceRequest, Mount
 from shepherd.config.settings import TaskSettings
 from shepherd.errors import BrokenVersion
 from shepherd.images.names import RUNNER_FOLDER
-from shepherd.runner.protocol import Order
+from shepherd.jobs import Job
 from shepherd.sheep.launchers import LaunchSpec
 from shepherd.sheep.launchers.foreign import FOLLOWED_LOG
 
@@ -28,20 +28,20 @@ def process_options(spec: LaunchSpec, task: TaskSettings, image: Mapping[str, An
 
 
 def container_options(
-    spec: LaunchSpec, task: TaskSettings, order: Order, workdir: Path, secrets: Sequence[Mount]
+    spec: LaunchSpec, task: TaskSettings, job: Job, workdir: Path, secrets: Sequence[Mount]
 ) -> dict[str, Any]:
     data = [Mount(each.target, str(each.source), "bind", read_only=each.read_only) for each in spec.mounts]
     return {
         "labels": {
             "shepherd.sheep": spec.sheep,
             "shepherd.model": str(spec.target),
-            "shepherd.job": order.id,
+            "shepherd.job": job.id,
         },
         "environment": {
             "PYTHONUNBUFFERED": "1",
             **spec.env,
-            "SHEPHERD_JOB": order.id,
-            "SHEPHERD_ATTEMPT": str(order.attempt),
+            "SHEPHERD_JOB": job.id,
+            "SHEPHERD_ATTEMPT": str(job.attempts),
             "SHEPHERD_WORKDIR": task.workdir,
             # CUDA images say `all`, which the `nvidia` runtime would honour.
             "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpus) or "void",

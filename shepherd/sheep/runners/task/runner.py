@@ -2,28 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from shepherd.config.settings import Settings
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.jobs import ContainerReport, FailureKind
-from shepherd.runner.protocol import Answer, Fault, Order, clean
-from shepherd.sheep.files import remove
-from shepherd.sheep.launchers import DockerLauncher, Exit, Launcher, LaunchSpec
+from shepherd.jobs import ContainerReport, FailureKind, Job
+from shepherd.runner.protocol import VERSION, Answer, Answers, Fault, Ready
+from shepherd.sheep.events import Capacity, Disowned, Held, Timed
+from shepherd.sheep.folders import remove
+from shepherd.sheep.launchers import DockerLauncher, Exit, LaunchSpec
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.foreign import follow_output, write_secrets
+from shepherd.sheep.live import Live
 from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
-from shepherd.sheep.runners.serial import SerialRunner
+from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, lay_out
 from shepherd.sheep.runners.task.artifacts import Artifacts
 from shepherd.sheep.runners.task.endings import exit_code, fault_of, fault_of_start
 from shepherd.sheep.runners.task.files import collect, fill
 from shepherd.sheep.runners.task.options import container_options, process_options
 from shepherd.sheep.runners.task.usage import Meter
-from shepherd.sheep.work.deadlines import TO_HEED_CANCEL
+from shepherd.sheep.session import TO_STOP
 from shepherd.sheep.workdir import Workdir
 
 T = TypeVar("T")
@@ -34,42 +37,58 @@ _TO_LEAVE = 2.0
 _OUTAGE_PAUSE = 1.0
 
 
-class TaskRunner(SerialRunner):
-    runs_tasks = True
+class TaskRunner(Runner):
+    capacity = Capacity(winds_down=True, goes_bad=False)
     secrets_are_files = True
     _container: Container | None = None
-    _image: dict[str, Any] | None = None
-    _ticket: int | None = None
+    _image_id = ""
 
-    async def _open(self, launcher: Launcher, spec: LaunchSpec, tasks: asyncio.TaskGroup) -> None:
-        assert isinstance(launcher, DockerLauncher)  # No bare sheep is given a task.
-        self._docker, self._spec = launcher, spec
+    def __init__(
+        self,
+        docker: DockerLauncher,
+        settings: Callable[[], Settings],
+        holds: Callable[[Job], Awaitable[bool]],
+        recipe: Recipe,
+        outlets: Outlets,
+    ) -> None:
+        super().__init__(recipe, outlets)
+        self._docker = docker
+        self._settings = settings
+        self._holds = holds
         self._called_off = asyncio.Event()
-        self._image = image = await launcher.image(spec.target)
-        self._image_id: str = image["Id"]
-        self._process = process_options(spec, self.recipe.task, image["Config"])
-        await clear_leftovers(launcher, spec, self._image_id)
 
-    def _cancel(self, ticket: int) -> None:
-        if ticket == self._ticket:
-            self._called_off.set()
-
-    async def _close(self) -> None:
-        await self._remove_container()
-        if self._image is not None:
-            with suppress(Unavailable):  # Then the node's next run clears them.
-                await hand_back(self._docker, self._spec, self._image["Id"], self.work)
-
-    async def _run(self, order: Order, folder: Path) -> Answer:
-        self._ticket = order.ticket
+    def submit(self, jobs: list[Held]) -> None:
         self._called_off.clear()
-        self._started([order.ticket])
-        self._forget_last_words()
-        workdir = Workdir(self.work / f"task-{order.ticket}")
+        self._spawn(self._run(jobs[0]))
+
+    def cancel(self, ticket: int) -> None:
+        self._called_off.set()
+
+    async def _launch(self, spec: LaunchSpec) -> None:
+        self._spec = spec
+        image = await self._docker.image(spec.target)
+        self._image_id = image["Id"]
+        self._process = process_options(spec, self.recipe.task, image["Config"])
+        await clear_leftovers(self._docker, spec, self._image_id)
+        self.ready = Ready(VERSION, max_batch=1, can_sleep=False)
+
+    async def _end(self) -> None:
+        await self._remove_container()
+        if self._image_id:
+            with suppress(Unavailable):  # Then the node's next run clears them.
+                await hand_back(self._docker, self._spec, self._image_id, self.work)
+
+    async def _run(self, held: Held) -> None:
+        """Only the container's run is timed: neither the start of that, nor an archive or a snapshot."""
+        began, folder = time.monotonic(), self.work / str(held.ticket)
+        await retrying(partial(asyncio.to_thread, lay_out, held, folder))
+        self._started([[held.ticket]])
+        self._report(Timed(held.ticket, runs=False))
+        workdir = Workdir(self.work / f"task-{held.ticket}")
         try:
-            answer = await self._attempt(order, folder, workdir)
+            answer = await self._attempt(held, folder, workdir)
         except (BrokenVersion, Unavailable, OSError) as error:
-            answer = Answer(order.ticket, fault_of_start(error))
+            answer = Answer(held.ticket, fault_of_start(error))
         workdir.closed = True
         await self._remove_container()
         await remove(workdir.path)
@@ -77,21 +96,22 @@ class TaskRunner(SerialRunner):
             # Its sheep waits that out, with the job in the queue.
             await asyncio.sleep(_OUTAGE_PAUSE)
             self.give_up(FailureKind.CRASH, answer.fault.message)
-        return answer
+        self._answered(Answers(time.monotonic() - began, [answer._replace(folder=True)]))
 
-    async def _attempt(self, order: Order, folder: Path, workdir: Workdir) -> Answer:
-        if self.listener is None or self._called_off.is_set():
-            return Answer(order.ticket)
-        terms = self.listener.task_began(order.ticket, workdir)
+    async def _attempt(self, held: Held, folder: Path, workdir: Workdir) -> Answer:
+        ticket, job = held.ticket, held.job
+        if self._called_off.is_set() or (live := self._live(ticket)) is None:
+            return Answer(ticket)
+        live.workdir = workdir
         await self._read_secrets()
-        await asyncio.to_thread(fill, workdir, folder, order.params)
+        await asyncio.to_thread(fill, workdir, folder, job.params)
         secrets = await asyncio.to_thread(write_secrets, self._secrets, self._spec.link / "secrets")
-        options = container_options(self._spec, self.recipe.task, order, workdir.path, secrets)
+        options = container_options(self._spec, self.recipe.task, job, workdir.path, secrets)
         container = self._container = await self._docker.run(
             self._spec, self._image_id, options | self._process
         )
 
-        ending = await self._watch(order.ticket, container, workdir)
+        ending = await self._watch(ticket, container, live, workdir)
         # Now, because the engine copies an archive out with the container's mounts in place.
         await asyncio.to_thread(write_secrets, {}, self._spec.link / "secrets")
         if ending is None:
@@ -100,16 +120,25 @@ class TaskRunner(SerialRunner):
         if not self._called_off.is_set():
             fault = await fault_of(ending, self._docker.engine, container.name, self.recipe.memory)
             if fault is None:
-                artifacts = Artifacts(self._docker, container.name, self._image_id, self._note)
-                keeping = artifacts.keep(self.recipe.task.archive, terms, workdir, folder)
+                artifacts = Artifacts(
+                    self._docker, container.name, self._image_id, self._note, partial(self._is_ours, job)
+                )
+                limit = self._settings().limits.output_size
+                keeping = artifacts.keep(
+                    self.recipe.task.archive, job.options.snapshot, limit, workdir, folder
+                )
                 fault = await self._unless_called_off(keeping)
         await self._remove_container()
-        return await self._collect(order.ticket, folder, workdir, fault)
+        return await self._collect(ticket, folder, workdir, fault)
 
-    async def _watch(self, ticket: int, container: Container, workdir: Workdir) -> Exit | None:
+    async def _is_ours(self, job: Job) -> bool:
+        if not (ours := await self._holds(job)):
+            self._report(Disowned(job.token))  # Now, so that a cancelled job still gets its log and outputs.
+        return ours
+
+    async def _watch(self, ticket: int, container: Container, live: Live, workdir: Workdir) -> Exit | None:
         engine, meter = self._docker.engine, Meter(container.name)
-        if self.listener:
-            self.listener.task_runs()
+        self._report(Timed(ticket, runs=True))
 
         async def measure() -> None:
             with suppress(Unavailable):
@@ -119,17 +148,16 @@ class TaskRunner(SerialRunner):
             measuring = watching.create_task(measure())
             reading = watching.create_task(follow_output(engine, container.name, self._printed))
             plotting = watching.create_task(_keep_reading_graphs(workdir))
-            ending = await self._unless_called_off(container.wait()) or await container.halt(TO_HEED_CANCEL)
+            ending = await self._unless_called_off(container.wait()) or await container.halt(TO_STOP)
+            self._report(Timed(ticket, runs=False))
             if ending is not None:
                 await asyncio.wait([measuring], timeout=_TO_MEASURE)
-                if self.listener:
-                    report = ContainerReport(exit_code(ending), ending.out_of_memory, *meter.usage)
-                    self.listener.task_ended(ticket, report)
+                live.container = ContainerReport(exit_code(ending), ending.out_of_memory, *meter.usage)
                 await asyncio.wait([reading], timeout=_TO_READ_THE_REST)
             for task in (measuring, reading, plotting):
                 task.cancel()
-        if self._mask:
-            self._show(self._mask.flush())
+        if self._masks:
+            self._flush(None)
         return ending
 
     async def _collect(self, ticket: int, folder: Path, workdir: Workdir, fault: Fault | None) -> Answer:
@@ -137,7 +165,7 @@ class TaskRunner(SerialRunner):
             async with asyncio.timeout(_TO_HAND_BACK):
                 await retrying(partial(hand_back, self._docker, self._spec, self._image_id, workdir.path))
         notes: list[str] = []
-        has_loss, last_words = False, clean(self._log.end())
+        has_loss, last_words = False, self._last_text()
         try:
             has_loss = await asyncio.to_thread(collect, workdir, folder, notes)
         except OSError as error:
@@ -163,7 +191,7 @@ class TaskRunner(SerialRunner):
             self._container = None
 
     def _note(self, line: str) -> None:
-        fresh_line = "" if self._log.end(1) in ("", "\n") else "\n"
+        fresh_line = "" if self._last_words[-1:] in (b"", b"\n") else "\n"
         self._printed(f"{fresh_line}[shepherd] {line}\n".encode(errors="replace"))
 
 
