@@ -10,6 +10,7 @@ from typing import NamedTuple
 from aiohttp import hdrs, web
 
 from shepherd.api.classic_edge import is_classic
+from shepherd.api.gateway.errors import ANTHROPIC, OPENAI_FORMS, OPENAI_JSON
 from shepherd.config.classic import EVERYWHERE
 from shepherd.config.names import is_loopback
 from shepherd.config.settings import Role, Settings
@@ -36,6 +37,17 @@ CLASSIC: dict[str, Roles] = {
     "GET /status": READ,
 }
 
+GATEWAY: dict[str, Roles] = {
+    **{f"POST {path}": SUBMIT for path in (*OPENAI_JSON, *OPENAI_FORMS, *ANTHROPIC)},
+    "GET /v1/models/{name}": ANY,
+    "POST /v2/models/{name}/infer": SUBMIT,
+    "GET /v2/models/{name}": SUBMIT,
+    "GET /v2/models/{name}/ready": ANY,
+    "GET /v2": ANY,
+    "GET /v2/health/live": OPEN,
+    "GET /v2/health/ready": OPEN,
+}
+
 ROLES: dict[str, Roles] = {
     "POST /v1/predict": SUBMIT,
     "POST /v1/jobs": SUBMIT,
@@ -52,7 +64,7 @@ ROLES: dict[str, Roles] = {
     "POST /v1/jobs/{id}/cancel": SUBMIT,
     "POST /v1/jobs/{id}/retry": SUBMIT,
     "DELETE /v1/jobs/{id}": SUBMIT,
-    "GET /v1/models": READ,
+    "GET /v1/models": ANY,
     "GET /v1/deployments": READ,
     "POST /v1/deployments": DEPLOY,
     "POST /v1/rollbacks": DEPLOY,
@@ -70,6 +82,7 @@ ROLES: dict[str, Roles] = {
     "GET /dashboard/{name}": OPEN,
     "GET /healthz": OPEN,
     "GET /readyz": OPEN,
+    **GATEWAY,
     **CLASSIC,
     "* /{unknown}": ANY,
 }
@@ -146,8 +159,10 @@ class Access:
 
     def _bearer(self, request: web.Request) -> Caller:
         scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthorized("This node needs a token. Send it as `Authorization: Bearer TOKEN`.")
+        if scheme.lower() != "bearer" and not (token := request.headers.get("x-api-key", "")):
+            raise Unauthorized(
+                "This node needs a token. Send it as `Authorization: Bearer TOKEN`, or as `x-api-key`."
+            )
         sent = _digest(token.strip())
         for digest, caller in self._callers:
             if hmac.compare_digest(sent, digest):

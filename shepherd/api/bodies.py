@@ -48,9 +48,9 @@ class Arrival:
         request = self._request
         content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
         if content_type[:19].lower() == "multipart/form-data":
-            whole = partial(Part, "input", _content_type(content_type))
+            whole = partial(Part, "input", fit_content_type(content_type))
             return Form(self._parts(), lambda: whole(self._raw_chunks(), request.content_length))
-        content_type = _content_type(content_type)
+        content_type = fit_content_type(content_type)
         if request.content.is_eof():  # It came with the headers.
             return Part("input", content_type, request.content.read_nowait())
         return Part("input", content_type, self._raw_chunks(), request.content_length)
@@ -74,7 +74,7 @@ class Arrival:
                 )
             if absolute := _ABSOLUTE.search(part.headers[hdrs.CONTENT_DISPOSITION]):
                 raise Malformed(f"{quoted(absolute[1])} cannot name a file: it must be a relative path.")
-            yield Part(part.name, _content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part))
+            yield Part(part.name, fit_content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part))
         self._uploads.discard(self)
 
     async def _part_chunks(self, part: BodyPartReader) -> AsyncIterator[bytes]:
@@ -113,7 +113,7 @@ class Arrival:
         return result
 
 
-def _content_type(sent: str | None) -> str:
+def fit_content_type(sent: str | None) -> str:
     """It is sent back as a header, so it must be fit for one."""
     fit = sent and len(sent) <= 255 and sent.isascii() and sent.isprintable()
     return sent if sent and fit else "application/octet-stream"

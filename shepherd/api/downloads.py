@@ -14,15 +14,20 @@ logger = logging.getLogger(__name__)
 
 Reader = Callable[[File, int, int], AsyncGenerator[bytes, None]]
 
-_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
+INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
+STREAMING = {**INERT, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 async def send_file(
-    request: web.Request, file: File, read: Reader, headers: Mapping[str, str] | None = None
+    request: web.Request,
+    file: File,
+    read: Reader,
+    headers: Mapping[str, str] | None = None,
+    status: int = 200,
 ) -> web.StreamResponse:
-    headers = {**_INERT, "Content-Type": file.content_type, "Accept-Ranges": "bytes", **(headers or {})}
-    status, start, stop = 200, 0, file.size
-    if (wanted := _range(request)) is not None:
+    headers = {**INERT, "Content-Type": file.content_type, "Accept-Ranges": "bytes", **(headers or {})}
+    start, stop = 0, file.size
+    if status == 200 and (wanted := _range(request)) is not None:
         start, stop, _ = wanted.indices(file.size)
         if start >= stop:
             reply = problem(416, "bad_range", f"The file has {file.size} bytes.")
@@ -44,7 +49,7 @@ async def send_stream(
     request: web.Request, content_type: str, pieces: AsyncGenerator[bytes, None]
 ) -> web.StreamResponse:
     """Send each piece as it comes. With none at all, the reply is a 204."""
-    headers = {**_INERT, "Content-Type": content_type, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    headers = {**STREAMING, "Content-Type": content_type}
     async with aclosing(pieces):
         if (first := await anext(pieces, None)) is None:
             return web.Response(status=204)
@@ -54,7 +59,7 @@ async def send_stream(
 
 
 def send_log(log: bytes, tail: int | None) -> web.Response:
-    return web.Response(text=last_lines(log, tail).decode(errors="replace"), headers=_INERT)
+    return web.Response(text=last_lines(log, tail).decode(errors="replace"), headers=INERT)
 
 
 def last_lines(log: bytes, count: int | None) -> bytes:

@@ -11,6 +11,9 @@ from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
 from shepherd.api.dashboard_routes import DashboardRoutes
 from shepherd.api.flock_routes import FlockRoutes
+from shepherd.api.gateway.errors import in_callers_protocol
+from shepherd.api.gateway.listings import ListingRoutes
+from shepherd.api.gateway.routes import GatewayRoutes
 from shepherd.api.job_routes import JobRoutes
 from shepherd.api.live_routes import LiveRoutes
 from shepherd.api.mirror_routes import MirrorRoutes
@@ -29,6 +32,8 @@ def make_server(service: Service) -> web.AppRunner:
         *LiveRoutes(service.jobs, service.following).table(),
         *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),
+        *GatewayRoutes(service).table(),
+        *ListingRoutes(service).table(),
         *MirrorRoutes(service.mirrors).table(),
         *FlockRoutes(service.operations).table(),
         *MonitoringRoutes(service).table(),
@@ -56,7 +61,7 @@ def _boundary(access: Access, settings: Callable[[], Settings]) -> Middleware:
             reply = explain(request, error, settings())
             if not request.content.is_eof():  # The rest may never come, and a next request would pass for it.
                 reply.force_close()
-            return as_message(reply) if is_classic(request) else reply
+            return as_message(reply) if is_classic(request) else in_callers_protocol(request, reply)
 
     return admit_and_answer
 

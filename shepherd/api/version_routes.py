@@ -1,8 +1,8 @@
-"""The routes of models, deployments and rollbacks."""
+"""The routes of deployments and rollbacks."""
 
 from aiohttp import web
 
-from shepherd.api.documents import aliases_document, deployment_document, model_document
+from shepherd.api.documents import aliases_document, deployment_document
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, read_query, seconds
 from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
@@ -19,16 +19,10 @@ class VersionRoutes:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/models", self.models),
             web.post("/v1/deployments", self.deploy),
             web.get("/v1/deployments", self.history),
             web.post("/v1/rollbacks", self.roll_back),
         ]
-
-    async def models(self, request: web.Request) -> web.Response:
-        read_query(request)
-        models = await self._operations.models()
-        return web.json_response({"models": [model_document(model) for model in models]})
 
     async def deploy(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait")

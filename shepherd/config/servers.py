@@ -19,6 +19,9 @@ _IMAGE = re.compile(
     re.ASCII,
 )
 
+SERVED = "{name}"
+"""In a path of the gateway's: the name under which the server knows the model."""
+
 Condition = Mapping[str, tuple[str, ...]]
 """Holds for a JSON object in which one of these fields has one of its values."""
 
@@ -56,6 +59,9 @@ class HttpSettings:
         if not _PLAIN_PATH.fullmatch(path) or self.is_reserved(path):
             return False
         return path == self.path or any(fnmatchcase(path, pattern) for pattern in self.paths)
+
+    def served(self, path: str, model: str) -> str:
+        return path.replace(SERVED, self.served_name or model)
 
     def is_reserved(self, path: str) -> bool:
         """Whether a server could take it for `sleep` or `wake`."""

@@ -27,6 +27,7 @@ from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
 from shepherd.service.followers import Followers
 from shepherd.service.following import Following
+from shepherd.service.gateway import Gateway, keep_forgetting
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
@@ -140,6 +141,7 @@ class Node:
             jobs,
             following,
             streams,
+            Gateway(ledger, catalog, admission, submissions, DataRoot(settings.data_root).scratch, tasks),
             Tasks(jobs, node_calls, flock.live_jobs),
             Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),
@@ -155,6 +157,7 @@ class Node:
         peers.uploading = uploading = self._service.submissions.uploads.under_way
         tasks.create_task(keep_sweeping(ledger, store, lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(keep_expiring(ledger))
+        tasks.create_task(keep_forgetting(ledger, store, lambda: self._settings.gateway_retention))
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
         if retention is not None:
             tasks.create_task(keep_removing(ledger, store, retention))

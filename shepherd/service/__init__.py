@@ -7,6 +7,7 @@ from shepherd.service.activity import Activity
 from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
 from shepherd.service.following import Following
+from shepherd.service.gateway import Gateway
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.mirrors import Mirrors
@@ -24,6 +25,7 @@ class Service:
     jobs: Jobs
     following: Following
     streams: Streams
+    gateway: Gateway
     tasks: Tasks
     deployments: Deployments
     mirrors: Mirrors

@@ -25,8 +25,8 @@ class Admission:
                 "The node is stopping. Send the request again when it is back.", code="stopping"
             )
 
-    def check_room(self) -> None:
-        if self.ledger.writer.queued >= self.limits.queued_jobs:
+    def check_room(self, jobs: int = 1) -> None:
+        if self.ledger.writer.queued + jobs > self.limits.queued_jobs:
             raise QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
 
     def check_placement(self, target: Target, pin: Pin) -> None:

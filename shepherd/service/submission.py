@@ -32,6 +32,8 @@ class Request(NamedTuple):
     options: Options = NO_OPTIONS
     sees: str | None = None
     """The only owner whose jobs it may come after, or None for all."""
+    chosen: tuple[Target, int] | None = None
+    """What `model` has been resolved to already, and the epoch of the aliases until which that holds."""
 
 
 class Plan(NamedTuple):
@@ -141,7 +143,8 @@ class Submissions:
 
     async def _plan(self, request: Request, given: Target | None) -> Plan:
         admission, epoch = self._admission, self._ledger.aliases.epoch
-        target = given or await self._catalog.resolve(request.model)
+        chosen = request.chosen[0] if request.chosen and request.chosen[1] == epoch else None
+        target = given or chosen or await self._catalog.resolve(request.model)
         admission.check_placement(target, request.pin)
         plain = given or not admission.settings(target).preprocess
         steps = () if plain else await preprocessing(target, self._catalog, admission)

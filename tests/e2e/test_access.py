@@ -9,13 +9,14 @@ import pytest
 import requests
 
 from shepherd.api import make_server
-from shepherd.api.access import ROLES, route_name
+from shepherd.api.access import GATEWAY, ROLES, route_name
 from shepherd.config.settings import Settings
 from tests.fixtures.node import Node, write_puppet
 from tests.fixtures.support import until
 
 TOKENS = {"ann": "submit", "bob": "submit", "eye": "read", "ci": "deploy", "root": "admin"}
 OPEN = ("GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /dashboard/{name}")
+OPEN += ("GET /v2/health/live", "GET /v2/health/ready")
 # Only the table's keys are used, so that a new route is tried too. Who may call it is said here, in `may`.
 GUARDED = [route for route in ROLES if route[0] != "*" and route not in OPEN]
 CLASSIC = [route for route in GUARDED if route.split()[1].startswith(("/start-job", "/jobs/", "/status"))]
@@ -72,7 +73,7 @@ def test_every_route_but_the_open_ones_needs_a_token(node, sent):
     be(node, None)
     for route in (*GUARDED, "GET /nowhere", "PUT /v1/jobs"):
         reply = call(node, route, headers={"Authorization": sent})
-        assert outcome(reply) == (401, None if route in CLASSIC else "unauthorized"), route
+        assert outcome(reply) == (401, None if route in (*CLASSIC, *GATEWAY) else "unauthorized"), route
         assert reply.headers["WWW-Authenticate"].startswith("Bearer")
     assert call(node, "HEAD /v1/jobs").status_code == 401
     for route in OPEN:
@@ -82,6 +83,8 @@ def test_every_route_but_the_open_ones_needs_a_token(node, sent):
 def may(role, route):
     reads = route.startswith("GET")
     submits = "/jobs" in route or route in ("POST /v1/predict", "POST /start-job", "GET /v1/whoami")
+    submits |= route in GATEWAY or route == "GET /v1/models"
+    reads &= route != "GET /v2/models/{name}"  # It is a job.
     deploys = route in ("POST /v1/deployments", "POST /v1/rollbacks", "POST /v1/mirrors")
     return {"submit": submits, "read": reads, "deploy": submits or reads or deploys, "admin": True}[role]
 

@@ -10,6 +10,7 @@ import re
 
 from shepherd import __version__
 from shepherd.api.access import OPEN, ROLES
+from shepherd.api.openapi.gateway import GATEWAY, error_reply
 from shepherd.api.openapi.operations import OPERATIONS
 from shepherd.api.openapi.parts import Operation, problem, with_headers
 from shepherd.api.openapi.shapes import ID, SCHEMAS, TEXT, Schema
@@ -18,7 +19,7 @@ _ABOUT = """\
 Durable jobs for more models than fit on your GPUs.
 
 A node without `auth.tokens` needs no token. Every `GET` route takes `HEAD` too. An option that is unknown \
-or given twice is a 400. Replies may gain fields in later releases."""
+or given twice is a 400, but the gateway's routes ignore it. Replies may gain fields in later releases."""
 
 _COMMON_REPLIES = {
     400: problem("A bad option, name or body."),
@@ -30,6 +31,7 @@ _COMMON_REPLIES = {
 }
 _IN_PATH = {
     "jobs/{id}": (ID, "The job's id."),
+    "models/{name}": (TEXT, "NAME, NAME:VERSION or NAME@ALIAS. Under /v2, NAME/versions/VERSION too."),
     "sheep/{id}": (TEXT, "The sheep: ID, or among several nodes NODE.ID."),
 }
 
@@ -37,7 +39,8 @@ _IN_PATH = {
 @functools.cache
 def document() -> bytes:
     paths: dict[str, Schema] = {}
-    for tag, operations in OPERATIONS.items():
+    tagged = {**OPERATIONS, "gateway": GATEWAY}
+    for tag, operations in tagged.items():
         for route, operation in operations.items():
             method, path = route.split()
             paths.setdefault(path, {})[method.lower()] = {"tags": [tag], **_describe(route, operation)}
@@ -45,7 +48,7 @@ def document() -> bytes:
         "openapi": "3.1.0",
         "info": {"title": "Shepherd", "version": __version__, "description": _ABOUT},
         "servers": [{"url": "."}],  # Beside the document, under whatever path a proxy serves the node.
-        "tags": [{"name": tag} for tag in OPERATIONS],
+        "tags": [{"name": tag} for tag in tagged],
         "paths": paths,
         "components": {
             "schemas": SCHEMAS,
@@ -59,14 +62,20 @@ def document() -> bytes:
 def _describe(route: str, operation: Operation) -> Schema:
     roles, in_path = ROLES[route], [_in_path(part) for part in re.findall(r"\w+/\{\w+\}", route)]
     common = [400, 500, 503, *([] if roles is OPEN else [401, 403]), *([404] if in_path else [])]
-    replies = {status: {"$ref": f"#/components/responses/Error{status}"} for status in common}
+    replies: dict[int | str, Schema] = {
+        status: {"$ref": f"#/components/responses/Error{status}"} for status in common
+    }
+    if route in GATEWAY:
+        replies = {"default": error_reply(route)}
     return {
         "operationId": operation.id,
         "summary": operation.summary,
         "security": [{"token": [role]} for role in roles or ()],
         "parameters": [*in_path, *operation.parameters],
         **({"requestBody": operation.body} if operation.body else {}),
-        "responses": dict(sorted({**replies, **operation.replies}.items())),
+        "responses": dict(
+            sorted([*replies.items(), *operation.replies.items()], key=lambda pair: str(pair[0]))
+        ),
     }
 
 

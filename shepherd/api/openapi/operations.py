@@ -1,5 +1,7 @@
 """What each route takes and gives, by tag, and by its name in `access.ROLES`."""
 
+from shepherd.api.gateway.listings import PAGING
+from shepherd.api.openapi.gateway import LISTED
 from shepherd.api.openapi.parts import (
     FILE,
     INPUTS,
@@ -146,7 +148,15 @@ _TASKS = {
 
 _VERSIONS = {
     "GET /v1/models": Operation(
-        "listModels", "List models", {200: reply("All of them.", record(models=many(named("Model"))))}
+        "listModels",
+        "List models",
+        {
+            200: reply(
+                "All of them, in Shepherd's shape and in OpenAI's.",
+                record(models=many(named("Model")), **LISTED),
+            )
+        },
+        [option(name, TEXT, "Ignored: there is one page.") for name in PAGING],
     ),
     "POST /v1/deployments": Operation(
         "deploy",

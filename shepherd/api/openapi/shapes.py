@@ -179,6 +179,7 @@ SCHEMAS: dict[str, Schema] = {
         "job",
         "deployment",
         "log",
+        "error",
         title=TEXT,
         status=between(400, 599),
         code=about(TEXT, "Stable, for programs."),
@@ -186,5 +187,6 @@ SCHEMAS: dict[str, Schema] = {
         job=named("Job"),
         deployment=named("Deployment"),
         log=or_null(TEXT),
+        error=about({"type": "object"}, "For the list of models: the same, as OpenAI's client reads it."),
     ),
 }

@@ -1,0 +1,61 @@
+"""The gateway's routes that make no job: which models there are, and whether the node is well."""
+
+from aiohttp import web
+
+from shepherd import __version__
+from shepherd.api.documents import model_document
+from shepherd.api.query import read_query
+from shepherd.documents import Document
+from shepherd.service import Service
+
+PAGING = ("limit", "after_id", "before_id", "beta")
+"""Anthropic's client may send these. There is only one page."""
+
+
+class ListingRoutes:
+    def __init__(self, service: Service) -> None:
+        self._gateway = service.gateway
+        self._operations = service.operations
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/models", self.models),
+            web.get(r"/v1/models/{name:[\s\S]+}", self.model),
+            web.get("/v2", self.server),
+            web.get("/v2/health/live", self.live),
+            web.get("/v2/health/ready", self.ready),
+        ]
+
+    async def models(self, request: web.Request) -> web.Response:
+        read_query(request, PAGING)
+        models = await self._operations.models()
+        return web.json_response(
+            {
+                "models": [model_document(model) for model in models],
+                "object": "list",
+                "data": [_entry(model.name) for model in models],
+                "has_more": False,
+            }
+        )
+
+    async def model(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        return web.json_response({**_entry(name), "version": (await self._gateway.look_up(name)).version})
+
+    async def server(self, request: web.Request) -> web.Response:
+        return web.json_response(
+            {"name": "shepherd", "version": __version__, "extensions": ["binary_tensor_data"]}
+        )
+
+    async def live(self, request: web.Request) -> web.Response:
+        return web.json_response({"live": True})
+
+    async def ready(self, request: web.Request) -> web.Response:
+        await self._operations.check()
+        return web.json_response({"ready": True})
+
+
+def _entry(name: str) -> Document:
+    """With OpenAI's fields and Anthropic's. Both take the epoch for a date that is not known."""
+    openai = {"id": name, "object": "model", "created": 0, "owned_by": "shepherd"}
+    return {**openai, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}

@@ -1,0 +1,165 @@
+"""Makes jobs of the gateway's requests, and has them deleted early."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from shepherd.catalog import Catalog
+from shepherd.config.servers import HttpSettings
+from shepherd.errors import Unavailable
+from shepherd.jobs import DEFAULT_ALIAS, FOR_EVER, FailureKind, Job, Options, Pin, Reference, State, Target
+from shepherd.ledger import Ledger
+from shepherd.service.admission import Admission
+from shepherd.service.submission import Request, Submissions
+from shepherd.service.sweeper import remove_unnamed
+from shepherd.service.uploads import Part
+from shepherd.sheep.retry import retrying
+from shepherd.storage import Store
+
+_STORED_AT_ONCE = 32
+
+
+class Chosen(NamedTuple):
+    """The version that a request goes to. How the request is put to it depends on its kind."""
+
+    request: Request
+    target: Target
+    server: HttpSettings | None
+    """None for a Python model."""
+    preprocessed: bool
+
+    def with_options(self, **options: object) -> Request:
+        return self.request._replace(options=self.request.options._replace(**options))  # type: ignore[arg-type]
+
+
+class Gateway:
+    def __init__(
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        admission: Admission,
+        submissions: Submissions,
+        scratch: Path,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.scratch = scratch
+        """Where a body waits until its model is known."""
+        self._ledger = ledger
+        self._catalog = catalog
+        self._admission = admission
+        self._submissions = submissions
+        self._tasks = tasks
+        self._options = Options(gateway=True, caller=ledger.cluster.me.boot)
+
+    def admit(self) -> int:
+        """Refuse what needs no look at the body. Return the most that the body may take."""
+        self._admission.check_open()
+        self._admission.check_waiter()
+        self._admission.check_room()
+        return self._admission.limits.input_size
+
+    async def choose(self, model: str, owner: str | None) -> Chosen:
+        reference, epoch = Reference.parse(model), self._ledger.aliases.epoch
+        target = await self._catalog.resolve(reference)
+        request = Request(reference, model, owner=owner, options=self._options, chosen=(target, epoch))
+        settings = self._admission.settings(target)
+        return Chosen(request, target, settings.http, settings.preprocess is not None)
+
+    async def look_up(self, model: str) -> Target:
+        """The stable version. Unlike a request, this is no first use, which would fix the default alias."""
+        name, version, alias = Reference.parse(model)
+        if version is not None:
+            return await self._catalog.locate(name, version)
+        key = (name, alias or DEFAULT_ALIAS)
+        known = self._ledger.aliases.current.get(key)
+        return await self._catalog.follow(known.stable if known else await self._catalog.first_choice(*key))
+
+    def server(self, target: Target) -> HttpSettings | None:
+        return self._admission.settings(target).http
+
+    def check_runnable(self, target: Target) -> None:
+        self._admission.check_placement(target, Pin())
+
+    def check_final(self, job: Job) -> None:
+        """A wait ends early only when the node stops."""
+        if not job.state.final:
+            self._admission.check_open()
+            raise Unavailable(f"The wait for job `{job.id}` was cut short. Send the request again.")
+
+    async def note_answer(self, job: Job) -> bool:
+        """To be called before a first byte goes out. False if that run has been lost.
+
+        A run on this node ends with its caller, or else its sheep knows that it has spoken.
+        """
+        if job.state.final or job.holder == self._options.caller:
+            return True
+        return await self._ledger.mark_answered(job)
+
+    async def culprit(self, job: Job) -> Job:
+        """The job itself, or the step of its pre-processing that it has failed for."""
+        while job.failure and job.failure.kind is FailureKind.DEPENDENCY and job.options.after:
+            if (earlier := await self._ledger.find(job.options.after)) is None or earlier.failure is None:
+                break
+            job = earlier
+        return job
+
+    async def run_each(self, request: Request, inputs: Sequence[Part]) -> list[Job]:
+        """A job for each input, in one commit, and in the end all on one version.
+
+        The list stops at the first job that has not succeeded. The others are then cancelled.
+        """
+        while True:
+            jobs = await self._run_each(request, inputs)
+            if jobs[-1].state is not State.DONE or len({job.target for job in jobs}) == 1:
+                return jobs
+            # The alias has moved under them, and vectors of two versions cannot be compared.
+            request = (await self.choose(request.written, request.owner)).request._replace(
+                params=request.params
+            )
+
+    async def _run_each(self, request: Request, inputs: Sequence[Part]) -> list[Job]:
+        self._admission.check_room(len(inputs))
+        chains: list[Sequence[Job]] = [()] * len(inputs)
+
+        async def prepare(position: int) -> None:
+            async def keep(chain: Sequence[Job]) -> None:
+                chains[position] = chain
+
+            await self._submissions.submit_with(keep, request, inputs[position])
+
+        await prepare(0)
+        for start in range(1, len(inputs), _STORED_AT_ONCE):
+            await asyncio.gather(*map(prepare, range(start, min(start + _STORED_AT_ONCE, len(inputs)))))
+
+        ended: list[Job] = []
+        with ExitStack() as stack:
+            watches = [stack.enter_context(self._ledger.watch(chain[-1].id)) for chain in chains]
+            accepts = [self._ledger.accept(chain, unhurried=len(chains) == 1) for chain in chains]
+            committed = asyncio.gather(*(accepted for _, accepted in accepts))
+            try:
+                await asyncio.shield(committed)
+                for watch, (job, _) in zip(watches, accepts, strict=True):
+                    job = await watch.wait(job, FOR_EVER)
+                    self.check_final(job)
+                    ended.append(job)
+                    if job.state is not State.DONE:
+                        break
+                return ended
+            finally:
+                if keys := [job.key for chain in chains[len(ended) :] for job in chain]:
+                    self._tasks.create_task(self._cancel(committed, keys))
+
+    async def _cancel(self, committed: "asyncio.Future[list[bool]]", keys: list[str]) -> None:
+        await asyncio.gather(committed, return_exceptions=True)
+        await retrying(lambda: self._ledger.cancel_requests(keys))
+
+
+async def keep_forgetting(ledger: Ledger, store: Store, retention: Callable[[], float]) -> NoReturn:
+    while True:
+        with suppress(Unavailable):
+            while jobs := await ledger.delete_requests(time.time() - retention()):
+                await remove_unnamed(ledger, store, {folder for job in jobs for folder in job.folders})
+        await asyncio.sleep(min(max(retention() / 10, 0.5), 60))
