@@ -74,7 +74,9 @@ class Arrival:
                 )
             if absolute := _ABSOLUTE.search(part.headers[hdrs.CONTENT_DISPOSITION]):
                 raise Malformed(f"{quoted(absolute[1])} cannot name a file: it must be a relative path.")
-            yield Part(part.name, fit_content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part))
+            yield Part(
+                part.name, fit_content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part)
+            )
         self._uploads.discard(self)
 
     async def _part_chunks(self, part: BodyPartReader) -> AsyncIterator[bytes]:

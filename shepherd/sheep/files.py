@@ -179,7 +179,9 @@ class JobFiles:
             for position, file in enumerate(job.outputs)
         ]
         job = job._replace(outputs=tuple(outputs))
-        if (live := self._lives.get(job.token)) and job.state.final:
+        if (live := self._lives.get(job.token)) and job.state is State.QUEUED:
+            job = live.instead_of(job, time.time())
+        if live and job.state.final:
             records = live.records(done=job.state is State.DONE)
             job = job._replace(records=tuple([await self._record(file, place) for file in records]))
             if live.log is not None:

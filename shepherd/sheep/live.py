@@ -107,6 +107,19 @@ class Live:
     """A task's, as is `container`."""
     container: ContainerReport | None = None
 
+    job: Job | None = None
+    """As it was when this run began."""
+
+    def instead_of(self, requeued: Job, now: float) -> Job:
+        """A job whose pieces go straight to its caller fails, and is not run again, once there are any."""
+        spoken = self.emitted.end or (self.reply and self.reply.head.ok and self.reply.end)
+        if not (spoken and self.job and self.job.options.streamed):
+            return requeued
+        reason = requeued.past[-1].reason if requeued.past != self.job.past else None
+        return self.job._replace(options=self.job.options._replace(answered=True)).requeued(
+            now, reason=reason
+        )
+
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         """Once in a run, for the answer that counts: not for a busy one that will be tried again."""
         self.reply = Reply(Head(status, {name.lower(): value for name, value in headers.items()}))
@@ -147,7 +160,7 @@ class LiveJobs:
     def of(self, job: Job) -> Live:
         """For changing it at once: the job's followers will look."""
         if (live := self.lives.get(job.token)) is None:
-            live = self.lives[job.token] = Live(run_name(job), partial(self.notify, job))
+            live = self.lives[job.token] = Live(run_name(job), partial(self.notify, job), job=job)
         self.notify(job)
         return live
 

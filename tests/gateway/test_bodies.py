@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from urllib3 import encode_multipart_formdata
 
-from shepherd.api.gateway.bodies import Form, Spool, _inflated, form_boundary, json_fields
+from shepherd.api.gateway.bodies import Multipart, Spool, _inflated, form_boundary, json_fields
 from shepherd.api.gateway.events import MOST_HELD, Events
 from shepherd.errors import Malformed, TooLarge
 
@@ -49,7 +49,7 @@ async def test_each_field_of_a_form_is_found_wherever_its_boundary_falls(tmp_pat
     body, content_type = encode_multipart_formdata([("file", (None, content)), ("model", "ž")], "edge")
     with Spool(tmp_path) as spool:
         await spool.fill(pieces(body, 70_000), len(body), TooLarge)
-        form = Form.read(spool, form_boundary(content_type))
+        form = Multipart.read(spool, form_boundary(content_type))
         assert (spool.read(*form.one("file").span), form.text(form.one("model"))) == (content, "ž")
         assert b"".join([piece async for piece in spool.drain((0, spool.size))]) == body
     assert list(tmp_path.iterdir()) == []
@@ -60,7 +60,7 @@ async def test_a_form_that_is_cut_off_is_refused(tmp_path):
         await spool.fill(
             pieces(encode_multipart_formdata([("model", "a")], "edge")[0][:-6], 9), 999, TooLarge
         )
-        Form.read(spool, b"edge")
+        Multipart.read(spool, b"edge")
 
 
 @pytest.mark.parametrize("size", [1, 100, 10**6])

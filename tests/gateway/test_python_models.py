@@ -116,6 +116,16 @@ def test_a_crash_is_hidden_from_a_caller_who_has_been_sent_nothing(client):
     assert text_of(client.chat.completions.create(**asking("crash-once", stream=True))) == "crash-once "
 
 
+def test_a_job_whose_answer_has_begun_is_not_run_again(node, client):
+    stream = client.chat.completions.create(**asking("one gate:crash crash-once two", stream=True))
+    assert text_of([next(stream)]) == "one "
+    node.tell("crash")
+    with pytest.raises(openai.APIError, match="not run again"):
+        list(stream)
+    job = node.job(stream.response.headers["Shepherd-Job"])
+    assert [change["state"] for change in job["history"]] == ["queued", "running", "failed"]
+
+
 @pytest.mark.parametrize(
     ("path", "fields"),
     [

@@ -23,7 +23,7 @@ from shepherd.config.settings import KiB, MiB
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, TooLarge, Unavailable
 from shepherd.names import quoted
-from shepherd.service.uploads import MOST_INPUTS, Part
+from shepherd.service.uploads import MOST_INPUTS, Body, Form, Part
 
 T = TypeVar("T")
 Span = tuple[int, int]
@@ -44,11 +44,13 @@ _INNER = re.compile(STRING + rb"|[][{}]", re.DOTALL)
 _OPENING = re.compile(rb"\s*\{")
 
 
-async def decoded(request: web.Request, part: Part) -> AsyncIterator[bytes]:
+async def decoded(request: web.Request, body: Body) -> AsyncIterator[bytes]:
     """The body, with its `Content-Encoding` undone. Whoever reads it counts it."""
     encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise Malformed(f"The body's encoding is {quoted(encoding)}. Send it plain, or as gzip or deflate.")
+    part = body.whole() if isinstance(body, Form) else body
+    assert isinstance(part, Part)
     chunks = _once(part.content) if isinstance(part.content, bytes) else part.content
     async for chunk in chunks if encoding == "identity" else _inflated(chunks):
         yield chunk
@@ -211,7 +213,7 @@ class Field(NamedTuple):
     span: Span
 
 
-class Form(NamedTuple):
+class Multipart(NamedTuple):
     spool: Spool
     fields: list[Field]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shepherd.api.gateway.bodies import LONGEST_FIELD, STRING, Form, JsonBody, View
+from shepherd.api.gateway.bodies import LONGEST_FIELD, STRING, JsonBody, Multipart, View
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, ShepherdError, TooLarge
 from shepherd.jobs import Job
@@ -137,7 +137,7 @@ class Transcription:
         return [{"type": "transcript.text.done", "text": text}]
 
 
-def form_params(form: Form) -> Document:
+def form_params(form: Multipart) -> Document:
     """Its fields but `file` and `model`, as text. Those named `NAME[]` make a list."""
     fields = [field for field in form.fields if field.name not in ("file", "model")]
     if sum(len(field.name) + field.span[1] - field.span[0] for field in fields) > LONGEST_FIELD:

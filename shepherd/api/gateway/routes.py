@@ -12,7 +12,7 @@ from aiohttp import hdrs, web
 from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival, fit_content_type
 from shepherd.api.gateway.answers import Answer
-from shepherd.api.gateway.bodies import LARGEST_JSON, Form, JsonBody, Span, Spool, decoded, form_boundary
+from shepherd.api.gateway.bodies import LARGEST_JSON, JsonBody, Multipart, Span, Spool, decoded, form_boundary
 from shepherd.api.gateway.errors import ANTHROPIC, OPENAI_FORMS, OPENAI_JSON
 from shepherd.api.gateway.python_models import Chat, Embeddings, Transcription, as_params, form_params
 from shepherd.config.servers import SERVED, HttpSettings
@@ -96,11 +96,10 @@ class GatewayRoutes:
     async def infer(self, request: web.Request) -> web.StreamResponse:
         chosen = await self._choose(request, _named_in_path(request))
         asked = chosen.with_options(**_addressed(request, chosen, f"/v2/models/{SERVED}/infer"))
-        with Arrival(request, self._uploads, whole=True) as sent:
-            assert isinstance(sent, Part)
+        with Arrival(request, self._uploads) as sent:
             # Triton's client names no type, and MLServer reads nothing but JSON that is called so.
             content_type = "application/octet-stream" if _TENSORS in request.headers else JSON
-            body = Part("input", content_type, decoded(request, sent), sent.size)
+            body = Part("input", content_type, decoded(request, sent), request.content_length)
             return await Answer(self._service, request).whole(asked, body)
 
     async def metadata(self, request: web.Request) -> web.StreamResponse:
@@ -134,8 +133,7 @@ class GatewayRoutes:
         if (request.content_length or 0) > limit:
             raise refusal()
         with Spool(self._gateway.scratch) as spool:
-            with Arrival(request, self._uploads, whole=True) as sent:
-                assert isinstance(sent, Part)
+            with Arrival(request, self._uploads) as sent:
                 await spool.fill(decoded(request, sent), limit, refusal)
             del sent
             yield spool
@@ -146,8 +144,8 @@ def _read_json(spool: Spool) -> tuple[JsonBody, dict[str, Any]]:
     return body, {name: body.value(name) for name in ("model", "stream", "stream_format", "stream_options")}
 
 
-def _read_form(spool: Spool, boundary: bytes) -> tuple[Form, dict[str, str | None]]:
-    form = Form.read(spool, boundary)
+def _read_form(spool: Spool, boundary: bytes) -> tuple[Multipart, dict[str, str | None]]:
+    form = Multipart.read(spool, boundary)
     return form, {name: form.text(form.one(name)) for name in ("model", "stream")}
 
 
