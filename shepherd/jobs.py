@@ -217,6 +217,10 @@ class Job(NamedTuple):
         files = (*self.inputs, *self.outputs, *self.records, self.log)
         return {file.key.partition("/")[0] for file in files if file and file.key}
 
+    def without_contents(self) -> Self:
+        """For one who waits, and should not keep the inputs' bytes in memory meanwhile."""
+        return self._replace(inputs=tuple(file._replace(data=None) for file in self.inputs))
+
     def failed(self, failure: Failure, now: float) -> Self:
         return self._replace(state=State.FAILED, failure=failure, finished_at=now)
 

@@ -1,15 +1,16 @@
 """The routes of jobs."""
 
-from collections.abc import Awaitable, Callable
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Literal, TypeVar
 
 from aiohttp import web
 
 from shepherd.api.access import CALLER, Forbidden
 from shepherd.api.bodies import Arrival
-from shepherd.api.downloads import send_file
+from shepherd.api.downloads import send_file, send_stream
 from shepherd.api.problems import problem
-from shepherd.api.query import integer, job_id, read_query, read_submission, seconds
+from shepherd.api.query import flag, integer, job_id, read_query, read_submission, seconds
 from shepherd.errors import Malformed
 from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
 from shepherd.names import KEY, quoted
@@ -61,11 +62,12 @@ class JobRoutes:
 
     async def result(self, request: web.Request) -> web.StreamResponse:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
-        job = await self._jobs.get(job_id(request), wait, contents=True, owner=request[CALLER].sees)
+        job = await self._jobs.result(job_id(request), wait, request[CALLER].sees)
         return await self._result(request, job)
 
-    async def newest(self, request: web.Request) -> web.Response:
-        query = read_query(request, ["state", "model", "limit", "cursor"])
+    async def newest(self, request: web.Request) -> web.StreamResponse:
+        query = read_query(request, ["state", "model", "limit", "cursor", "files"])
+        files = "files" not in query or flag(query, "files")
         state, model, cursor = (query.get(name) or None for name in ("state", "model", "cursor"))
         if state is not None and state not in list(State):
             raise Malformed(f"`state` must be one of {', '.join(State)}, not {quoted(state)}.")
@@ -78,7 +80,19 @@ class JobRoutes:
         jobs, cursor = await self._jobs.newest(
             limit or 100, State(state) if state else None, name, version, cursor, owner=request[CALLER].sees
         )
-        return web.json_response({"jobs": [self._jobs.document(job) for job in jobs], "next": cursor})
+        if files:
+            return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))
+        brief = [self._jobs.document(job) | {"inputs": None, "outputs": None} for job in jobs]
+        return web.json_response({"jobs": brief, "next": cursor})
+
+    async def _page(self, jobs: list[Job], cursor: str | None) -> AsyncGenerator[bytes, None]:
+        opening, comma = '{"jobs": [', ""
+        async for some in self._jobs.with_files(jobs):
+            if some:
+                documents = json.dumps([self._jobs.document(job) for job in some])[1:-1]
+                yield f"{opening}{comma}{documents}".encode()
+                opening, comma = "", ", "
+        yield f'{opening}], "next": {json.dumps(cursor)}}}'.encode()
 
     async def input(self, request: web.Request) -> web.StreamResponse:
         return await self._file(request, "input")
@@ -100,7 +114,7 @@ class JobRoutes:
         read_query(request)
         named, caller = job_id(request), request[CALLER]
         # A caller that can read the job should not be told that there is none.
-        if caller.sees != caller.controls and (await self._jobs.get(named)).owner != caller.name:
+        if caller.sees != caller.controls and (await self._jobs.get(named, files=False)).owner != caller.name:
             raise Forbidden(f"Job `{named}` is not this token's. Only its owner or an `admin` may do this.")
         return await act(named, owner=caller.controls)
 

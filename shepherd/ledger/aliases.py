@@ -4,22 +4,26 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shepherd.jobs import Target
-from shepherd.ledger import queue, versions
+from shepherd.ledger import lookup, queue, slices, versions
 from shepherd.ledger.database import Connection, Lane
+from shepherd.ledger.slices import Intent, Kind, More, Slices
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
 from shepherd.ledger.writer import Writer
 
 T = TypeVar("T")
 Snapshot = tuple[int, dict[tuple[str, str], Alias]]
 
-_MOVE_AT_ONCE = 1000
+_MOVES_PER_JOB = 4
+"""A move changes two columns, so a commit can afford more of them than of other changes."""
+_TO_SPREAD = 3
+"""Seconds that a move waits for a node that still sends jobs to the old version."""
 
 
 class Aliases:
-    def __init__(self, holder: str, reader: Lane, writer: Writer) -> None:
+    def __init__(self, holder: str, reader: Lane, writer: Writer, slices: Slices) -> None:
         self.current: dict[tuple[str, str], Alias] = {}
         """By model and name."""
         self.epoch = -1
@@ -27,6 +31,7 @@ class Aliases:
         self._holder = holder
         self._read = reader.read
         self._write = writer.write
+        self._slices = slices
 
     async def reload(self) -> None:
         self._follow(await self._read(_snapshot))
@@ -67,7 +72,7 @@ class Aliases:
             )
             if not live or (steps == live and not versions.has_first_use(db, model, alias)):
                 return None
-            return _undo(db, steps, DeploymentState.ROLLED_BACK, None)
+            return self._undo(db, steps, DeploymentState.ROLLED_BACK, None)
 
         return await self._change(work)
 
@@ -79,14 +84,25 @@ class Aliases:
             if not live or live[0].id != canary.id:
                 return None
             steps = list(takewhile(lambda deployment: deployment.weight < 100, live))
-            return _undo(db, steps, DeploymentState.WITHDRAWN, reason)
+            return self._undo(db, steps, DeploymentState.WITHDRAWN, reason)
 
         return await self._change(work)
 
-    async def move_stragglers(self, undone: Deployment) -> None:
-        """Move the rest of a long queue, and the jobs that came while the alias was moving."""
-        while await self._write(lambda db: _move_queued(db, undone)):
-            pass
+    async def moved(self, undone: Deployment) -> None:
+        """Return when its queued jobs have left it."""
+        await self._slices.finish(_leaving(undone))
+
+    def _undo(
+        self, db: Connection, steps: list[Deployment], state: DeploymentState, reason: str | None
+    ) -> Deployment:
+        undone = [replace(deployment, state=state, reason=reason) for deployment in steps]
+        for deployment in undone:
+            versions.set_state(db, deployment, DeploymentState.LIVE)
+        progress = _Move(self._holder, versions.epoch(db))
+        for deployment in undone:
+            slices.intend(db, _leaving(deployment), progress, pauses=" ".join(deployment.target))
+        slices.advance(db, _leaving(undone[0]), move)
+        return undone[0]
 
     async def _change(self, work: Callable[[Connection], T]) -> T:
         def change(db: Connection) -> tuple[T, Snapshot]:
@@ -110,17 +126,41 @@ def _snapshot(db: Connection) -> Snapshot:
     return versions.epoch(db), versions.aliases(db)
 
 
-def _undo(db: Connection, steps: list[Deployment], state: DeploymentState, reason: str | None) -> Deployment:
-    undone = [replace(deployment, state=state, reason=reason) for deployment in steps]
-    for deployment in undone:
-        versions.set_state(db, deployment, DeploymentState.LIVE)
-    for deployment in undone:
-        _move_queued(db, deployment)
-    return undone[0]
+class _Move(NamedTuple):
+    """The queue is gone through twice: at once, and for the jobs that came before all nodes knew."""
+
+    mover: str
+    epoch: int
+    after: str = ""
+    waited: int = 0
+    again: bool = False
 
 
-def _move_queued(db: Connection, undone: Deployment) -> int:
-    alias = versions.aliases(db)[undone.target.model, undone.alias]
-    if undone.target == alias.stable or (alias.canary and undone.target == alias.canary.target):
-        return 0
-    return queue.move(db, undone.alias, undone.target, alias.stable, _MOVE_AT_ONCE)
+def _leaving(undone: Deployment) -> Intent:
+    return Intent(Kind.MOVE, " ".join([undone.alias, *undone.target]))
+
+
+def move(db: Connection, subject: str, progress: list[Any]) -> More | None:
+    """Give the stable version the queued jobs that came by the alias to one that it no longer points to."""
+    name, *version = subject.split(" ")
+    source, so_far = Target(*version), _Move(*progress)
+    alias = versions.alias(db, source.model, name)
+    if source == alias.stable or (alias.canary and source == alias.canary.target):
+        return None
+    limit = db.allowance * _MOVES_PER_JOB
+    found = db.execute(
+        "SELECT key, alias, digest FROM jobs WHERE model = ? AND version = ? AND state = 'queued' "
+        "AND key > ? ORDER BY key LIMIT ?",
+        [source.model, source.version, so_far.after, limit],
+    ).fetchall()
+    db.allowance -= len(found) // _MOVES_PER_JOB
+    keys = [key for key, *how in found if how == [name, source.digest]]
+    queue.move(db, lookup.by_keys(db, keys, files=False), alias.stable)
+    if len(found) == limit:
+        return More(so_far._replace(after=found[-1][0]))
+    if so_far.again:
+        return None
+    behind = "SELECT 1 FROM nodes WHERE boot <> ? AND epoch < ? AND lease_until > ledger_clock()"
+    if so_far.waited < _TO_SPREAD and db.execute(behind, [so_far.mover, so_far.epoch]).fetchone():
+        return More(so_far._replace(waited=so_far.waited + 1), delay=1)
+    return More(so_far._replace(after="", again=True))

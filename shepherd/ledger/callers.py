@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shepherd.jobs import Job, State
 from shepherd.ledger import lookup, queue
 from shepherd.ledger.database import Connection
-from shepherd.ledger.rows import chunks, marks, options_text
+from shepherd.ledger.rows import options_text
 
 
 def cancel(db: Connection, keys: Sequence[str], now: float) -> list[Job]:
@@ -38,10 +38,3 @@ def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
         "SELECT key FROM jobs WHERE caller IS NOT NULL AND finished_at < ? LIMIT ?", [moment, limit]
     )
     return [key for (key,) in found]
-
-
-def delete_finished(db: Connection, before: float, limit: int) -> list[Job]:
-    jobs = lookup.by_keys(db, finished_before(db, before, limit))
-    for keys in chunks([job.key for job in jobs]):
-        db.execute(f"DELETE FROM jobs WHERE key IN {marks(len(keys))}", keys)
-    return jobs

@@ -1,45 +1,121 @@
-"""The SQL of jobs that wait for others: they take the outputs, or fail."""
+"""The SQL of jobs that wait for others: they take the outputs, by reference, or fail."""
 
+import time
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from shepherd.jobs import Failure, FailureKind, File, Job, State
-from shepherd.ledger import lookup, queue, rows
+from shepherd.ledger import deletion, lookup, queue, rows, slices
 from shepherd.ledger.database import Connection
+from shepherd.ledger.slices import Intent, Kind, More
 from shepherd.names import quoted
 
-_BLOCKED = "FROM jobs WHERE blocked_by <> '' AND finished_at IS NULL"
+_WAITS_FOR = "blocked_by <> '' AND finished_at IS NULL AND blocked_by = "
 _PASSED_ON = "did not succeed: "
+_COPIED = 2048
+"""So much of a failure is repeated in each job that it fails. The job that it began with has the rest."""
+_LEVEL = 3
+"""What it costs to go one job further down a chain, beside that job."""
 
 
-def insert(db: Connection, chain: Sequence[Job]) -> bool:
-    """Add all the jobs, or none if the last one's id is taken."""
+def insert(db: Connection, chain: Sequence[Job], limit: int | None = None) -> bool | None:
+    """Add all the jobs, or none: False if the last one's id is taken, None if `limit` jobs are queued."""
+    if limit is not None and queue.room(db, limit) < min(len(chain), limit):
+        return None
     (fresh,) = queue.insert(db, chain[-1:])
     if fresh:
         queue.insert(db, chain[:-1])
     return fresh
 
 
-def advance(db: Connection, keys: Sequence[str], now: float) -> list[Job]:
-    """Free or fail what waits for those of these jobs that are final or gone. Return the failed ones."""
-    if not db.execute("SELECT 1 FROM queues WHERE blocked = 1").fetchone():
-        return []
-    awaited = [
-        key for (key,) in lookup.among(db, f"SELECT DISTINCT blocked_by {_BLOCKED} AND blocked_by", keys)
+def advance(db: Connection, keys: Sequence[str]) -> None:
+    """Free or fail what waits for those of these jobs that are final or gone, now or in later slices."""
+    if db.execute("SELECT 1 FROM queues WHERE blocked = 1").fetchone():
+        awaited = (
+            "SELECT column1 FROM (VALUES {values}) AS given "
+            f"WHERE (SELECT 1 FROM jobs WHERE {_WAITS_FOR} given.column1 LIMIT 1) = 1"
+        )
+        found = [
+            key
+            for chunk in rows.chunks(keys)
+            for (key,) in rows.select_values(db, awaited, [(key,) for key in chunk])
+        ]
+        for key in _free(db, found):
+            slices.intend(db, Intent(Kind.FOLLOW, key))
+
+
+def follow(db: Connection, key: str, progress: None) -> More | None:
+    if _free(db, [key]):
+        return More()
+    deletion.let_go(db, [key])
+    return None
+
+
+def _free(db: Connection, keys: Sequence[str]) -> list[str]:
+    """Return those of the keys for which jobs are still waiting in vain."""
+    earlier = {job.key: job for job in lookup.by_keys(db, keys, files=False)}
+    waiting: list[rows.Row] = []
+    unfinished = []
+    for key in keys:
+        if key in earlier and not earlier[key].state.final:
+            continue
+        done = key in earlier and earlier[key].state is State.DONE
+        if db.allowance <= 0 and not done:  # Only failures go on down a chain, so only they need a stop.
+            unfinished.append(key)
+            continue
+        found, more = slices.take(db, f"{_WAITS_FOR} ?", [key])
+        db.allowance -= _LEVEL
+        waiting += found
+        unfinished += [key] * more
+    jobs, outputs = rows.to_jobs(db, waiting), _Outputs(db)
+    changed = [_followed(job, earlier.get(job.blocked_by), outputs, time.time()) for job in jobs]
+    references = [
+        rows.reference_row(before, count)
+        for before, after in zip(jobs, changed, strict=True)
+        if not after.blocked_by and (count := outputs.count(before.blocked_by))
     ]
-    earlier = {job.key: job for job in lookup.by_keys(db, awaited, contents=True)}
-    over = [key for key in awaited if key not in earlier or earlier[key].state.final]
-    waiting = rows.to_jobs(db, lookup.among(db, f"SELECT {rows.COLUMNS} {_BLOCKED} AND blocked_by", over))
-    changed = [_follow(job, earlier.get(job.blocked_by), now) for job in waiting]
-    for before, after in zip(waiting, changed, strict=True):
-        taken = rows.file_rows(after, "input", after.inputs)[len(before.inputs) :]
-        rows.execute_values(db, "INSERT INTO files VALUES {values}", taken)
-    queue.overwrite(db, waiting, changed)
-    return [job for job in changed if job.state.final]
+    rows.execute_values(db, "INSERT INTO files VALUES {values}", references)
+    queue.overwrite(db, jobs, changed)
+    return unfinished
 
 
-def _follow(job: Job, earlier: Job | None, now: float) -> Job:
-    if earlier is None:
+class _Outputs:
+    """What is known of the earlier jobs' outputs. Each is read once, and only if it matters."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._counts: dict[str, int] = {}
+        self._names: dict[str, tuple[set[str], set[str]]] = {}
+
+    def count(self, key: str) -> int:
+        if key not in self._counts:
+            select = "SELECT coalesce(max(position) + 1, 0) FROM files WHERE job = ? AND role = 'output'"
+            (self._counts[key],) = self._db.execute(select, [key]).fetchone()
+        return self._counts[key]
+
+    def clash(self, key: str, own: Sequence[File]) -> str | None:
+        """A name that would be used twice, or for both a file and a folder."""
+        if key not in self._names:
+            select = "SELECT name FROM files WHERE job = ? AND role = 'output'"
+            names = {name for (name,) in self._db.execute(select, [key])}
+            self._names[key] = names, {folder for name in names for folder in _folders(name)}
+        names, folders = self._names[key]
+        renamed = not (rows.has_input(own) or "input" in names or "input" in folders)
+        for file in own:
+            for name in (file.name, *_folders(file.name)):
+                if name in names and not (renamed and name == "output"):
+                    return name
+            if file.name in folders:
+                return file.name
+        return None
+
+
+def _folders(name: str) -> list[str]:
+    return [str(folder) for folder in PurePosixPath(name).parents[:-1]] if "/" in name else []
+
+
+def _followed(job: Job, earlier: Job | None, outputs: _Outputs, now: float) -> Job:
+    if earlier is None or (earlier.state is State.CANCELLED and not earlier.target.model):
         problem = "has been deleted."
     elif earlier.state is State.CANCELLED:
         problem = "was cancelled."
@@ -47,27 +123,10 @@ def _follow(job: Job, earlier: Job | None, now: float) -> Job:
         passed_on = earlier.failure.kind is FailureKind.DEPENDENCY
         cause = earlier.failure.message.rpartition(_PASSED_ON)[2] if passed_on else earlier.failure.message
         problem = f"{_PASSED_ON}{cause}"
-    else:
-        taken = _as_inputs(earlier.outputs, job.inputs)
-        if (name := _clash([*job.inputs, *taken])) is None:
-            return job._replace(blocked_by="", inputs=(*job.inputs, *taken))
+    elif job.inputs and (name := outputs.clash(earlier.key, job.inputs)):
         problem = f"has an output whose name is that of one of this job's inputs: {quoted(name)}."
-    message = f"The job before it, `{job.options.after}`, {problem}"
+    else:
+        return job._replace(blocked_by="")
+    message = f"The job before it, `{job.options.after}`, {problem[:_COPIED]}"
     traceback = earlier.failure.traceback if earlier and earlier.failure else None
-    return job.failed(Failure(FailureKind.DEPENDENCY, message, traceback), now)
-
-
-def _as_inputs(outputs: Sequence[File], own: Sequence[File]) -> list[File]:
-    """`output` becomes `input`, unless that name is taken."""
-    if any(file.name.partition("/")[0] == "input" for file in (*own, *outputs)):
-        return list(outputs)
-    return [file._replace(name="input") if file.name == "output" else file for file in outputs]
-
-
-def _clash(files: Sequence[File]) -> str | None:
-    taken = {str(folder) for file in files if "/" in file.name for folder in PurePosixPath(file.name).parents}
-    for file in files:
-        if file.name in taken:
-            return file.name
-        taken.add(file.name)
-    return None
+    return job.failed(Failure(FailureKind.DEPENDENCY, message, traceback and traceback[-_COPIED:]), now)

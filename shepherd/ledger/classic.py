@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 
 from shepherd.jobs import Job
-from shepherd.ledger import chains, lookup
+from shepherd.ledger import chains, deletion, queue
 from shepherd.ledger.database import Connection
 from shepherd.ledger.ledger import Ledger
 
 
-async def accept(ledger: Ledger, chain: Sequence[Job], earlier: Job | None) -> bool:
-    """One transaction, so that the id always names one run or the other. Say whether the id was free."""
+async def accept(ledger: Ledger, chain: Sequence[Job], earlier: Job | None, limit: int) -> bool | None:
+    """One transaction, so that the id always names one run or the other. It answers as `Ledger.accept`."""
 
-    def work(db: Connection) -> bool:
+    def work(db: Connection) -> bool | None:
+        if queue.room(db, limit) < min(len(chain), limit):
+            return None
         if earlier is not None:
-            lookup.delete_if_final(db, earlier.key)
+            deletion.delete(db, [earlier.key])
         return chains.insert(db, chain)
 
     accepted = await ledger.writer.write(work)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from shepherd.jobs import Job
 from shepherd.ledger import chains, notices, queue, roster
 from shepherd.ledger.claims import Share
-from shepherd.ledger.database import Connection, Topic
+from shepherd.ledger.database import AT_ONCE, Connection, Topic
 from shepherd.ledger.roster import Member
 
 
@@ -29,8 +29,9 @@ class OtherWrite(NamedTuple):
 class Outcome(NamedTuple):
     results: list[Any]
     """One for each of the group's `writes`."""
-    failed: list[Job]
-    """The jobs that have failed because those that they waited for did not succeed."""
+    overruled: list[Job]
+    """The jobs that it has made final other than by the end of a run."""
+    intended: bool
     backlog: tuple[list[queue.Backlog], Counter[str]] | None
     """None if it is as it was."""
 
@@ -43,6 +44,8 @@ class Commit:
     shares: list[Share] = field(default_factory=list)
     queueing: list[Job] = field(default_factory=list)
     """Those of the accepts and ends that put a job in the queue."""
+    limit: int | None = None
+    """How many jobs may be queued, if any of the accepts is to be."""
     refresh: bool = False
     """Whether the backlog is to be read even if this group leaves it alone."""
     claimed: list[list[Job]] = field(default_factory=list)
@@ -56,7 +59,7 @@ class Commit:
 
     def singles(self) -> Iterator["Commit"]:
         """The same writes, each by itself."""
-        yield from (Commit(accepts=[write], refresh=True) for write in self.accepts)
+        yield from (Commit(accepts=[write], limit=self.limit, refresh=True) for write in self.accepts)
         yield from (Commit(ends=[write], refresh=True) for write in self.ends)
         yield from (Commit(others=[write], refresh=True) for write in self.others)
 
@@ -66,24 +69,24 @@ class Commit:
         if member is not None and (self.accepts or self.shares):
             roster.renew(db, member)  # A job that is taken under a lapsed lease would be an orphan at once.
         if self.accepts:
-            results += queue.insert(db, [write.job for write in self.accepts])
+            jobs = [write.job for write in self.accepts]
+            results += queue.insert(db, jobs) if self.limit is None else queue.admit(db, jobs, self.limit)
         if self.ends:
             results += queue.end_runs(db, [write.job for write in self.ends])
         results += [write.work(db) for write in self.others]
-        failed = _follow_up(db)
+        _follow_up(db)
         self.claimed = [_claim(db, share) for share in self.shares]
         touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
-        return Outcome(results, failed, queue.backlog(db) if touched else None)
+        return Outcome(results, db.overruled, db.intended, queue.backlog(db) if touched else None)
 
 
-def _follow_up(db: Connection) -> list[Job]:
-    """What follows from a job's end is committed with it, all the way down a chain."""
-    failed = []
+def _follow_up(db: Connection) -> None:
+    """What follows from a job's end is committed with it; or, where that is much, the intent to do it."""
+    db.allowance = AT_ONCE
     while db.ended or db.awaited:
         ended, awaited, db.ended, db.awaited = db.ended, db.awaited, [], []
         notices.post(db, ended)
-        failed += chains.advance(db, list({*awaited, *(job.key for job in ended)}), time.time())
-    return failed
+        chains.advance(db, list({*awaited, *(job.key for job in ended)}))
 
 
 def _claim(db: Connection, share: Share) -> list[Job]:

@@ -1,11 +1,17 @@
-"""The SQL that overrules a job's own course: cancel, retry, expiry, and the loss of its node."""
+"""The SQL that overrules a job's own course: cancel, retry, expiry, a failed version, a lost node."""
 
+import time
 from collections.abc import Callable
+from dataclasses import astuple
+from typing import Any
 
-from shepherd.jobs import Failure, FailureKind, Job, State, Target
-from shepherd.ledger import lookup, queue
+from shepherd.jobs import Failure, FailureKind, Job, Pin, State, Target
+from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import Connection
 from shepherd.ledger.rows import COLUMNS, options_text, to_jobs
+from shepherd.ledger.slices import Intent, Kind, More
+
+_DUE = "token IS NULL AND finished_at IS NULL AND expires_at <= ? ORDER BY expires_at"
 
 
 def cancel(db: Connection, key: str, now: float) -> list[Job]:
@@ -18,7 +24,12 @@ def cancel(db: Connection, key: str, now: float) -> list[Job]:
 
 def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
     """Return the job if this queued it again."""
-    jobs = [job for job in lookup.by_keys(db, [key]) if job.state in (State.FAILED, State.CANCELLED)]
+    select = f"SELECT {COLUMNS} FROM jobs WHERE key = ? AND {lookup.SHOWN}"
+    jobs = [
+        job
+        for job in to_jobs(db, db.execute(select, [key]).fetchall())
+        if job.state in (State.FAILED, State.CANCELLED)
+    ]
     retried = [job.retried(digest, now) for job in jobs]
     for job in retried:
         db.execute("DELETE FROM files WHERE job = ? AND role <> 'input'", [job.key])
@@ -30,39 +41,44 @@ def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
     return retried
 
 
-def due_to_expire(db: Connection, now: float, limit: int) -> list[Job]:
-    due = db.execute(
-        f"SELECT {COLUMNS} FROM jobs WHERE token IS NULL AND finished_at IS NULL AND expires_at <= ? "
-        "ORDER BY expires_at LIMIT ?",
-        [now, limit],
-    )
-    return to_jobs(db, due.fetchall())
+def any_due_to_expire(db: Connection, now: float) -> bool:
+    return db.execute(f"SELECT 1 FROM jobs WHERE {_DUE} LIMIT 1", [now]).fetchone() is not None
 
 
-def expire(db: Connection, now: float, limit: int) -> list[Job]:
-    jobs = due_to_expire(db, now, limit)
+def expire(db: Connection, now: float) -> None:
+    """One slice. `expires_at` is all the record that the rest needs."""
+    jobs = to_jobs(db, slices.take(db, _DUE, [now])[0])
     failure = Failure(FailureKind.EXPIRED, "The job had not started when it expired.")
-    expired = [job.failed(failure, now) for job in jobs]
-    queue.overwrite(db, jobs, expired)
-    return expired
+    queue.overwrite(db, jobs, [job.failed(failure, now) for job in jobs])
 
 
-def orphans(db: Connection, lapsed_by: float) -> list[Job]:
-    """The running jobs whose node has started again, or whose lease had lapsed by that time."""
-    found = db.execute(
-        f"""
-        SELECT {COLUMNS} FROM jobs WHERE state = 'running' AND holder NOT IN (
-            SELECT boot FROM nodes WHERE lease_until > ?
-        ) ORDER BY token
-        """,
-        [lapsed_by],
-    )
-    return to_jobs(db, found.fetchall())
+def intend_to_fail(db: Connection, target: Target, pin: Pin, failure: Failure) -> Intent:
+    """As many jobs as are in that line now."""
+    (count,) = db.execute(
+        f"SELECT coalesce(sum(queued), 0) FROM queues WHERE ({queue.LINE}, blocked) = (?, ?, ?, ?, ?, 0)",
+        [*target, *pin],
+    ).fetchone()
+    intent = Intent(Kind.FAIL, " ".join([*target, *pin]))
+    slices.intend(db, intent, [int(count), *astuple(failure)])
+    return intent
 
 
-def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], now: float) -> list[Job]:
-    """Only the first job that a sheep held can have been running, so only that one is charged."""
-    jobs, charged, freed = orphans(db, lapsed_by), set(), []
+def fail(db: Connection, line: str, progress: list[Any]) -> More | None:
+    count, kind, message, traceback = progress
+    in_line = f"state = 'queued' AND ({queue.LINE}) = (?, ?, ?, ?, ?) AND blocked_by = ''"
+    found, more = slices.take(db, f"{in_line} ORDER BY priority DESC, key", line.split(" "))
+    jobs, failure = to_jobs(db, found[:count]), Failure(FailureKind(kind), message, traceback)
+    queue.overwrite(db, jobs, [job.failed(failure, time.time()) for job in jobs])
+    return More([count - len(jobs), *progress[1:]]) if more and count > len(jobs) else None
+
+
+def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], now: float) -> int:
+    """Take a slice of the jobs whose node has started again, or whose lease had lapsed by that time.
+
+    Only the first job that a sheep held can have been running, so only that one is charged.
+    """
+    lost = "holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ?)"
+    jobs, charged, freed = _running(db, lost, lapsed_by), set(), []
     for job in jobs:
         if (job.holder, job.sheep) in charged:
             freed.append(job.requeued(now))
@@ -71,11 +87,26 @@ def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], no
             failure = Failure(FailureKind.CRASH, f"The node {job.node} was lost while the job was running.")
             freed.append(job.crashed(failure, attempts(job.target), now))
     queue.overwrite(db, jobs, freed)
-    return freed
+    return len(jobs)
 
 
-def release(db: Connection, holder: str, now: float) -> None:
-    """Requeue, free of charge, what a node that is stopping still holds."""
-    found = db.execute(f"SELECT {COLUMNS} FROM jobs WHERE state = 'running' AND holder = ?", [holder])
-    jobs = to_jobs(db, found.fetchall())
+def release(db: Connection, holder: str, now: float) -> int:
+    """Requeue, free of charge, a slice of what a node that is stopping still holds."""
+    jobs = _running(db, "holder = ?", holder)
     queue.overwrite(db, jobs, [job.requeued(now, reason="The node stopped.") for job in jobs])
+    return len(jobs)
+
+
+def _running(db: Connection, condition: str, value: object) -> list[Job]:
+    """All the jobs of as many sheep as the commit can afford, each sheep's in the order of their claims."""
+    by_sheep: dict[tuple[str, str], list[str]] = {}
+    select = f"SELECT key, holder, sheep FROM jobs WHERE state = 'running' AND {condition} ORDER BY token"
+    for key, holder, sheep in db.execute(select, [value]):
+        by_sheep.setdefault((holder, sheep), []).append(key)
+    keys: list[str] = []
+    for held in by_sheep.values():
+        if keys and db.allowance < len(held):
+            break
+        keys += held
+        db.allowance -= len(held)
+    return sorted(lookup.by_keys(db, keys), key=lambda job: job.token or "")

@@ -17,6 +17,9 @@ from shepherd.jobs import Job
 
 T = TypeVar("T")
 
+AT_ONCE = 256
+"""Work on many jobs is done in slices of this size, so that other commits are not held up."""
+
 
 class Topic(StrEnum):
     QUEUE = "queue"
@@ -37,12 +40,19 @@ class Cursor(Protocol):
 class Connection:
     """One transaction. Its `news` reach the other nodes when it commits."""
 
+    allowance = AT_ONCE
+    """How many more jobs its slices may touch."""
+    intended = False
+    """Whether it has left work for later slices."""
+
     def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor]) -> None:
         self.news: dict[Topic, list[str]] = {}
         self.ended: list[Job] = []
         """The jobs that it has made final, until what follows from that is written."""
         self.awaited: list[str] = []
         """The keys of the jobs that it has made others wait for, likewise."""
+        self.overruled: list[Job] = []
+        """The jobs that it has made final other than by the end of a run."""
         self._execute = execute
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:

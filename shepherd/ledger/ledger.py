@@ -10,15 +10,28 @@ from functools import partial
 from pathlib import Path
 
 from shepherd.errors import ConfigError, Unavailable
-from shepherd.jobs import Failure, Job, Pin, Target
-from shepherd.ledger import callers, chains, control, lookup, profiles, queue, roster, versions
+from shepherd.jobs import Failure, File, Job, Pin, Target
+from shepherd.ledger import (
+    aliases,
+    callers,
+    chains,
+    control,
+    deletion,
+    lookup,
+    profiles,
+    queue,
+    roster,
+    versions,
+)
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
-from shepherd.ledger.database import Connection, Database, Lane
+from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
+from shepherd.ledger.deletion import Deleted
 from shepherd.ledger.outbox import Outbox
 from shepherd.ledger.roster import Member
 from shepherd.ledger.rows import chunks
 from shepherd.ledger.schema import migrate
+from shepherd.ledger.slices import Kind, Slices, Step
 from shepherd.ledger.sqlite import SQLite
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
@@ -27,8 +40,12 @@ from shepherd.scheduling import Profile
 
 logger = logging.getLogger(__name__)
 
-AT_ONCE = 256
-"""Work on many jobs is done in parts of this size, so that other commits are not held up."""
+_STEPS: dict[Kind, Step] = {
+    Kind.MOVE: aliases.move,
+    Kind.FAIL: control.fail,
+    Kind.FOLLOW: chains.follow,
+    Kind.PURGE: deletion.purge,
+}
 _TO_COME_UP = 60.0
 
 
@@ -43,7 +60,8 @@ class Ledger:
         self.attempts: Callable[[Target], int] = lambda target: 3
         self.watchers = Watchers()
         self.writer = Writer(writer, me if shared else None, self._finished)
-        self.aliases = Aliases(me.boot, reader, self.writer)
+        self.slices = Slices(_STEPS, reader.read, self.writer.write, self.writer.intended)
+        self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
         self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
         self.outbox = Outbox(me.boot, reader, self.writer)
         self._read = reader.read
@@ -61,18 +79,31 @@ class Ledger:
             counts[line.target.model] += line.queued
         return counts
 
-    def accept(self, chain: Sequence[Job], *, unhurried: bool = False) -> tuple[Job, asyncio.Future[bool]]:
+    def accept(
+        self, chain: Sequence[Job], *, unhurried: bool = False, limit: int | None = None
+    ) -> tuple[Job, asyncio.Future[bool | None]]:
         """Commit a job with those that come before it, as `Writer.accept` does a single one."""
         if len(chain) == 1:
-            return self.writer.accept(chain[0], unhurried=unhurried)
-        return chain[-1], self.writer.write(lambda db: chains.insert(db, chain))
+            return self.writer.accept(chain[0], unhurried=unhurried, limit=limit)
+        return chain[-1], self.writer.write(lambda db: chains.insert(db, chain, limit))
 
-    async def find(self, job_id: str, *, contents: bool = False) -> Job | None:
-        """With `contents`, the files that the ledger holds come with their bytes."""
-        return await self._read(lambda db: lookup.find(db, job_id, contents=contents))
+    async def find(self, job_id: str, *, contents: bool = False, files: bool = True) -> Job | None:
+        """With `contents`, the files that the ledger holds come with their bytes. Without `files`, the job
+        comes without its inputs and outputs.
+        """
+        return await self._read(lambda db: lookup.find(db, job_id, contents=contents, files=files))
 
-    async def newest(self, limit: int, filters: lookup.Filters) -> list[Job]:
-        return await self._search(lambda db: lookup.newest(db, limit, filters))
+    async def find_file(self, job_id: str, role: str, name: str) -> tuple[Job | None, File | None]:
+        return await self._read(lambda db: lookup.find_file(db, job_id, role, name))
+
+    async def file_names(self, key: str, role: str, limit: int) -> list[str]:
+        return await self._search(lambda db: lookup.file_names(db, key, role, limit))
+
+    async def newest(self, limit: int, filters: lookup.Filters, *, files: bool = True) -> list[Job]:
+        return await self._search(lambda db: lookup.newest(db, limit, filters, files=files))
+
+    async def with_files(self, jobs: Sequence[Job]) -> tuple[list[Job], int]:
+        return await self._search(lambda db: lookup.with_files(db, jobs))
 
     async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
         """For each job that exists: the token that holds it, if any does."""
@@ -96,30 +127,33 @@ class Ledger:
 
     async def cancel(self, key: str) -> Job | None:
         """None if the job is final already."""
-        return next(iter(await self._change(lambda db: control.cancel(db, key, time.time()))), None)
+        return next(iter(await self.writer.write(lambda db: control.cancel(db, key, time.time()))), None)
 
-    async def retry(self, key: str, digest: str) -> Job | None:
-        """None unless the job has failed or been cancelled."""
-        return next(iter(await self._change(lambda db: control.retry(db, key, digest, time.time()))), None)
+    async def retry(self, key: str, digest: str, limit: int | None = None) -> Job | None:
+        """None unless the job has failed or been cancelled, and fewer than `limit` jobs are queued."""
 
-    async def delete_if_final(self, key: str) -> bool:
-        return await self.writer.write(lambda db: lookup.delete_if_final(db, key))
+        def work(db: Connection) -> list[Job]:
+            full = limit is not None and queue.room(db, limit) <= 0
+            return [] if full else control.retry(db, key, digest, time.time())
 
-    async def delete_finished(self, before: float) -> list[Job]:
-        """Delete some of the jobs that finished before that time, and return them."""
-        if not await self._read(lambda db: lookup.finished_before(db, before, 1)):
-            return []
-        return await self.writer.write(lambda db: lookup.delete_finished(db, before, AT_ONCE))
+        return next(iter(await self.writer.write(work)), None)
 
-    async def delete_requests(self, before: float) -> list[Job]:
+    async def delete_if_final(self, key: str) -> Deleted | None:
+        return next(iter(await self.writer.write(lambda db: deletion.delete(db, [key]))), None)
+
+    async def delete_finished(self, before: float) -> list[Deleted]:
+        """Delete a slice of the jobs that finished before that time."""
+        keys = await self._search(lambda db: deletion.finished_before(db, before, AT_ONCE))
+        return await self.writer.write(lambda db: deletion.delete(db, keys, before)) if keys else []
+
+    async def delete_requests(self, before: float) -> list[Deleted]:
         """As `delete_finished`, but only the gateway's jobs."""
-        if not await self._read(lambda db: callers.finished_before(db, before, 1)):
-            return []
-        return await self.writer.write(lambda db: callers.delete_finished(db, before, AT_ONCE))
+        keys = await self._read(lambda db: callers.finished_before(db, before, AT_ONCE))
+        return await self.writer.write(lambda db: deletion.delete(db, keys, before)) if keys else []
 
     async def cancel_requests(self, keys: Sequence[str]) -> None:
         for part in chunks(keys, AT_ONCE):
-            await self._change(partial(callers.cancel, keys=part, now=time.time()))
+            await self.writer.write(partial(callers.cancel, keys=part, now=time.time()))
 
     async def mark_answered(self, job: Job) -> bool:
         """Have the job fail, and not run again, should this run be lost. False if it has been already."""
@@ -127,20 +161,20 @@ class Ledger:
 
     async def fail_queued(self, target: Target, pins: Collection[Pin], failure: Failure) -> None:
         """Fail as many as are queued now."""
-        queued = sum(line.queued for line in self.backlog if line.target == target and line.pin in pins)
-        for _ in range(0, queued, AT_ONCE):
-            await self._change(lambda db: queue.fail(db, target, pins, failure, time.time(), AT_ONCE))
+        for pin in pins:
+            intend = partial(control.intend_to_fail, target=target, pin=pin, failure=failure)
+            await self.slices.finish(await self.writer.write(intend))
 
     async def expire(self) -> None:
         while self.backlog or self.writer.blocked:
-            if not await self._read(lambda db: control.due_to_expire(db, time.time(), 1)):
+            if not await self._read(lambda db: control.any_due_to_expire(db, time.time())):
                 break
-            await self._change(lambda db: control.expire(db, time.time(), AT_ONCE))
+            await self.writer.write(lambda db: control.expire(db, time.time()))
 
     async def reap(self, lapsed_by: float = 0) -> None:
         """Take over from nodes that have started again, or whose lease had lapsed by that `roster.clock`."""
 
-        def work(db: Connection) -> list[Job]:
+        def work(db: Connection) -> int:
             roster.forget_absent(db)
             versions.fail_orphaned_deployments(db, lapsed_by)
             return control.reap(db, lapsed_by, self.attempts, time.time())
@@ -150,9 +184,9 @@ class Ledger:
             return callers.cancel(db, callers.abandoned(db, lapsed_by, AT_ONCE), time.time())
 
         while await self._read(lambda db: callers.abandoned(db, lapsed_by, 1)):
-            await self._change(cancel_abandoned)
-        if jobs := await self._change(work):
-            logger.warning("Took over the jobs of a node that was lost: %d.", len(jobs))
+            await self.writer.write(cancel_abandoned)
+        while count := await self.writer.write(work):
+            logger.warning("Took over the jobs of a node that was lost: %d.", count)
 
     async def profiles(self) -> dict[Target, Profile]:
         return await self._read(profiles.read)
@@ -163,16 +197,6 @@ class Ledger:
     async def check(self) -> None:
         """Raise `Unavailable` unless a commit that writes something succeeds."""
         await self.writer.write(lambda db: roster.renew(db, self.cluster.me))
-
-    async def _change(self, work: Callable[[Connection], list[Job]]) -> list[Job]:
-        def tell(committed: asyncio.Future[list[Job]]) -> None:
-            for job in [] if committed.exception() else committed.result():
-                if job.state.final:
-                    self._finished(job)
-
-        committed = self.writer.write(work)
-        committed.add_done_callback(tell)
-        return await asyncio.shield(committed)  # Others are told even if the caller hangs up.
 
     def _finished(self, job: Job) -> None:
         self.watchers.tell(job)
@@ -197,6 +221,7 @@ async def open_ledger(
         running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
         await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.
         await ledger.aliases.reload()
+        running.append(tasks.create_task(ledger.slices.run(database.shared)))
         if database.shared:
             cluster = ledger.cluster
             await cluster.look_around()
@@ -205,14 +230,12 @@ async def open_ledger(
 
         yield ledger
 
-        def leave(db: Connection) -> None:
-            control.release(db, me.boot, time.time())
-            roster.leave(db, me)
-
         for chore in running[1:]:
             chore.cancel()
         with suppress(Unavailable):  # Then the jobs are taken over as those of a lost node.
-            await ledger.writer.write(leave)
+            while await ledger.writer.write(lambda db: control.release(db, me.boot, time.time())):
+                pass
+            await ledger.writer.write(lambda db: roster.leave(db, me))
         running[0].cancel()
 
 

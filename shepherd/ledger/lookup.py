@@ -1,12 +1,19 @@
-"""The SQL that finds, lists and deletes jobs."""
+"""The SQL that finds and lists jobs."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-from shepherd.jobs import Job, State, Target
-from shepherd.ledger.database import Connection
+from shepherd.jobs import File, Job, State, Target
+from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.rows import COLUMNS, Row, chunks, marks, to_jobs
-from shepherd.names import new_key
+
+SHOWN = "(model <> '')"
+"""False for what is left of a deleted job."""
+_FILES_AT_ONCE = 4096
+FEW_FILES = 64
+"""Only a job's later files are in the index of names."""
 
 
 class Filters(NamedTuple):
@@ -18,13 +25,49 @@ class Filters(NamedTuple):
     """A key."""
 
 
-def find(db: Connection, job_id: str, *, contents: bool = False) -> Job | None:
-    found = db.execute(f"SELECT {COLUMNS} FROM jobs WHERE id = ?", [job_id]).fetchall()
-    return to_jobs(db, found, contents=contents)[0] if found else None
+def find(db: Connection, job_id: str, *, contents: bool = False, files: bool = True) -> Job | None:
+    found = db.execute(f"SELECT {COLUMNS} FROM jobs WHERE id = ? AND {SHOWN}", [job_id]).fetchall()
+    return to_jobs(db, found, contents=contents, files=files)[0] if found else None
 
 
-def by_keys(db: Connection, keys: Sequence[str], *, contents: bool = False) -> list[Job]:
-    return to_jobs(db, among(db, f"SELECT {COLUMNS} FROM jobs WHERE key", keys), contents=contents)
+def find_file(db: Connection, job_id: str, role: str, name: str) -> tuple[Job | None, File | None]:
+    """The job without its inputs and outputs, and that one of them, with its bytes if the ledger has them."""
+    if (job := find(db, job_id, files=False)) is None or not name:
+        return job, None
+    if (file := _file(db, job.key, role, name)) or role != "input":
+        return job, file
+    select = "SELECT lender FROM files WHERE job = ? AND role = 'input' AND name = ''"
+    if (earlier := db.execute(select, [job.key]).fetchone()) is None:
+        return job, None
+    if name not in ("input", "output"):
+        return job, _file(db, earlier[0], "output", name)
+    select = "SELECT 1 FROM files WHERE job = ? AND role = ? AND substr(name || '/', 1, 6) = 'input/' LIMIT 1"
+    if any(db.execute(select, at).fetchone() for at in ([job.key, "input"], [earlier[0], "output"])):
+        return job, _file(db, earlier[0], "output", name)
+    file = _file(db, earlier[0], "output", "output") if name == "input" else None
+    return job, file and file._replace(name=name)
+
+
+def file_names(db: Connection, key: str, role: str, limit: int) -> list[str]:
+    select = "SELECT name FROM files WHERE job = ? AND role = ? ORDER BY position LIMIT ?"
+    names = [name for (name,) in db.execute(select, [key, role, limit])]
+    return [file.name for file in by_keys(db, [key])[0].inputs[:limit]] if "" in names else names
+
+
+def _file(db: Connection, key: str, role: str, name: str) -> File | None:
+    select = (
+        "SELECT name, size, content_type, storage_key, data FROM files "
+        "WHERE job = ? AND role = ? AND name = ?"
+    )
+    found = db.execute(
+        f"{select} AND position < {FEW_FILES} UNION ALL {select} AND position + 0 >= {FEW_FILES}",
+        [key, role, name] * 2,
+    ).fetchone()
+    return File(*found) if found else None
+
+
+def by_keys(db: Connection, keys: Sequence[str], *, files: bool = True) -> list[Job]:
+    return to_jobs(db, among(db, f"SELECT {COLUMNS} FROM jobs WHERE key", keys), files=files)
 
 
 def finished(db: Connection, ids: Sequence[str]) -> list[Job]:
@@ -39,34 +82,49 @@ def holding_tokens(db: Connection, keys: Sequence[str]) -> dict[str, str | None]
 
 def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
     """Those of the store's folders that are no job's own, and hold no other job's inputs."""
-    free = set(folders) - {key for (key,) in among(db, "SELECT key FROM jobs WHERE key", folders)}
+    owners = among(db, f"SELECT key FROM jobs WHERE ({SHOWN} OR state = 'done') AND key", folders)
+    free = set(folders) - {key for (key,) in owners}
     lent = "SELECT 1 FROM files WHERE lender = ? LIMIT 1"
     return {key for key in free if not db.execute(lent, [key]).fetchone()}
 
 
-def newest(db: Connection, limit: int, filters: Filters) -> list[Job]:
-    """A model's jobs are merged from one range of an index for each version and state, so that a filter that
-    few jobs pass costs no more than any other.
+def newest(db: Connection, limit: int, filters: Filters, *, files: bool = True) -> list[Job]:
+    """A model's or an owner's jobs are merged from one range of an index for each version and state, so that
+    a filter that few jobs pass costs no more than any other.
     """
     ranges = [filters]
-    if filters.model is not None:
-        ranges = [
-            filters._replace(version=version, state=state)
-            for version in ([filters.version] if filters.version else _versions(db, filters.model))
-            for state in ([filters.state] if filters.state else State)
-        ]
+    if filters.model is not None and not filters.version:
+        ranges = [filters._replace(version=version) for version in _versions(db, filters.model)]
+    if filters.state is None and (filters.model is not None or filters.owner is not None):
+        ranges = [each._replace(state=state) for each in ranges for state in State]
     keys: list[str] = []
     for each in ranges:
         after = keys[-1] if len(keys) == limit else None
         keys = sorted([*keys, *_newest_keys(db, limit, each, after)], reverse=True)[:limit]
-    return sorted(by_keys(db, keys), key=lambda job: job.key, reverse=True)
+    return sorted(by_keys(db, keys, files=files), key=lambda job: job.key, reverse=True)
+
+
+def with_files(db: Connection, jobs: Sequence[Job]) -> tuple[list[Job], int]:
+    """Add the files of the first jobs, as many as are quick to read; and say how many jobs that covers."""
+    jobs = jobs[:AT_ONCE]
+    last = "coalesce((SELECT max(position) FROM files WHERE job = key AND role = '{}'), 0)"
+    select = f"SELECT key, {last.format('input')} + {last.format('output')} FROM jobs WHERE {SHOWN} AND key"
+    counts = {row[0]: row[1] for row in among(db, select, [job.key for job in jobs])}
+    totals = list(accumulate(counts.get(job.key, 0) for job in jobs))
+    jobs = jobs[: max(bisect(totals, _FILES_AT_ONCE), 1)]
+    now = {job.key: job for job in by_keys(db, [job.key for job in jobs if job.key in counts])}
+    return [
+        job._replace(inputs=now[job.key].inputs, outputs=now[job.key].outputs if job.state.final else ())
+        for job in jobs
+        if job.key in now
+    ], len(jobs)
 
 
 def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
     conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
     values = (*filters, after)
     given = {sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None}
-    where = " AND ".join(given) or "TRUE"
+    where = " AND ".join([*given, SHOWN])
     found = db.execute(
         f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
     )
@@ -92,30 +150,6 @@ def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int)
         )
     ]
     return [failed for _, failed in sorted(found)[-limit:]]
-
-
-def delete_if_final(db: Connection, key: str) -> bool:
-    return db.execute("DELETE FROM jobs WHERE key = ? AND finished_at IS NOT NULL", [key]).rowcount == 1
-
-
-def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
-    """A job began before it finished, so the keys bound the search and no further index is needed."""
-    return [
-        key
-        for state in State
-        if state.final
-        for (key,) in db.execute(
-            "SELECT key FROM jobs WHERE state = ? AND key < ? AND finished_at < ? ORDER BY key LIMIT ?",
-            [state.value, new_key(max(moment, 0)), moment, limit],
-        )
-    ]
-
-
-def delete_finished(db: Connection, before: float, limit: int) -> list[Job]:
-    jobs = by_keys(db, finished_before(db, before, limit))
-    for keys in chunks([job.key for job in jobs]):
-        db.execute(f"DELETE FROM jobs WHERE key IN {marks(len(keys))}", keys)
-    return jobs
 
 
 def among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:

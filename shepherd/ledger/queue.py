@@ -2,16 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from shepherd.jobs import Failure, Job, Pin, State, Target
+from shepherd.jobs import Job, Pin, State, Target
 from shepherd.ledger import rows
 from shepherd.ledger.database import Connection, Topic
-from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_values, marks
+from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_values
 
-_LINE = "model, version, digest, pin_pool, pin_sheep"
+LINE = "model, version, digest, pin_pool, pin_sheep"
 _UPDATE_PROGRESS = "UPDATE jobs SET {} FROM (VALUES {{values}}) AS given WHERE key = given.column1".format(
     ", ".join(
         f"{name} = CAST(given.column{number} AS {kind})"
@@ -48,6 +48,23 @@ def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     return fresh
 
 
+def room(db: Connection, limit: int) -> int:
+    """How many more jobs may be queued."""
+    return limit - int(db.execute("SELECT coalesce(sum(queued), 0) FROM queues").fetchone()[0])
+
+
+def admit(db: Connection, jobs: Sequence[Job], limit: int) -> Sequence[bool | None]:
+    """As `insert`, but None for a job that would be queued past the limit."""
+    if (left := room(db, limit)) >= len(jobs):
+        return insert(db, jobs)
+    added: list[bool | None] = []
+    for job in jobs:
+        queues = job.state is State.QUEUED
+        added.append(None if queues and left <= 0 else insert(db, [job])[0])
+        left -= bool(queues and added[-1])
+    return added
+
+
 def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Finish or requeue the jobs that are still held under their tokens, and say whose ends count."""
     held: list[bool] = []
@@ -68,15 +85,16 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
 def first_in_line(
     db: Connection, target: Target, pins: Iterable[Pin], limit: int, now: float, *, contents: bool = False
 ) -> list[Job]:
-    """The highest priority first, then the oldest."""
+    """The highest priority first, then the oldest. None while an intent pauses the version."""
     found = [
         row
         for pin in pins
         for row in db.execute(
-            f"SELECT -priority, {COLUMNS} FROM jobs WHERE state = 'queued' AND ({_LINE}) = (?, ?, ?, ?, ?) "
+            f"SELECT -priority, {COLUMNS} FROM jobs WHERE state = 'queued' AND ({LINE}) = (?, ?, ?, ?, ?) "
             "AND blocked_by = '' AND (expires_at IS NULL OR expires_at > ?) "
-            "ORDER BY priority DESC, key LIMIT ?",
-            [*target, *pin, now, limit],
+            "ORDER BY priority DESC, key "
+            "LIMIT CASE WHEN EXISTS (SELECT 1 FROM intents WHERE pauses = ?) THEN 0 ELSE ? END",
+            [*target, *pin, now, " ".join(target), limit],
         )
     ]
     return rows.to_jobs(db, [row[1:] for row in sorted(found)[:limit]], contents=contents)
@@ -93,32 +111,17 @@ def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> No
     """Write the new state of jobs that this transaction has read."""
     execute_values(db, _UPDATE_PROGRESS, [(job.key, None, *rows.progress_row(job)) for job in after])
     _account(db, before, after)
+    db.overruled += [job for job in after if job.finished_at is not None]
 
 
-def fail(
-    db: Connection, target: Target, pins: Collection[Pin], failure: Failure, now: float, limit: int
-) -> list[Job]:
-    jobs = first_in_line(db, target, pins, limit, now)
-    failed = [job.failed(failure, now) for job in jobs]
-    overwrite(db, jobs, failed)
-    return failed
-
-
-def move(db: Connection, alias: str, source: Target, destination: Target, limit: int) -> int:
-    """Give another version the queued jobs that came to `source` by the alias, and count them."""
-    found = db.execute(
-        f"SELECT {COLUMNS} FROM jobs WHERE state = 'queued' AND model = ? AND version = ? AND digest = ? "
-        "AND alias = ? LIMIT ?",
-        [*source, alias, limit],
-    )
-    jobs = rows.to_jobs(db, found.fetchall())
+def move(db: Connection, jobs: Sequence[Job], destination: Target) -> None:
+    """Give queued jobs to another version of their model."""
     for keys in rows.chunks([job.key for job in jobs]):
         db.execute(
-            f"UPDATE jobs SET version = ?, digest = ? WHERE key IN {marks(len(keys))}",
+            f"UPDATE jobs SET version = ?, digest = ? WHERE key IN {rows.marks(len(keys))}",
             [*destination[1:], *keys],
         )
     _account(db, jobs, [job._replace(target=destination) for job in jobs])
-    return len(jobs)
 
 
 def backlog(db: Connection) -> tuple[list[Backlog], Counter[str]]:
@@ -128,13 +131,13 @@ def backlog(db: Connection) -> tuple[list[Backlog], Counter[str]]:
     """
     lines = db.execute(
         f"""
-        SELECT blocked, {_LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
+        SELECT blocked, {LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
             SELECT created_at FROM jobs
-            WHERE state = 'queued' AND ({_LINE}, blocked_by, priority)
+            WHERE state = 'queued' AND ({LINE}, blocked_by, priority)
                 = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, '', q.priority)
             ORDER BY key LIMIT 1
         ))
-        FROM queues AS q GROUP BY {_LINE}, blocked, priority < 0
+        FROM queues AS q GROUP BY {LINE}, blocked, priority < 0
         """
     )
     free, blocked = [], Counter[str]()
@@ -188,7 +191,7 @@ def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> Non
         db.awaited += [job.blocked_by for job in after if job.blocked_by and job.state is State.QUEUED]
         execute_values(
             db,
-            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE}, blocked, priority) "
+            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({LINE}, blocked, priority) "
             "DO UPDATE SET queued = queues.queued + excluded.queued",
             [(*line, count) for line, count in lines.items()],
         )

@@ -87,17 +87,47 @@ def _lender(job: Job, key: str) -> str | None:
     return None if key.startswith(job.key) else key.partition("/")[0]
 
 
-def to_jobs(db: Connection, rows: Sequence[Row], *, contents: bool = False) -> list[Job]:
-    """Join rows of `COLUMNS` with their files; with `contents`, with the inline files' bytes too."""
+def reference_row(job: Job, count: int) -> Row:
+    """One nameless input, in the last one's place, that stands for all outputs of the job before."""
+    return job.key, "input", len(job.inputs) + count - 1, "", 0, "", job.blocked_by, job.blocked_by, None
+
+
+def has_input(files: Sequence[File]) -> bool:
+    return any(file.name.partition("/")[0] == "input" for file in files)
+
+
+def to_jobs(db: Connection, rows: Sequence[Row], *, contents: bool = False, files: bool = True) -> list[Job]:
+    """Join rows of `COLUMNS` with their files; with `contents`, with the inline files' bytes too.
+
+    Without `files`, inputs and outputs are left out, of which there may be very many.
+    """
+    found = _files(db, [row[0] for row in rows], "" if files else "AND role IN ('log', 'record')", contents)
+    if later := [own for own in found.values() if not own[-1].name]:
+        earlier = _files(db, list({own[-1].key or "" for own in later}), "AND role = 'output'", contents)
+        for own in later:
+            own += _as_inputs(earlier[own.pop().key or "", "output"], own)
+    return [_to_job(row, found) for row in rows]
+
+
+def _files(
+    db: Connection, keys: Sequence[str], only: str, contents: bool
+) -> dict[tuple[str, str], list[File]]:
     files: dict[tuple[str, str], list[File]] = {}
-    for chunk in chunks([row[0] for row in rows]):
+    for chunk in chunks(keys):
         for key, role, *fields in db.execute(
             f"SELECT job, role, name, size, content_type, storage_key, {'data' if contents else 'NULL'} "
-            f"FROM files WHERE job IN {marks(len(chunk))} ORDER BY job, role, position",
+            f"FROM files WHERE job IN {marks(len(chunk))} {only} ORDER BY job, role, position",
             chunk,
         ):
             files.setdefault((key, role), []).append(File(*fields))
-    return [_to_job(row, files) for row in rows]
+    return files
+
+
+def _as_inputs(outputs: list[File], own: Sequence[File]) -> list[File]:
+    """`output` becomes `input`, unless that name is taken."""
+    if has_input(own) or has_input(outputs):
+        return outputs
+    return [file._replace(name="input") if file.name == "output" else file for file in outputs]
 
 
 def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:

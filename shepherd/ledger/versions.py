@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import reduce
 
 from shepherd.jobs import DEFAULT_ALIAS, Target
 from shepherd.ledger.database import Connection, Topic
@@ -53,6 +54,14 @@ def aliases(db: Connection) -> dict[tuple[str, str], Alias]:
         name = (deployment.target.model, deployment.alias)
         found[name] = found.get(name, Alias(deployment.target)).after(deployment)
     return found
+
+
+def alias(db: Connection, model: str, name: str) -> Alias:
+    """One that points somewhere."""
+    select = "SELECT * FROM first_uses WHERE model = ?"
+    first = db.execute(select, [model]).fetchone() if name == DEFAULT_ALIAS else None
+    live = live_deployments(db, model, name)[::-1]
+    return reduce(Alias.after, live, Alias(Target(*first) if first else live[0].target))
 
 
 def first_uses(db: Connection) -> list[Target]:

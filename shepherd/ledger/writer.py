@@ -33,6 +33,8 @@ class Writer:
         self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
         """When each kind of job in the backlog was last claimed."""
         self.outage: Unavailable | None = None
+        self.intended = asyncio.Event()
+        """Set by a commit that leaves work for later slices."""
         self._lane = lane
         self._member = member
         self._finished = finished
@@ -47,8 +49,11 @@ class Writer:
         self._lined_up: set[Target] = set()
         """The targets that have queued jobs, committed or about to be."""
 
-    def accept(self, job: Job, *, unhurried: bool = False) -> tuple[Job, asyncio.Future[bool]]:
-        """Commit a new job. Return it as it will be committed, and a future that says if its id was free.
+    def accept(
+        self, job: Job, *, unhurried: bool = False, limit: int | None = None
+    ) -> tuple[Job, asyncio.Future[bool | None]]:
+        """Commit a new job. Return it as it will be committed, and a future that says if its id was free;
+        or None, if the job would have to be queued and `limit` jobs are.
 
         If a sheep has room and nobody is ahead, the job starts before it is committed. No reply has named
         it yet, and should the commit fail, its finish finds no row. If it is also `unhurried`, because its
@@ -64,6 +69,8 @@ class Writer:
         if claim is not None:
             job = claim.take(job, job.created_at)
             claim.deliver([job])
+        elif limit is not None:
+            self._next.limit = limit
         write = JobWrite(job, self._loop.create_future())
         if claim is not None and unhurried:
             self._unwritten[job.key] = write
@@ -177,8 +184,10 @@ class Writer:
                 _resolve(write.ended, result)
                 if result and write.job.state in (State.DONE, State.FAILED):  # A cancel has been told.
                     self._finished(write.job)
-        for job in outcome.failed:
+        for job in outcome.overruled:
             self._finished(job)
+        if outcome.intended:
+            self.intended.set()
         if outcome.backlog is None:
             return
 

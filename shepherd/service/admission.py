@@ -26,8 +26,12 @@ class Admission:
             )
 
     def check_room(self, jobs: int = 1) -> None:
+        """This spares an upload that would be in vain. The commit has the last word."""
         if self.ledger.writer.queued + jobs > self.limits.queued_jobs:
-            raise QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
+            raise self.full()
+
+    def full(self) -> QueueFull:
+        return QueueFull(f"{self.limits.queued_jobs} jobs are queued (`limits.queued_jobs`). Try later.")
 
     def check_placement(self, target: Target, pin: Pin) -> None:
         self.check_open()  # The sheep of a node that is stopping are leaving, which is not for ever.

@@ -118,4 +118,4 @@ class Deployments:
     async def _settle(self, undone: Deployment) -> None:
         """Once every node knows that it is undone, no more jobs come for it, and the last can be moved."""
         await self._cluster.aliases_spread()
-        await retrying(partial(self._aliases.move_stragglers, undone))
+        await retrying(partial(self._aliases.moved, undone))

@@ -137,10 +137,12 @@ class Gateway:
         ended: list[Job] = []
         with ExitStack() as stack:
             watches = [stack.enter_context(self._ledger.watch(chain[-1].id)) for chain in chains]
-            accepts = [self._ledger.accept(chain, unhurried=len(chains) == 1) for chain in chains]
+            limit = self._admission.limits.queued_jobs
+            accepts = [self._ledger.accept(chain, unhurried=len(chains) == 1, limit=limit) for chain in chains]
             committed = asyncio.gather(*(accepted for _, accepted in accepts))
             try:
-                await asyncio.shield(committed)
+                if not all(await asyncio.shield(committed)):
+                    raise self._admission.full()
                 for watch, (job, _) in zip(watches, accepts, strict=True):
                     job = await watch.wait(job, FOR_EVER)
                     self.check_final(job)
@@ -152,7 +154,7 @@ class Gateway:
                 if keys := [job.key for chain in chains[len(ended) :] for job in chain]:
                     self._tasks.create_task(self._cancel(committed, keys))
 
-    async def _cancel(self, committed: "asyncio.Future[list[bool]]", keys: list[str]) -> None:
+    async def _cancel(self, committed: "asyncio.Future[list[bool | None]]", keys: list[str]) -> None:
         await asyncio.gather(committed, return_exceptions=True)
         await retrying(lambda: self._ledger.cancel_requests(keys))
 

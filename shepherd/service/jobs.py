@@ -1,6 +1,6 @@
 """What can be asked about accepted jobs: to see, cancel, retry or delete them, and to read their files."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Literal
 
@@ -29,16 +29,28 @@ class Jobs:
         self._admission = admission
 
     async def get(
-        self, job_id: str, wait: float = 0, *, contents: bool = False, owner: str | None = None
+        self,
+        job_id: str,
+        wait: float = 0,
+        *,
+        contents: bool = False,
+        files: bool = True,
+        owner: str | None = None,
     ) -> Job:
-        """With `contents`, its files can be read."""
+        """With `contents`, its files can be read. Without `files`, it may lack its inputs and outputs."""
         with self._ledger.watch(job_id) as watch:
-            job = await self._ledger.find(job_id, contents=contents)
-            if job is None or owner not in (None, job.owner):
-                raise NotFound(f"There is no job `{job_id}`. `GET /v1/jobs` lists them.", code="unknown_job")
+            job = _seen(await self._ledger.find(job_id, contents=contents, files=files), job_id, owner)
             if wait and not job.state.final:
                 self._admission.check_waiter()
+                job = job.without_contents()
             return await watch.wait(job, wait)
+
+    async def result(self, job_id: str, wait: float, owner: str | None) -> Job:
+        """As `get` with `contents`, except that a job that is done may come with only `output`."""
+        job, output = await self._ledger.find_file(job_id, "output", "output")
+        if (job := _seen(job, job_id, owner)).state is State.DONE:
+            return job._replace(outputs=(output,) if output else ())
+        return await self.get(job_id, wait, contents=True, owner=owner)
 
     async def newest(
         self,
@@ -49,12 +61,21 @@ class Jobs:
         cursor: str | None,
         owner: str | None = None,
     ) -> tuple[list[Job], str | None]:
-        """A page of jobs, and the cursor of the next page if there is one."""
-        jobs = await self._ledger.newest(limit + 1, Filters(state, model, version, owner, cursor))
+        """A page of jobs without their inputs and outputs, and the cursor of the next page, if any."""
+        jobs = await self._ledger.newest(
+            limit + 1, Filters(state, model, version, owner, cursor), files=False
+        )
         return jobs[:limit], jobs[limit - 1].key if len(jobs) > limit else None
 
+    async def with_files(self, jobs: Sequence[Job]) -> AsyncGenerator[list[Job], None]:
+        """A few at a time, since each may have very many. One that has been deleted since is left out."""
+        while jobs:
+            some, count = await self._ledger.with_files(jobs)
+            jobs = jobs[count:]
+            yield some
+
     async def cancel(self, job_id: str, owner: str | None = None) -> Job:
-        if cancelled := await self._ledger.cancel((await self.get(job_id, owner=owner)).key):
+        if cancelled := await self._ledger.cancel((await self.get(job_id, files=False, owner=owner)).key):
             for step in await self._preprocessing(cancelled):
                 await self._ledger.cancel(step.key)
             return cancelled
@@ -63,7 +84,7 @@ class Jobs:
         )
 
     async def retry(self, job_id: str, owner: str | None = None) -> Job:
-        if retried := await self._retry(await self.get(job_id, owner=owner)):
+        if retried := await self._retry(await self.get(job_id, files=False, owner=owner)):
             return retried
         raise Conflict(
             f"Job `{job_id}` can be retried only while it is failed or cancelled.", code="not_retryable"
@@ -83,12 +104,12 @@ class Jobs:
     async def file(
         self, job_id: str, role: Literal["input", "output"], name: str, owner: str | None = None
     ) -> File:
-        job = await self.get(job_id, contents=True, owner=owner)
-        files = job.inputs if role == "input" else job.outputs
-        for file in files:
-            if file.name == name:
-                return file
-        known = ", ".join(quoted(file.name) for file in files[:30]) or f"none, and is {job.state}"
+        job, file = await self._ledger.find_file(job_id, role, name)
+        job = _seen(job, job_id, owner)
+        if file is not None:
+            return file
+        names = await self._ledger.file_names(job.key, role, 30)
+        known = ", ".join(map(quoted, names)) or f"none, and is {job.state}"
         raise NotFound(f"Job `{job_id}` has no {role} {quoted(name)}; it has {known}.", code="unknown_file")
 
     async def read(self, file: File, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
@@ -104,24 +125,25 @@ class Jobs:
         return b"".join([chunk async for chunk in self.read(file)])
 
     async def delete(self, job_id: str, owner: str | None = None) -> None:
-        job = await self.get(job_id, owner=owner)
-        if not await self._ledger.delete_if_final(job.key):
+        job = await self.get(job_id, files=False, owner=owner)
+        if not (deleted := await self._ledger.delete_if_final(job.key)):
             raise Conflict(
                 f"Job `{job_id}` has not finished. Cancel it, or wait, and then delete it.", code="not_final"
             )
         with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
-            folders = {job.key, *job.folders}
+            folders = {job.key, *deleted.folders}
             for step in await self._preprocessing(job):
                 await self._ledger.cancel(step.key)
-                await self._ledger.delete_if_final(step.key)
-                folders |= {step.key, *step.folders}
+                if deleted := await self._ledger.delete_if_final(step.key):
+                    folders |= {step.key, *deleted.folders}
             await remove_unnamed(self._ledger, self._store, folders)
 
     async def _preprocessing(self, job: Job) -> list[Job]:
         """The jobs that were made to run before this one, the nearest first."""
         steps = []
-        while job.options.preprocessed and (earlier := await self._ledger.find(job.options.after or "")):
-            if earlier.key != earlier.id:  # It was deleted, and a caller has chosen its id.
+        while job.options.preprocessed:
+            earlier = await self._ledger.find(job.options.after or "", files=False)
+            if earlier is None or earlier.key != earlier.id:  # It was deleted; a caller may have its id now.
                 break
             steps.append(job := earlier)
         return steps
@@ -135,4 +157,15 @@ class Jobs:
         if job.blocked_by:
             for step in (await self._preprocessing(job))[:1]:
                 await self._retry(step)
-        return await self._ledger.retry(job.key, target.digest)
+        limit = None if job.options.preprocessed else self._admission.limits.queued_jobs  # Both, or neither.
+        if (retried := await self._ledger.retry(job.key, target.digest, limit)) is None:
+            now = await self._ledger.find(job.id, files=False)
+            if now and now.state in (State.FAILED, State.CANCELLED):
+                raise self._admission.full()
+        return retried
+
+
+def _seen(job: Job | None, job_id: str, owner: str | None) -> Job:
+    if job is None or owner not in (None, job.owner):
+        raise NotFound(f"There is no job `{job_id}`. `GET /v1/jobs` lists them.", code="unknown_job")
+    return job

@@ -17,6 +17,9 @@ from shepherd.service.chains import Step, make_chain, preprocessing
 from shepherd.service.uploads import Body, Form, Part, Upload, Uploads
 from shepherd.service.webhooks import check_webhook
 
+_HELD_WHILE_WAITING = 1024
+"""Inputs up to this size are not worth taking out of a job whose caller waits."""
+
 
 class Request(NamedTuple):
     model: Reference
@@ -88,6 +91,7 @@ class Submissions:
             with self._upload(key, request) as upload:
                 job = await self._accept(request, body, target, upload, unhurried=wait >= 1)
             if job is None:
+                upload.files = []
                 return Submitted(await watch.wait(await self._repeated(request, upload), wait), new=False)
             return Submitted(await watch.wait(job, wait), new=True)
 
@@ -130,10 +134,17 @@ class Submissions:
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
             plan = await self._plan(request, target)
         chain = make_chain(_make_job(request, plan, upload), plan.steps)
-        job, accepted = self._ledger.accept(chain, unhurried=unhurried)
+        job, accepted = self._ledger.accept(
+            chain, unhurried=unhurried, limit=self._admission.limits.queued_jobs
+        )
         upload.wanted = True  # If the commit is in doubt, the sweeper decides.
-        upload.wanted = await accepted
-        return job if upload.wanted else None
+        if not (fresh := await accepted):
+            upload.wanted = False
+            if fresh is None and not (request.id and await self._ledger.find(request.id)):
+                raise self._admission.full()
+            return None
+        upload.files = []
+        return job.without_contents() if upload.size > _HELD_WHILE_WAITING else job
 
     def _as_taken(self, form: Form, target: Target) -> Body:
         return form.whole() if self._admission.settings(target).http else form
@@ -194,7 +205,7 @@ class Submissions:
                 f"The id `{job_id}` is that of a job with another model, options or inputs. Choose another.",
                 code="id_in_use",
             )
-        return job
+        return job.without_contents()
 
 
 def _make_job(request: Request, plan: Plan, upload: Upload) -> Job:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psycopg
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, FailureKind, Job, State, Target
+from shepherd.jobs import Failure, FailureKind, File, Job, State, Target
 from shepherd.ledger import Deployment, DeploymentState, Filters, StandingClaim, open_ledger
 from shepherd.names import new_key
 
@@ -162,6 +162,22 @@ async def settle(ledger):
     """Wait for the commit under way, and for those that follow from it."""
     for _ in range(2):
         await ledger.writer.write(lambda db: None)
+
+
+async def carried_out(ledger):
+    """Wait until no intent is left."""
+    async with asyncio.timeout(120):
+        while await count(ledger, "intents"):
+            await asyncio.sleep(0.02)
+    await settle(ledger)
+
+
+async def count(ledger, rows):
+    return await ledger._read(lambda db: db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0])
+
+
+def outputs(number, folder="folder"):
+    return tuple(File(f"part/{n}", 1, "text/plain", f"{folder}/t/outputs/{n}") for n in range(number))
 
 
 async def claim(ledger, count=1, target=V1, **options):

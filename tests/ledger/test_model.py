@@ -171,7 +171,7 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule(place=places)
     def delete(self, place):
         job = self.pick(place)
-        assert self.run(self.ledger.delete_if_final(job.key)) == job.state.final
+        assert bool(self.run(self.ledger.delete_if_final(job.key))) == job.state.final
         if job.state.final:
             del self.jobs[job.key]
 
@@ -187,7 +187,7 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule()
     def roll_back(self):
         self.run(deploy(self.ledger, V2))
-        self.run(self.ledger.aliases.roll_back("embed", "default"))
+        self.run(self.ledger.aliases.moved(self.run(self.ledger.aliases.roll_back("embed", "default"))))
         for job in self.having(State.QUEUED):
             if job.alias:
                 job.target = V1

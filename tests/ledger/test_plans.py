@@ -7,9 +7,23 @@ from contextlib import closing
 import pytest
 
 from shepherd.jobs import Pin
-from shepherd.ledger.database import Connection
+from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.lookup import Filters
-from tests.ledger.rig import BROKEN, V1, V2, Node, claim, deploy, done, new_job, submit_all
+from tests.ledger.rig import (
+    BROKEN,
+    OTHER,
+    V1,
+    V2,
+    Node,
+    carried_out,
+    claim,
+    deploy,
+    done,
+    new_job,
+    outputs,
+    running,
+    submit_all,
+)
 
 
 @pytest.fixture
@@ -23,6 +37,7 @@ async def plans(tmp_path, monkeypatch):
 
     async with Node(tmp_path / "ledger.db") as ledger:
         monkeypatch.setattr(Connection, "execute", record)
+        many = await running(ledger, target=OTHER)
         await deploy(ledger, V2)
         await deploy(ledger, V1)
         jobs = [new_job(alias="default") for _ in range(5)]
@@ -40,6 +55,15 @@ async def plans(tmp_path, monkeypatch):
         await ledger.fail_queued(V1, [Pin("cpus")], BROKEN)
         await ledger.aliases.roll_back("embed", "default")
         await ledger.reap()
+        await ledger.find_file(first.id, "output", "output")
+        for model in (None, "embed"):
+            await ledger.newest(2, Filters(model=model, owner="ann"))
+        await submit_all(ledger, [later := new_job(blocked_by=many.key) for _ in range(AT_ONCE + 1)])
+        await ledger.writer.end(done(many, outputs=outputs(100)))
+        await ledger.delete_if_final(many.key)
+        await ledger.find_file(later.id, "input", "input")
+        await ledger.with_files([later])
+        await carried_out(ledger)
         await ledger.delete_requests(4e9)
         await ledger.delete_finished(4e9)
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as db:
@@ -69,7 +93,22 @@ def test_queued_jobs_are_found_by_their_line(plans):
 
 
 def test_a_models_jobs_are_listed_without_reading_those_of_other_versions_and_states(plans):
-    listing = [plan for sql, plan in plans.items() if "version = ?" in sql and "key DESC" in sql]
+    listing = [plan for sql, plan in plans.items() if re.search("version = \\?(?!.*owner).*key DESC", sql)]
     assert len(listing) >= 3
     for plan in listing:
         assert "jobs_by_version (model=? AND version=? AND state=?" in plan
+
+
+def test_an_owners_jobs_are_listed_without_reading_those_of_other_states_and_models(plans):
+    listing = {sql: plan for sql, plan in plans.items() if "owner = ?" in sql}
+    assert len(listing) >= 2
+    for sql, plan in listing.items():
+        assert (
+            "(owner=? AND model=? AND version=? AND state=?" if "model = ?" in sql else "(owner=? AND state=?"
+        ) in plan
+
+
+def test_a_file_is_found_by_its_name(plans):
+    (plan,) = [plan for sql, plan in plans.items() if "name = ?" in sql]
+    assert "files_by_name (job=? AND role=? AND name=?)" in plan
+    assert "(job=? AND role=? AND position<?)" in plan

@@ -183,12 +183,15 @@ class Starts:
     ) -> None:
         job = chain[-1]._replace(id=job_id, fingerprint=_FINGERPRINT)
         chain = [*chain[:-1], job.failed(failure, time.time()) if failure else job]
+        limit = self.admission.limits.queued_jobs
         if self.buckets is None or has_payload:
-            accepted = await accept(self.ledger, chain, earlier)
+            accepted = await accept(self.ledger, chain, earlier, limit)
         else:
             async with self.buckets.writing(job_id):
                 await self.buckets.clear(job_id, earlier)
-                accepted = await accept(self.ledger, chain, earlier)
+                accepted = await accept(self.ledger, chain, earlier, limit)
+        if accepted is None:
+            raise self.admission.full()
         if not accepted:
             raise _in_use(job_id)
 
