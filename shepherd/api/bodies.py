@@ -23,6 +23,8 @@ SLOWEST = 1 * KiB
 MOST_UPLOADS = 512
 SMALL = 256 * KiB
 """A body up to this size costs no more than its connection does, and is not counted as an upload."""
+_WHOLE = 16 * KiB
+"""A body up to this size is passed on as bytes, which stay in memory for as long as its caller waits."""
 _CHUNK = 256 * KiB
 _ABSOLUTE = re.compile(r';\s*name=\s*"((?:/|\\(?!"))[^"]*)"', re.IGNORECASE)
 """aiohttp drops the slashes that begin a part's name."""
@@ -51,7 +53,7 @@ class Arrival:
             whole = partial(Part, "input", fit_content_type(content_type))
             return Form(self._parts(), lambda: whole(self._raw_chunks(), request.content_length))
         content_type = fit_content_type(content_type)
-        if request.content.is_eof():  # It came with the headers.
+        if request.content.is_eof() and request.content.total_bytes <= _WHOLE:  # It came with the headers.
             return Part("input", content_type, request.content.read_nowait())
         return Part("input", content_type, self._raw_chunks(), request.content_length)
 
@@ -74,9 +76,8 @@ class Arrival:
                 )
             if absolute := _ABSOLUTE.search(part.headers[hdrs.CONTENT_DISPOSITION]):
                 raise Malformed(f"{quoted(absolute[1])} cannot name a file: it must be a relative path.")
-            yield Part(
-                part.name, fit_content_type(part.headers.get(hdrs.CONTENT_TYPE)), self._part_chunks(part)
-            )
+            content_type = fit_content_type(part.headers.get(hdrs.CONTENT_TYPE))
+            yield Part(part.name, content_type, self._part_chunks(part), filename=part.filename)
         self._uploads.discard(self)
 
     async def _part_chunks(self, part: BodyPartReader) -> AsyncIterator[bytes]:

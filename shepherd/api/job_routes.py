@@ -82,8 +82,7 @@ class JobRoutes:
         )
         if files:
             return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))
-        brief = [self._jobs.document(job) | {"inputs": None, "outputs": None} for job in jobs]
-        return web.json_response({"jobs": brief, "next": cursor})
+        return web.json_response({"jobs": await self._jobs.brief_documents(jobs), "next": cursor})
 
     async def _page(self, jobs: list[Job], cursor: str | None) -> AsyncGenerator[bytes, None]:
         opening, comma = '{"jobs": [', ""

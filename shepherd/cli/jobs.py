@@ -74,7 +74,8 @@ def jobs(
     if job_id is not None:
         (print_json if as_json else _print_job)(client.job(job_id).info)
         return
-    found = (job.info for job in client.jobs(state=state, model=model, limit=None if everything else limit))
+    listed = client.jobs(state=state, model=model, limit=None if everything else limit, files=as_json)
+    found = (job.info for job in listed)
     if as_json:
         print_json({"jobs": list(found)})
     elif quiet:

@@ -109,7 +109,7 @@ def completing(names: Callable[[Client], Iterable[str]]) -> Callable[..., list[s
     return complete
 
 
-complete_job = completing(lambda client: (job.id for job in client.jobs(limit=50)))
+complete_job = completing(lambda client: (job.id for job in client.jobs(limit=50, files=False)))
 complete_sheep = completing(lambda client: (sheep["id"] for sheep in client.sheep()))
 complete_model = completing(lambda client: (model["name"] for model in client.models()))
 complete_version = completing(

@@ -22,7 +22,7 @@ def status(client: Client, as_json: bool) -> None:
     flock = client.sheep()
     problem = _problem(client)
     try:
-        running = [job.info for job in client.jobs(state="running", limit=_MOST_RUNNING)]
+        running = [job.info for job in client.jobs(state="running", limit=_MOST_RUNNING, files=as_json)]
         queues = _queues(client)
     except RequestFailed as error:
         if error.status != 503:
@@ -68,7 +68,7 @@ def _problem(client: Client) -> str | None:
 
 def _queues(client: Client) -> list[dict[str, Any]]:
     """The counts come with the models, which a registry's outage hides. The reasons come with the jobs."""
-    newest = [job.info for job in client.jobs(state="queued", limit=_SAMPLE)]
+    newest = [job.info for job in client.jobs(state="queued", limit=_SAMPLE, files=False)]
     counts: dict[str, int | None] = dict.fromkeys(job["model"] for job in newest)
     if len(newest) == _SAMPLE:
         try:
@@ -82,7 +82,9 @@ def _queues(client: Client) -> list[dict[str, Any]]:
         if len(newest) < _SAMPLE:
             queued = len(sample := [job for job in newest if job["model"] == model])
         else:
-            sample = [job.info for job in client.jobs(state="queued", model=model, limit=_SAMPLE)]
+            sample = [
+                job.info for job in client.jobs(state="queued", model=model, limit=_SAMPLE, files=False)
+            ]
         # One sentence for each version and cause, though it may name another job each time.
         causes = {(job["version"], why["reason"]): why for job in sample if (why := job["waiting"])}
         waiting = [{"version": version, **why} for (version, _), why in causes.items()]

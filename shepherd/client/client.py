@@ -103,13 +103,24 @@ class Client:
         return self._job(self.request("GET", f"/v1/jobs/{check_job_id(job_id)}"))
 
     def jobs(
-        self, *, state: JobState | None = None, model: str | None = None, limit: int | None = None
+        self,
+        *,
+        state: JobState | None = None,
+        model: str | None = None,
+        limit: int | None = None,
+        files: bool = True,
     ) -> Iterator[Job]:
-        """Newest first. Pages are fetched as they are needed."""
+        """Newest first. Pages are fetched as they are needed; without `files`, so are each job's outputs."""
         cursor, size = None, 100
         while limit is None or limit > 0:
             size = size if limit is None else min(limit, _PAGE)
-            query = {"state": state, "model": model, "limit": size, "cursor": cursor}
+            query = {
+                "state": state,
+                "model": model,
+                "limit": size,
+                "cursor": cursor,
+                "files": None if files else 0,
+            }
             reply = self.request("GET", "/v1/jobs", query)
             page = reply.json("jobs")
             yield from (Job(self._transport, info) for info in page["jobs"])

@@ -60,6 +60,8 @@ class Job:
 
     @property
     def outputs(self) -> list[FileInfo]:
+        if "output_count" in self.info:  # It was listed without its files.
+            self.refresh()
         return self.info["outputs"]
 
     def refresh(self, wait: float = 0) -> Self:

@@ -105,6 +105,9 @@ class Ledger:
     async def with_files(self, jobs: Sequence[Job]) -> tuple[list[Job], int]:
         return await self._search(lambda db: lookup.with_files(db, jobs))
 
+    async def output_totals(self, keys: Sequence[str]) -> dict[str, tuple[int, int | None]]:
+        return await self._search(lambda db: lookup.output_totals(db, keys))
+
     async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
         """For each job that exists: the token that holds it, if any does."""
         return await self._read(lambda db: lookup.holding_tokens(db, keys))

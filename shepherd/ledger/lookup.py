@@ -120,6 +120,19 @@ def with_files(db: Connection, jobs: Sequence[Job]) -> tuple[list[Job], int]:
     ], len(jobs)
 
 
+def output_totals(db: Connection, keys: Sequence[str]) -> dict[str, tuple[int, int | None]]:
+    """How many outputs each job has; and their size, unless they are too many to add up."""
+    outputs = "FROM files WHERE job = key AND role = 'output'"
+    select = (
+        f"SELECT key, (SELECT coalesce(max(position) + 1, 0) {outputs}), "
+        f"(SELECT coalesce(sum(size), 0) {outputs} AND position < {FEW_FILES}) FROM jobs WHERE key"
+    )
+    return {
+        key: (count, int(size) if count <= FEW_FILES else None)
+        for key, count, size in among(db, select, keys)
+    }
+
+
 def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
     conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
     values = (*filters, after)

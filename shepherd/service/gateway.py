@@ -138,7 +138,9 @@ class Gateway:
         with ExitStack() as stack:
             watches = [stack.enter_context(self._ledger.watch(chain[-1].id)) for chain in chains]
             limit = self._admission.limits.queued_jobs
-            accepts = [self._ledger.accept(chain, unhurried=len(chains) == 1, limit=limit) for chain in chains]
+            accepts = [
+                self._ledger.accept(chain, unhurried=len(chains) == 1, limit=limit) for chain in chains
+            ]
             committed = asyncio.gather(*(accepted for _, accepted in accepts))
             try:
                 if not all(await asyncio.shield(committed)):

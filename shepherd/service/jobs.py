@@ -67,6 +67,16 @@ class Jobs:
         )
         return jobs[:limit], jobs[limit - 1].key if len(jobs) > limit else None
 
+    async def brief_documents(self, jobs: Sequence[Job]) -> list[Document]:
+        """With the totals of their outputs in place of the lists of their files."""
+        totals = await self._ledger.output_totals([job.key for job in jobs if job.state.final])
+        documents = []
+        for job in jobs:
+            count, size = totals.get(job.key, (0, 0))
+            brief = {"inputs": None, "outputs": None, "output_count": count, "output_size": size}
+            documents.append(self.document(job) | brief)
+        return documents
+
     async def with_files(self, jobs: Sequence[Job]) -> AsyncGenerator[list[Job], None]:
         """A few at a time, since each may have very many. One that has been deleted since is left out."""
         while jobs:

@@ -5,6 +5,8 @@ import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, count
+from posixpath import splitext
 from typing import NamedTuple, Self
 
 from shepherd.config.units import format_size
@@ -23,6 +25,8 @@ class Part(NamedTuple):
     content: bytes | AsyncIterator[bytes]
     size: int | None = None
     """Of a stream, where it is known beforehand."""
+    filename: str | None = None
+    """What its sender calls it. Several files under one name are told apart by this."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,14 @@ class Upload:
         if isinstance(body, Part):
             await self._add(body)
         else:
+            filenames: dict[str, str | None] = {}
             async for part in body:
                 if len(self.files) == MOST_INPUTS:
                     raise TooLarge(f"A job may have {MOST_INPUTS} inputs. Put the files in an archive.")
+                if part.filename and (first := filenames.get(part.name)):
+                    part = part._replace(name=self._beside(part.name, first, part.filename))
+                else:
+                    filenames[part.name] = part.filename
                 check_file_name(part.name, [file.name for file in self.files])
                 await self._add(part)
         if self.size >= self._uploads.inline_below:
@@ -95,6 +104,18 @@ class Upload:
                 if file.key is None:
                     await self._uploads.store.put(key := self._place(position), file.data or b"")
                     self.files[position] = file._replace(key=key)
+
+    def _beside(self, field: str, first: str, filename: str) -> str:
+        """A field with several files is a folder of them. Phones call every picture the same."""
+        for position, file in enumerate(self.files):
+            if file.name == field:
+                self.files[position] = file._replace(name=check_file_name(f"{field}/{first}"))
+                if self._hash:
+                    self._hash.update(f"\0{self.files[position].name}\0".encode())
+        name, taken = f"{field}/{filename}", {file.name for file in self.files}
+        stem, suffix = splitext(name)
+        numbered = (f"{stem}-{number}{suffix}" for number in count(2))
+        return next(each for each in chain([name], numbered) if each not in taken)
 
     async def _add(self, part: Part) -> None:
         before = self.size

@@ -289,10 +289,28 @@ def test_a_bad_request_gets_the_cause_and_makes_no_job(node, query, status, code
     assert node.get("/v1/jobs", limit=1).json()["jobs"][0]["id"] == newest
 
 
-@pytest.mark.parametrize("names", [["../up"], ["a//b"], ["x" * 256], ["a", "a"], ["a", "a/b"], [""]])
+@pytest.mark.parametrize(
+    "names", [["../up"], ["a//b"], ["x" * 256], ["/abs"], ["a", "a/b"], ["a", "a", "a/file"], [""]]
+)
 def test_an_input_name_must_be_a_file_of_its_own_inside_the_job(node, names):
     reply = node.send("/v1/jobs", files=[(name, ("file", b"data")) for name in names])
     assert_problem(reply, 400, "malformed")
+
+
+def test_several_files_in_one_field_arrive_as_a_folder(node):
+    def send(*filenames, **options):
+        files = [("one", ("x.jpg", b"x")), *(("data", (name, bytes(n))) for n, name in enumerate(filenames))]
+        return node.send("/v1/jobs", do="digests", files=files, **options)
+
+    job = send("a.jpg", "b.jpg", "a.jpg", id="pictures").json()
+    sizes = {file["name"]: file["size"] for file in job["inputs"]}
+    assert sizes == {"one": 1, "data/a.jpg": 0, "data/b.jpg": 1, "data/a-2.jpg": 2}
+    assert node.result("pictures").keys() == sizes.keys()
+    assert send("a.jpg", "b.jpg", "a.jpg", id="pictures").status_code == 200
+    assert_problem(send("c.jpg", "b.jpg", "a.jpg", id="pictures"), 409, "id_in_use")
+    assert_problem(send("../a.jpg", "b.jpg"), 400, "malformed", "relative path")
+    assert_problem(send("a.jpg", "../b.jpg"), 400, "malformed", "relative path")
+    assert_problem(send(None, None), 400, "malformed", "twice")
 
 
 def test_other_mistakes_are_problems_too(node):

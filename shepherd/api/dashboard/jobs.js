@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { between, duration, percent, plural, size, sum } from "./format.js";
+import { between, duration, percent, plural, size } from "./format.js";
 import { poll } from "./live.js";
 import { may } from "./session.js";
 import { openSubmit } from "./submit.js";
@@ -32,7 +32,7 @@ export function jobsPage(root, scope, query) {
   list.onpointermove = list.onkeydown = () => (touchedAt = performance.now());
   poll(scope, 1500, async (signal) => {
     try {
-      const page = await get("v1/jobs", { state, model, cursor, limit: PAGE }, signal);
+      const page = await get("v1/jobs", { state, model, cursor, limit: PAGE, files: 0 }, signal);
       shown = shown?.jobs.length && performance.now() - touchedAt < HOLD_STILL ? inPlace(shown, page) : page;
       show(list, view(shown, { state, model }, cursor));
     } catch (error) {
@@ -114,7 +114,8 @@ function note(job) {
     return h("span.progress", meter(job.progress, "Progress"), percent(job.progress));
   }
   if (job.state === "done") {
-    const made = job.outputs.length && `${plural(job.outputs.length, "output")}, ${size(sum(job.outputs, (file) => file.size))}`;
+    const bytes = job.output_size === null ? "" : `, ${size(job.output_size)}`;
+    const made = job.output_count && `${plural(job.output_count, "output")}${bytes}`;
     return h("span.clipped.faint", made || "No output");
   }
   const text = (job.error ? `${job.error.kind}: ${job.error.message}` : job.waiting?.detail)?.slice(0, 300);

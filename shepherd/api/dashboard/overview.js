@@ -25,7 +25,7 @@ export function overviewPage(root, scope, query) {
 async function whyTheyWait(models, signal) {
   const longest = models.filter((model) => model.queued).sort((one, other) => one.oldest_queued - other.oldest_queued);
   const asking = longest.slice(0, QUEUES_EXPLAINED).map(async ({ name }) => {
-    const { jobs } = await get("v1/jobs", { model: name, state: "queued", limit: 1 }, signal);
+    const { jobs } = await get("v1/jobs", { model: name, state: "queued", limit: 1, files: 0 }, signal);
     return [name, jobs[0]?.waiting?.detail];
   });
   return new Map((await Promise.all(asking)).filter(([, detail]) => detail));

@@ -18,7 +18,7 @@ export function sheepPage(root, scope) {
     const [{ sheep: flock }, activity, { jobs }] = await Promise.all([
       get("v1/sheep", {}, signal),
       get("v1/activity", {}, signal),
-      get("v1/jobs", { state: "running", limit: 200 }, signal),
+      get("v1/jobs", { state: "running", limit: 200, files: 0 }, signal),
     ]);
     const cards = flock.map((sheep) => {
       const slices = activity.sheep.find(({ node, id }) => node === sheep.node && id === sheep.id)?.slices;

@@ -77,12 +77,21 @@ _JOBS = {
     "GET /v1/jobs": Operation(
         "listJobs",
         "List jobs, newest first",
-        {200: reply("A page.", record(jobs=many(named("Job")), next=about(or_null(TEXT), "A `cursor`.")))},
+        {
+            200: reply(
+                "A page.",
+                record(
+                    jobs=many({"anyOf": [named("Job"), named("BriefJob")]}),
+                    next=about(or_null(TEXT), "A `cursor`."),
+                ),
+            )
+        },
         [
             option("state", one_of(State), "Only those in this state."),
             option("model", matching(f"{MODEL_PARTS}(?::{VERSION_NAME.pattern})?"), "NAME or NAME:VERSION."),
             LIMIT,
             option("cursor", matching(KEY.pattern), "The `next` of the page before."),
+            option("files", {"type": "boolean", "default": True}, "Off: jobs come as `BriefJob`."),
         ],
     ),
     "GET /v1/jobs/{id}": Operation("getJob", "Read a job", {200: _JOB, 429: TOO_MANY}, [WAIT]),

@@ -190,3 +190,8 @@ SCHEMAS: dict[str, Schema] = {
         error=about({"type": "object"}, "For the list of models: the same, as OpenAI's client reads it."),
     ),
 }
+SCHEMAS["BriefJob"] = record(
+    **{**SCHEMAS["Job"]["properties"], "inputs": {"type": "null"}, "outputs": {"type": "null"}},
+    output_count=COUNT,
+    output_size=about(or_null(COUNT), "Bytes; null past 64 outputs."),
+)
