@@ -13,8 +13,11 @@ def may_take(draft: Draft, wanted: Demand, sheep: SheepView, *, overdue: bool = 
     """Whether these jobs have the right to end what the sheep is doing."""
     if wanted.background and draft.kept_warm(sheep):
         return False
-    if sheep.state is not SheepState.BUSY:
-        return draft.is_free(sheep)
+    if draft.is_free(sheep):
+        return True
+    # One that was told to switch is idle just after its last job, with its own queue still waiting.
+    if sheep.state is not SheepState.BUSY and sheep.next != wanted.target:
+        return False
     return (overdue or wanted.priority > draft.priority(sheep)) and not draft.turn_left(sheep)
 
 

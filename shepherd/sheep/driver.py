@@ -145,6 +145,11 @@ class Driver:
             self._changed()
         self.offer_room()
 
+    def jobs(self, *, abandoned: bool) -> list[Job]:
+        """All that it holds; with `abandoned`, also the runs that no longer count."""
+        held = self.session.held.values() if self.session else ()
+        return [each.job for each in held if abandoned or each.phase is not Phase.ABANDONED] + self._arrived
+
     def offer_room(self) -> None:
         if (session := self.session) is not None and not self._arrived:
             self.claim.held, self.claim.room = len(session.held), session.room(self._files.pending)
@@ -154,6 +159,9 @@ class Driver:
         """All that comes in one pass of the event loop is one event, and one message to the runner."""
         if not self._arrived:
             self._loop.call_soon(self._take_arrivals)
+        if self.idle_since != math.inf:
+            self.idle_since = math.inf
+            self._busy(True)
         self._arrived += jobs
         self.claim.held += len(jobs)
         self.claim.room -= len(jobs)

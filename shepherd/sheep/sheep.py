@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Protocol
@@ -14,7 +14,7 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.driver import Driver
-from shepherd.sheep.events import Disowned, Held, Phase, Terms
+from shepherd.sheep.events import Disowned, Terms
 from shepherd.sheep.files import JobFiles
 from shepherd.sheep.logs import Log
 from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
@@ -91,7 +91,7 @@ class Sheep:
         return {target: driver.runner for target, driver in self._drivers.items()}
 
     def view(self) -> SheepView:
-        held = self._held()
+        held = self._serving.jobs(abandoned=True) if self._serving else []
         return SheepView(
             id=self.slot.name,
             state=self._state if self.duty is Duty.SERVE else SheepState.DRAINING,
@@ -100,7 +100,7 @@ class Sheep:
             took=self._took,
             idle_since=self._idle_since,
             held=len(held),
-            priority=max((each.job.priority for each in held), default=None),
+            priority=max((job.priority for job in held), default=None),
             next=self._assignment.target if self._assignment else None,
             parked=tuple(runner.recipe.target for runner in self._parked()),
             parking=self.slot.pool.parked,
@@ -132,7 +132,7 @@ class Sheep:
 
     def jobs(self) -> list[Job]:
         """Those whose runs still count."""
-        return [held.job for held in self._held() if held.phase is not Phase.ABANDONED]
+        return self._serving.jobs(abandoned=False) if self._serving else []
 
     def disown(self, job: Job) -> None:
         """The job, as this sheep holds it, has been cancelled or given to another."""
@@ -319,10 +319,6 @@ class Sheep:
 
     def _may_hold(self, target: Target) -> bool:
         return self.duty is Duty.SERVE and not self.slot.refusal(self._settings(target), Pin())
-
-    def _held(self) -> Collection[Held]:
-        session = self._serving.session if self._serving else None
-        return session.held.values() if session else ()
 
     def _awake(self) -> Runner | None:
         return self.runners.get(self._target) if self._target else None
