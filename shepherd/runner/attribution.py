@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from shepherd.runner.job import Job
@@ -47,8 +47,11 @@ def unfinished_calls(job: Job) -> list[Future[Any]]:
     return list(vars(job).get("_calls", ()))
 
 
-def follow_threads() -> None:
-    """A thread works for the job that started it, and later for the job that last fed its queue."""
+def follow_threads() -> Callable[[], None]:
+    """A thread works for the job that started it, and later for the job that last fed its queue.
+
+    It gives a function that undoes this.
+    """
     plain_start, plain_put, plain_get = threading.Thread.start, queue.Queue.put, queue.Queue.get
 
     @wraps(plain_start)
@@ -68,7 +71,11 @@ def follow_threads() -> None:
         vars(threading.current_thread())["_shepherd_job"] = getattr(self, "_shepherd_job", None)
         return item
 
-    threading.Thread.start, queue.Queue.put, queue.Queue.get = start, put, get  # type: ignore[method-assign, assignment]
+    def install(*methods: Any) -> None:
+        threading.Thread.start, queue.Queue.put, queue.Queue.get = methods  # type: ignore[method-assign]
+
+    install(start, put, get)
+    return partial(install, plain_start, plain_put, plain_get)
 
 
 def _call_for(job: Job | None, call: Callable[..., Any], args: Any, named: Any) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 import json
+import os
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from shepherd.runner.children import end_child
 from shepherd.runner.job import Job, emit_line
 from shepherd.runner.model import METHODS, Model, check_limits, defines
 from shepherd.runner.results import Cancelled
@@ -30,13 +32,14 @@ class Caller:
 
             self.loop = Loop()
         self._model_class = model_class
+        self._pid = os.getpid()
         self._batches = defines(model_class, "predict_batch")
 
     def load(self) -> None:
         model = self.model = self._model_class()
-        loading = model.load()
+        loading = self._in_this_process(model.load)
         if self.loop is not None and inspect.isawaitable(loading):
-            self.loop.complete(loading)
+            self._in_this_process(self.loop.complete, loading)
         check_limits(model)
         if self.loop is not None:
             self.loop.allow_threads(model.max_in_flight)
@@ -48,21 +51,35 @@ class Caller:
     def call(self, method: Callable[[], Any]) -> None:
         """For `sleep` and `wake`, which run on the thread that ran `load`."""
         if self.loop is None:
-            method()
+            self._in_this_process(method)
         else:
             self.loop.wait([], partial(_call_on_loop, method))
 
     def predict(self, jobs: list[Job]) -> Any:
         """Run a batch to its end, and give what should be a list of results."""
-        returned = self.model.predict_batch(jobs) if self._batches else self.model.predict(jobs[0])
+        if self._batches:
+            returned = self._in_this_process(self.model.predict_batch, jobs)
+        else:
+            returned = self._in_this_process(self.model.predict, jobs[0])
         if type(returned) is GeneratorType and not self._batches:
-            returned = _stream(jobs[0], returned)
+            returned = self._in_this_process(_stream, jobs[0], returned)
         elif self.loop is not None and (inspect.isawaitable(returned) or inspect.isasyncgen(returned)):
             returned = self.loop.wait(jobs, partial(finish, jobs[0], returned))
         return returned if self._batches else [returned]
 
     async def predict_on_loop(self, job: Job) -> Any:
         return await finish(job, self.model.predict(job))
+
+    def _in_this_process(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            returned = method(*arguments)
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                end_child(error)
+            raise
+        if os.getpid() != self._pid:
+            end_child(None)
+        return returned
 
     @property
     def needs_thread(self) -> bool:

@@ -100,6 +100,12 @@ class Inbox:
                 batch.append(self._waiting.popleft())
             return Run(batch)
 
+    def close(self) -> None:
+        """Deliver what has been answered. Any thread that uses the inbox afterwards waits for ever."""
+        self._lock.acquire()
+        self._send_answers()
+        _deliver_and_close(self._socket)
+
     def run_singly(self, batch: list[Order]) -> None:
         with self._lock:
             self._waiting.extendleft(order._replace(alone=True) for order in reversed(batch))
@@ -163,6 +169,10 @@ class SharedInbox:
         if message.ticket in self.running:
             self.send(message)
 
+    def close(self) -> None:
+        self._lock.acquire()
+        _deliver_and_close(self._socket)
+
     def take(self) -> Message | None:
         while True:
             with self._lock:
@@ -173,6 +183,12 @@ class SharedInbox:
             if any(ready == self._bell for ready, _ in self._poller.poll()):
                 os.read(self._bell, 4096)
         return protocol.decode(frame)
+
+
+def _deliver_and_close(socket: zmq.Socket[bytes]) -> None:
+    context = socket.context
+    socket.close(linger=2000)
+    context.term()
 
 
 @contextmanager

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import builtins
+import gzip
+import io
 import json
 import math
+import os
 import shutil
-from collections.abc import Callable, Mapping
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +30,8 @@ class Job:
     _fraction: float | None = None
     _interrupt: Callable[[], object] | None = None
     """Cancels its task, while it has one."""
+    _copied = False
+    """Whether another process may have a copy of any job, and so may have made its folders."""
 
     def __init__(
         self,
@@ -35,6 +42,7 @@ class Job:
         folder: str,
         ticket: int,
         report: Callable[[Progress | Emitted], None],
+        inflate: int = 0,
     ) -> None:
         self.id = id
         self.attempt = attempt
@@ -44,6 +52,11 @@ class Job:
         self._folder = folder
         self._ticket = ticket
         self._report = report
+        self._inflate = inflate
+
+    def __getstate__(self) -> dict[str, Any]:
+        Job._copied = True
+        return {name: value for name, value in vars(self).items() if name not in ("_interrupt", "_calls")}
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -54,9 +67,12 @@ class Job:
         folder = Path(self._folder, "inputs")
         folder.mkdir(parents=True, exist_ok=True)
         for name, data in self._contents.items():
-            if data is not None:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(data)
+            if data is not None and not (path := folder / name).exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # A child may be here too, and must not read half a file.
+                draft = Path(self._folder, f"{os.getpid()}-{threading.get_ident()}")
+                draft.write_bytes(data)
+                draft.replace(path)
         return folder
 
     @cached_property
@@ -78,15 +94,32 @@ class Job:
 
     def text(self, name: str = "input", encoding: str = "utf-8-sig") -> str:
         try:
-            return self.bytes(name).decode(encoding)
+            return self._decoded(name).decode(encoding)
         except UnicodeDecodeError as error:
             raise BadInput(f"The input `{name}` is not {error.encoding} text: {error}.") from None
 
     def json(self, name: str = "input") -> Any:
         try:
-            return json.loads(self.bytes(name))
+            return json.loads(self._decoded(name))
         except (ValueError, RecursionError) as error:
             raise BadInput(f"The input `{name}` is not JSON: {error}.") from None
+
+    def _decoded(self, name: str) -> builtins.bytes:
+        data = self.bytes(name)
+        if not self._inflate or name != "input":
+            return data
+        try:
+            size = 0
+            for piece in _inflated(data):  # It is measured first, so that too much takes no memory.
+                if (size := size + len(piece)) > self._inflate:
+                    raise BadInput(
+                        f"The input inflates past `limits.input_size`, which is {self._inflate} bytes."
+                    )
+            return b"".join(_inflated(data))
+        except (OSError, EOFError, zlib.error) as error:
+            raise BadInput(
+                f"The input was sent with `Content-Encoding: gzip`, but is not that: {error}."
+            ) from None
 
     def progress(self, fraction: float) -> None:
         """Say how far the job is, from 0 to 1. It is cheap enough for an inner loop."""
@@ -100,6 +133,16 @@ class Job:
     def emit(self, data: Any) -> None:
         """Send a partial result, text or anything else that is JSON, to those who follow the job."""
         emit_line(self, data, "`emit` takes")
+
+
+def _inflated(data: bytes) -> Iterator[bytes]:
+    with gzip.open(io.BytesIO(data)) as file:
+        while piece := file.read(2**20):
+            yield piece
+
+
+def note_copy() -> None:
+    Job._copied = True
 
 
 def emit_line(job: Job, data: Any, rule: str) -> bytes:
@@ -121,7 +164,7 @@ def cancel(job: Job) -> None:
 
 
 def has_outputs(job: Job) -> bool:
-    return "outputs" in vars(job)
+    return "outputs" in vars(job) or (Job._copied and Path(job._folder, "outputs").is_dir())
 
 
 def discard_files(job: Job) -> None:
@@ -131,4 +174,7 @@ def discard_files(job: Job) -> None:
 
 
 def has_folder(job: Job) -> bool:
-    return has_outputs(job) or "inputs" in vars(job) or None in job._contents.values()
+    made = vars(job)
+    if "outputs" in made or "inputs" in made or None in job._contents.values():
+        return True
+    return Job._copied and Path(job._folder).is_dir()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from shepherd.runner.attribution import unfinished_calls
+from shepherd.runner.children import end_child
 from shepherd.runner.job import Job
 from shepherd.runner.results import Cancelled
 
@@ -27,6 +29,7 @@ class Loop:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
+        self._pid = os.getpid()
         self._beside_another = asyncio._get_running_loop() is not None  # `try_model` in a notebook.
         self._loop = _first_loop() or asyncio.new_event_loop()
         if not self._beside_another:
@@ -103,6 +106,8 @@ class Loop:
             result = await call()
         except BaseException as raised:
             error = Cancelled() if task is None and isinstance(raised, asyncio.CancelledError) else raised
+        if os.getpid() != self._pid:
+            end_child(error)
         if task is None and (calls := unfinished_calls(jobs[0])):
             # A thread cannot be cancelled, and the next job must not find it still at work.
             await asyncio.gather(*map(asyncio.wrap_future, calls), return_exceptions=True)

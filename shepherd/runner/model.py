@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
-import sys
-from functools import partial
-from importlib import machinery
 from pathlib import Path
-from types import CodeType
+from types import ModuleType
 from typing import Any
 
+from shepherd.runner.importing import import_as_program
 from shepherd.runner.job import Job
 from shepherd.runner.protocol import MAX_BATCH, MAX_IN_FLIGHT
 
@@ -52,46 +49,15 @@ class ModelDefinitionError(Exception):
     """`model.py` does not define a model that can be run."""
 
 
-class _FromSource(machinery.SourceFileLoader):
-    """Python trusts bytecode whose source has the same size and second, so it can miss a quick edit."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
-
-
-def _own_finder(folder: Path, entry: str) -> machinery.FileFinder:
-    path = Path(entry)
-    if (
-        not path.is_relative_to(folder)
-        or not path.is_dir()
-        or "site-packages" in path.relative_to(folder).parts
-    ):
-        raise ImportError
-    return machinery.FileFinder(
-        entry,
-        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (_FromSource, machinery.SOURCE_SUFFIXES),
-        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-    )
-
-
 def defines(model: type[Model], method: str) -> bool:
     return getattr(model, method) is not getattr(Model, method)
 
 
 def find_model(folder: Path, cache: Path) -> type[Model]:
     """Import the folder's `model.py`, and give its model's class."""
-    path = folder / "model.py"
-    spec = importlib.util.spec_from_file_location("model", path, loader=_FromSource("model", str(path)))
-    if not path.is_file() or spec is None or spec.loader is None:
+    if not (folder / "model.py").is_file():
         raise ModelDefinitionError(f"There is no model.py in {folder}. A version is a folder NAME/VERSION.")
-    sys.path.insert(0, str(folder))
-    sys.path_hooks.insert(0, partial(_own_finder, folder))
-    sys.path_importer_cache.pop(str(folder), None)
-    module = sys.modules["model"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-
-    model_class = _only_model([value for value in vars(module).values() if isinstance(value, type)])
+    model_class = _only_model(import_as_program(folder))
     _check(model_class)
     model_class.cache = cache
     return model_class
@@ -111,8 +77,9 @@ def check_limits(model: Model) -> None:
         )
 
 
-def _only_model(classes: list[type]) -> type[Model]:
-    own = {cls for cls in classes if issubclass(cls, Model) and cls.__module__ == "model"}
+def _only_model(module: ModuleType) -> type[Model]:
+    classes = [value for value in vars(module).values() if isinstance(value, type)]
+    own = {cls for cls in classes if issubclass(cls, Model) and cls.__module__ == module.__name__}
     leaves = own - {base for cls in own for base in cls.__mro__[1:]}
     if len(leaves) != 1:
         found = ", ".join(sorted(cls.__name__ for cls in leaves)) or "none"

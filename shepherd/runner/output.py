@@ -31,13 +31,14 @@ class Output:
         self._stdout = sys.stdout = sys.__stdout__ = self._take(1, sys.stdout)  # type: ignore[misc]
         self._stderr = sys.stderr = sys.__stderr__ = self._take(2, sys.stderr)  # type: ignore[misc]
         os.register_at_fork(after_in_child=self._after_fork)
+        follow_executors()
+        self._leave_threads = follow_threads()
 
     def expect(self, max_in_flight: int) -> None:
         """The model is loaded, and jobs are about to come."""
         self._shared = max_in_flight > 1
-        follow_executors()
-        if not self._shared:  # Otherwise a thread that one job started may serve the others too.
-            follow_threads()
+        if self._shared:  # A thread that one job has started may serve the others too.
+            self._leave_threads()
         self.flush()
 
     def start(self, jobs: list[Job]) -> None:
@@ -50,7 +51,7 @@ class Output:
     def flush(self) -> None:
         """Empty the buffers that the model has put in the way, before the next job does."""
         self._flush_c()
-        if sys.stdout is not self._stdout or sys.stderr is not self._stderr:
+        if sys.stdout is not self._stdout or sys.stderr is not self._stderr or not self._stdout.write_through:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # It may be anything, or closed.
                     stream.flush()

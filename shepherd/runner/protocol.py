@@ -35,6 +35,8 @@ class Order(NamedTuple):
     alone: bool
     inputs: dict[str, bytes | None]
     """By name: the content, or None for a file in the job's folder."""
+    inflate: int = 0
+    """If the input `input` was sent as gzip: the most bytes that it may inflate to."""
 
 
 class Fault(NamedTuple):
@@ -187,8 +189,9 @@ def encode(message: Message) -> bytes:
                 "params": params,
                 "alone": alone,
                 "inputs": {name: attach(data) for name, data in inputs.items()},
+                "inflate": inflate,
             }
-            for ticket, job_id, attempt, params, alone, inputs in message.orders
+            for ticket, job_id, attempt, params, alone, inputs, inflate in message.orders
         ]
         header = {"type": "run", "orders": orders}
     elif isinstance(message, Secrets):
@@ -257,7 +260,10 @@ def _split(frame: bytes) -> tuple[Any, dict[int, bytes]]:
 
 def _order(fields: dict[str, Any], attached: dict[int, bytes]) -> Order:
     inputs = {name: None if at is None else attached[at] for name, at in fields["inputs"].items()}
-    return Order(fields["ticket"], fields["id"], fields["attempt"], fields["params"], fields["alone"], inputs)
+    inflate = fields.get("inflate", 0)
+    return Order(
+        fields["ticket"], fields["id"], fields["attempt"], fields["params"], fields["alone"], inputs, inflate
+    )
 
 
 def _answer(fields: dict[str, Any], attached: dict[int, bytes]) -> Answer:

@@ -7,10 +7,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from shepherd.runner.importing import explain_import
 from shepherd.runner.job import BadInput
 from shepherd.runner.model import ModelDefinitionError
 from shepherd.runner.protocol import Fault, clean
-from shepherd.runner.values import to_json
+from shepherd.runner.values import encode_image, is_image, to_json, to_rows
 
 
 class BadResult(Exception):
@@ -28,8 +29,7 @@ def one_for_each(results: Any, jobs: int) -> list[Any]:
     """Check the shape of what `predict_batch` returned."""
     if type(results) is list and len(results) == jobs:
         return results
-    if hasattr(results, "tolist"):
-        results = results.tolist()
+    results = to_rows(results)
     if not isinstance(results, (list, tuple)):
         raise BadResult(f"`predict_batch` must return a list, not {type(results).__name__}.")
     if len(results) != jobs:
@@ -48,6 +48,8 @@ def encode_result(result: Any) -> tuple[bytes | None, str | None]:
     try:
         if isinstance(result, str):
             return result.encode(), "text/plain; charset=utf-8"
+        if is_image(result):
+            return encode_image(result)
         return to_json(result).encode(), "application/json"
     except (TypeError, ValueError) as error:
         raise BadResult(f"The result is not bytes, UTF-8 text, None or strict JSON: {error}.") from None
@@ -62,6 +64,7 @@ def describe(error: BaseException) -> Fault:
         text = "(its message cannot be printed)"
     if not isinstance(error, (BadInput, BadResult, Cancelled, ModelDefinitionError)) or not text:
         text = f"{name}: {text}" if text else name
+    text += explain_import(error, text)
 
     if isinstance(error, BadInput):
         kind = "input"

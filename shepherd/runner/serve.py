@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
@@ -20,10 +21,11 @@ from typing import Any, NoReturn, TypeVar
 
 import zmq
 
-from shepherd.runner import protocol
+from shepherd.runner import cuda, protocol
 from shepherd.runner.calls import Caller
+from shepherd.runner.children import Reporter
 from shepherd.runner.inbox import Inbox, SharedInbox, connect
-from shepherd.runner.job import Job, cancel, discard_files, has_folder, has_outputs
+from shepherd.runner.job import Job, cancel, discard_files, has_folder, has_outputs, note_copy
 from shepherd.runner.model import defines, find_model
 from shepherd.runner.output import Output
 from shepherd.runner.protocol import (
@@ -31,6 +33,7 @@ from shepherd.runner.protocol import (
     Answers,
     Broken,
     Cancel,
+    Fault,
     Hello,
     Message,
     Order,
@@ -55,6 +58,8 @@ def main() -> None:
     faulthandler.enable()
     threading.Thread(target=_die_with_node, args=(output.pipe,), name="shepherd-watch", daemon=True).start()
     socket = connect(f"ipc://{link / protocol.SOCKET_NAME}")
+    os.register_at_fork(before=note_copy)
+    sys.argv = [str(Path("model.py").absolute())]
     try:
         if os.environ.pop(protocol.HAS_SECRETS, None):
             # Variables set after the start show neither in `docker inspect` nor in /proc/PID/environ.
@@ -67,19 +72,23 @@ def main() -> None:
         return
     output.expect(caller.model.max_in_flight)
     if caller.model.max_in_flight == 1:
-        caller.drive(_Batches(caller, Inbox(socket), output, work).serve)
+        inbox = Inbox(socket)
+        caller.drive(_Batches(caller, inbox, output, partial(_job, work, Reporter(link, inbox.report))).serve)
     else:
-        caller.drive(_InFlight(caller, SharedInbox(socket), output, work).serve)
+        shared = SharedInbox(socket)
+        caller.drive(
+            _InFlight(caller, shared, output, partial(_job, work, Reporter(link, shared.report))).serve
+        )
 
 
 class _Batches:
     """One batch at a time. A single job is a batch of one."""
 
-    def __init__(self, caller: Caller, inbox: Inbox, output: Output, work: str) -> None:
+    def __init__(self, caller: Caller, inbox: Inbox, output: Output, job: Callable[[Order], Job]) -> None:
         self._caller = caller
         self._inbox = inbox
         self._output = output
-        self._work = work
+        self._job = job
 
     def serve(self) -> None:
         self._inbox.send(_ready(self._caller))
@@ -91,7 +100,7 @@ class _Batches:
 
     def _run(self, batch: list[Order]) -> None:
         began = time.perf_counter()
-        jobs = [_job(order, self._work, self._inbox) for order in batch]
+        jobs = list(map(self._job, batch))
         self._inbox.running = {job._ticket: job for job in jobs}
         self._output.start(jobs)
         try:
@@ -101,10 +110,17 @@ class _Batches:
         else:
             answers = _answers(jobs, returned)
         self._output.flush()
+        for answer in answers:
+            if answer.fault and cuda.is_dead(answer.fault):
+                if len(jobs) == 1:
+                    self._inbox.answer(time.perf_counter() - began, answers)
+                _leave(self._inbox, answer.fault)
         if answers:
             self._inbox.answer(time.perf_counter() - began, answers)
 
     def _fail_or_split(self, batch: list[Order], jobs: list[Job], error: BaseException) -> list[Answer]:
+        if len(jobs) > 1 and cuda.is_dead(fault := describe(error)):
+            _leave(self._inbox, fault)
         answers, again = [], []
         for order, job in zip(batch, jobs):
             if len(jobs) == 1 or job.cancelled:
@@ -119,12 +135,15 @@ class _Batches:
 class _InFlight:
     """Starts each job as it comes, in a task or a thread, and answers it as it ends."""
 
-    def __init__(self, caller: Caller, inbox: SharedInbox, output: Output, work: str) -> None:
+    def __init__(
+        self, caller: Caller, inbox: SharedInbox, output: Output, job: Callable[[Order], Job]
+    ) -> None:
         self._caller = caller
         self._inbox = inbox
         self._output = output
-        self._work = work
+        self._job = job
         self._loop = None if caller.needs_thread else caller.loop
+        self._starting = threading.Lock()
         self._threads = 0
         self._for_threads: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
@@ -133,7 +152,7 @@ class _InFlight:
         while not isinstance(message := self._inbox.take(), Stop):
             if isinstance(message, Run):
                 for order in message.orders:
-                    copy_context().run(self._start, _job(order, self._work, self._inbox))
+                    copy_context().run(self._start, self._job(order))
             elif isinstance(message, Cancel):
                 if job := self._inbox.running.get(message.ticket):
                     cancel(job)
@@ -141,8 +160,9 @@ class _InFlight:
                 self._inbox.send(_sleep_or_wake(self._caller, self._output, message))
 
     def _start(self, job: Job) -> None:
-        self._inbox.running[job._ticket] = job
-        self._output.start([job])
+        with self._starting:
+            self._inbox.running[job._ticket] = job
+            self._output.start([job])
         began = time.perf_counter()
         if self._loop is not None:
             self._loop.start(
@@ -172,14 +192,19 @@ class _InFlight:
     def _end(self, job: Job, began: float, result: Any, error: BaseException | None) -> None:
         answer = _answer(job, result) if error is None else _failure(job, error)
         self._output.flush()
+        if answer.fault and cuda.is_dead(answer.fault):
+            with self._starting:
+                if len(self._inbox.running) == 1:
+                    self._inbox.send(Answers(time.perf_counter() - began, [answer]))
+                _leave(self._inbox, answer.fault)
         del self._inbox.running[job._ticket]
         self._inbox.send(Answers(time.perf_counter() - began, [answer]))
 
 
-def _job(order: Order, work: str, inbox: Inbox | SharedInbox) -> Job:
+def _job(work: str, reporter: Reporter, order: Order) -> Job:
     params = {} if order.params == "{}" else json.loads(order.params)
     folder = f"{work}/{order.ticket}"
-    return Job(order.id, order.attempt, params, order.inputs, folder, order.ticket, inbox.report)
+    return Job(order.id, order.attempt, params, order.inputs, folder, order.ticket, reporter, order.inflate)
 
 
 def _answers(jobs: list[Job], returned: Any) -> list[Answer]:
@@ -205,6 +230,17 @@ def _answer(job: Job, result: Any) -> Answer:
 
 def _failure(job: Job, error: BaseException) -> Answer:
     return Answer(job._ticket, describe(error), folder=has_folder(job))
+
+
+def _leave(inbox: Inbox | SharedInbox, fault: Fault) -> NoReturn:
+    """Any job that ran with the guilty one fails as that does. Left unanswered, they are tried apart."""
+    with suppress(Exception):
+        print(
+            f"{fault.traceback}The CUDA context is lost, so this runner exits.", file=sys.stderr, flush=True
+        )
+    inbox.close()
+    time.sleep(0.1)  # The node should hear of the answers before it hears of the exit.
+    os._exit(cuda.EXIT_STATUS)
 
 
 def _sleep_or_wake(caller: Caller, output: Output, message: Sleep | Wake) -> Ready | Broken:

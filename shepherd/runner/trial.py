@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, Union
 
 from shepherd.runner.calls import Caller
+from shepherd.runner.children import Reporter
+from shepherd.runner.importing import FOLDER, OTHER_NAME, ModelFinder
 from shepherd.runner.job import Job
 from shepherd.runner.model import find_model
 from shepherd.runner.protocol import Emitted, Progress
@@ -53,15 +55,14 @@ def try_model(
     cache.mkdir(parents=True, exist_ok=True)
 
     reports: list[Progress | Emitted] = []
-    with tempfile.TemporaryDirectory() as work, _inside(folder):
-        job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work, 0, reports.append)
+    with tempfile.TemporaryDirectory() as work, _inside(folder), contextlib.ExitStack() as stack:
+        reporter = stack.enter_context(contextlib.closing(Reporter(Path(work), reports.append)))
+        job = Job("trial", 1, json.loads(json.dumps(dict(params or {}))), contents, work, 0, reporter)
         caller = Caller(find_model(folder, cache))
-        try:
-            caller.load()
-            (result,) = one_for_each(caller.drive(lambda: caller.predict([job])), 1)
-        finally:
-            if caller.loop is not None:
-                caller.loop.close()
+        if caller.loop is not None:
+            stack.callback(caller.loop.close)
+        caller.load()
+        (result,) = one_for_each(caller.drive(lambda: caller.predict([job])), 1)
         output, _ = encode_result(result)
         files = {
             path.relative_to(job.outputs).as_posix(): path.read_bytes()
@@ -82,14 +83,21 @@ def _read(content: Content) -> bytes:
 def _inside(folder: Path) -> Iterator[None]:
     """Work in the folder, then forget its modules: the next version has others with the same names."""
     directory, path, hooks, modules = Path.cwd(), sys.path[:], sys.path_hooks[:], dict(sys.modules)
+    argv = sys.argv
+    sys.argv = [str(folder / "model.py")]
     os.chdir(folder)
     try:
         yield
     finally:
         for name in [name for name in sys.modules.keys() - modules.keys() if _comes_from(folder, name)]:
             del sys.modules[name]
-        if "model" in modules:
-            sys.modules["model"] = modules["model"]
+        for name in ("model", OTHER_NAME, "__main__"):
+            sys.modules.pop(name, None)
+            if name in modules:
+                sys.modules[name] = modules[name]
+        os.environ.pop(FOLDER, None)
+        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, ModelFinder)]
+        sys.argv = argv
         os.chdir(directory)
         sys.path[:], sys.path_hooks[:] = path, hooks
 
@@ -97,8 +105,10 @@ def _inside(folder: Path) -> Iterator[None]:
 def _comes_from(folder: Path, module: str) -> bool:
     top = module.partition(".")[0]
     spec = getattr(sys.modules.get(top), "__spec__", None)
-    if spec is None:
-        return False
-    return spec.origin == str(folder / f"{top}.py") or str(folder / top) in (
-        spec.submodule_search_locations or ()
+    if spec is None or top in ("model", "shepherd"):
+        return top == "model"
+    places = [Path(place) for place in (spec.origin or "", *(spec.submodule_search_locations or ()))]
+    return any(
+        place.is_relative_to(folder) and "site-packages" not in place.relative_to(folder).parts
+        for place in places
     )

@@ -178,3 +178,35 @@ def test_there_must_be_one_model_though_it_may_have_bases(tmp_path):
     file.write_text(file.read_text() + "class Twin(Subject): pass\n")
     with pytest.raises(ModelDefinitionError, match="it defines Child, Twin"):
         try_model(tmp_path, b"")
+
+
+@pytest.mark.parametrize(
+    ("body", "emitted", "output"),
+    [
+        ("def predict(self, job): yield from job.text().split()", ["a", "b"], b"ab"),
+        ("async def predict(self, job): yield 'a'; yield 1", ["a", 1], b'["a", 1]'),
+        (
+            "def predict(self, job): yield (same := [1]); same.append(2); yield same",
+            [[1], [1, 2]],
+            b"[[1], [1, 2]]",
+        ),
+        ("def predict(self, job): yield from ()", [], b""),
+        ("max_in_flight = 4\nasync def predict(self, job): return 'a'", [], b"a"),
+        ("async def load(self): self.word = 'a'\ndef predict(self, job): return self.word", [], b"a"),
+        ("async def predict_batch(self, jobs): return ['a']", [], b"a"),
+    ],
+)
+def test_yielded_values_are_emitted_and_make_the_result(tmp_path, body, emitted, output):
+    trial = try_model(write_model(tmp_path, body), "a b")
+    assert (trial.emitted, trial.output) == (emitted, output)
+
+
+async def test_an_async_model_can_be_tried_where_a_loop_runs_already(tmp_path):
+    body = "async def load(self): self.word = 'a'\nasync def predict(self, job): raise BadInput(self.word)"
+    with pytest.raises(BadInput, match=r"^a$"):
+        try_model(write_model(tmp_path, body), "")
+
+
+def test_a_yielded_value_must_be_json(tmp_path):
+    with pytest.raises(ValueError, match="A yielded value must be text or strict JSON: it holds a bytes"):
+        try_model(write_model(tmp_path, "def predict(self, job): yield b'x'"), "")
