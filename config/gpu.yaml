@@ -27,6 +27,7 @@ storage:
   url: http://127.0.0.1:9000  # MinIO, or any other S3
   access_key: ${S3_ACCESS_KEY}
   secret_key: ${S3_SECRET_KEY}
+# credentials: aws            # in place of the two keys: those of the environment, or of a role
   bucket: shepherd            # made if it is missing
   region: us-east-1
   inline_below: 16KiB         # smaller jobs stay in the ledger, and skip the trip to S3

@@ -12,4 +12,5 @@ pytest_plugins = [
     "tests.fixtures.docker",
     "tests.fixtures.node",
     "tests.fixtures.servers",
+    "tests.fixtures.proxy",
 ]

@@ -20,6 +20,7 @@ services:
       S3_SECRET_KEY: ${S3_SECRET_KEY:?set it in .env}
       SHEPHERD_TOKEN: ${SHEPHERD_TOKEN:?set it in .env}
       METRICS_TOKEN: ${METRICS_TOKEN:?set it in .env}
+      no_proxy: minio,${NO_PROXY:-}       # Docker passes its own proxy settings on to containers
     group_add:
       - "${DOCKER_GID:?set it in .env}"   # the group of the engine's socket
     volumes:
@@ -43,6 +44,7 @@ services:
     environment:
       POSTGRES_USER: shepherd
       POSTGRES_PASSWORD: ${PG_PASSWORD}
+      PGDATA: /var/lib/postgresql/data    # from 18 on, the image would keep its data outside the volume
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=shepherd]
       interval: 2s
@@ -53,7 +55,7 @@ services:
     logging: *rotated
 
   minio:
-    image: ${MINIO_IMAGE:-minio/minio}
+    image: ${MINIO_IMAGE:-quay.io/minio/minio}
     command: [server, /data]
     restart: unless-stopped
     environment:

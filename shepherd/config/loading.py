@@ -117,6 +117,8 @@ def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings
     values = schema.StorageSchema.read(written, "storage", mistakes)
     inline_below = values.pop("inline_below", 0 if "url" in written else Settings.inline_below)
     _check_service(written, values, "storage", ("access_key", "secret_key"), mistakes)
+    if "credentials" in written and "access_key" in written:
+        mistakes.add("storage.credentials", "takes the place of `access_key` and `secret_key`; keep one kind")
     return S3Settings(**values) if "url" in values else None, inline_below
 
 
@@ -157,6 +159,9 @@ def _secret_variables(document: Mapping[str, Any], top: Mapping[str, Any]) -> fr
     names = {"SHEPHERD_TOKEN"}
     for section, key in (("storage", "access_key"), ("storage", "secret_key"), ("registry", "password")):
         names |= variables_in(str(top.get(section, {}).get(key, "")))
+    if "credentials" in top.get("storage", {}):
+        names |= {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+        names |= {"AWS_ACCESS_KEY", "AWS_SECRET_KEY", "AWS_CONTAINER_AUTHORIZATION_TOKEN"}
     names |= variables_in(str(top.get("webhooks", {}).get("secret", "")))
     if isinstance(fallback := top.get("registry", {}).get("fallback"), dict):
         names |= variables_in(str(fallback.get("password", "")))

@@ -80,6 +80,7 @@ class StorageSchema(Schema):
     url = Value(names.parse_url, secret=True)
     access_key = Value(secret=True)
     secret_key = Value(secret=True)
+    credentials = Choice("aws")
     bucket = Value(names.parse_bucket)
     region = Value(names.parse_region)
     inline_below = Value(parse_size, most=MiB)

@@ -20,6 +20,7 @@ class S3Settings:
     secret_key: str | None = field(default=None, repr=False)
     bucket: str = "shepherd"
     region: str | None = None
+    credentials: Literal["aws"] | None = None
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,12 @@ class Breaker:
         self._trouble: str | None = None
         self._probing = False
 
-    async def ask(self, question: Callable[[], Awaitable[T]]) -> T:
+    def refuse_if_silent(self) -> None:
         if self._probing and self._trouble:
             raise Unavailable(self._trouble)
+
+    async def ask(self, question: Callable[[], Awaitable[T]]) -> T:
+        self.refuse_if_silent()
         began = time.monotonic()
         try:
             return await self._noting(question)

@@ -51,6 +51,22 @@ def _down(cause: object) -> Unavailable:
     )
 
 
+def in_thread(block: Callable[[], T]) -> asyncio.Future[T]:
+    """Not in an executor: its threads are joined at exit, and waits on containers would use them all up."""
+    result: Future[T] = Future()
+
+    def work() -> None:
+        if not result.set_running_or_notify_cancel():
+            return
+        try:
+            result.set_result(block())
+        except BaseException as error:  # noqa: BLE001 - It is raised again in the caller.
+            result.set_exception(error)
+
+    threading.Thread(target=work, name="docker", daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
 class Engine:
     """Connects on first use, so that a node can start while Docker is down."""
 
@@ -60,20 +76,12 @@ class Engine:
 
     async def call(self, fn: Callable[[docker.DockerClient], T]) -> T:
         """Run `fn(client)` in a thread. A caller that is cancelled leaves at once, and `fn` runs on."""
-        result: Future[T] = Future()
 
-        def work() -> None:
-            if not result.set_running_or_notify_cancel():
-                return
-            try:
-                with reporting_outages():
-                    result.set_result(fn(self._connected()))
-            except BaseException as error:  # noqa: BLE001 - It is raised again in the caller.
-                result.set_exception(error)
+        def work() -> T:
+            with reporting_outages():
+                return fn(self._connected())
 
-        # Not an executor: its threads are joined at exit, and waits on containers would use them all up.
-        threading.Thread(target=work, name="docker", daemon=True).start()
-        return await asyncio.wrap_future(result)
+        return await in_thread(work)
 
     async def ask(self, fn: Callable[[docker.DockerClient], T]) -> T:
         """As `call`, for a quick question on which a request waits: any trouble is an outage, and soon."""

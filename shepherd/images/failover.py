@@ -10,6 +10,8 @@ from typing import TypeVar
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.breaker import Breaker
 from shepherd.images.known_tags import Known, KnownTags
+from shepherd.images.listings import Listings
+from shepherd.images.names import is_version
 from shepherd.images.progress import Log
 from shepherd.images.registry import Registry
 
@@ -27,6 +29,7 @@ class Failover:
         self._known = known
         self._background: set[asyncio.Task[None]] = set()
         self._breakers = {each: Breaker(each.name, self._spawn) for each in (main, fallback) if each}
+        self._listings = Listings(self._spawn)
         self._warned: dict[tuple[str, str], str] = {}
 
     async def close(self) -> None:
@@ -35,11 +38,16 @@ class Failover:
         await asyncio.gather(*self._background, return_exceptions=True)
 
     async def models(self) -> list[str]:
-        return await self._list(Registry.models, (model for model, _ in self._known.names()))
+        """As many as can be had soon. It raises only if the registries are down."""
+        try:
+            return await self._list(None, (model for model, _ in self._known.names()))
+        except Unavailable:
+            await self.check()
+            return []
 
     async def versions(self, model: str) -> list[str]:
         known = (version for name, version in self._known.names() if name == model)
-        return await self._list(lambda registry: registry.versions(model), known)
+        return await self._list(model, filter(is_version, known))
 
     async def digest(self, model: str, version: str) -> str | None:
         try:
@@ -88,16 +96,35 @@ class Failover:
             for task in checks:
                 task.cancel()
 
-    async def _list(
-        self, question: Callable[[Registry], Awaitable[list[str]]], known: Iterable[str]
-    ) -> list[str]:
-        try:
-            return await self._ask(self._main, question)
-        except Unavailable as outage:
-            names, trouble = await self._ask_fallback(question)
-            if found := {*(names or ()), *known}:
-                return sorted(found)
-            raise Unavailable(f"{outage} {trouble}".strip()) from None
+    async def _list(self, model: str | None, known: Iterable[str]) -> list[str]:
+        """A model's versions, or the models."""
+        found, troubles = set(known), []
+        for registry in self._breakers:
+            try:
+                names = await self._listing(registry, model)
+            except Unavailable as error:
+                troubles.append(str(error))
+                continue
+            if registry is self._main:
+                return names
+            found.update(names)
+            troubles.append(f"The fallback at {registry.name} has no copy of what was asked for.")
+        if not found:
+            raise Unavailable(" ".join(troubles))
+        return sorted(found)
+
+    async def _listing(self, registry: Registry, model: str | None) -> list[str]:
+        """It passes the breaker by, since a slow list says nothing of the lookups that jobs need."""
+        self._breakers[registry].refuse_if_silent()
+        ask = partial(registry.versions, model) if model else registry.models
+        patience = registry.timeout if model else registry.timeout / 2
+        if (names := await self._listings.get((registry, model), ask, patience)) is None:
+            what = f"the tags of `{model}`" if model else "its catalog"
+            raise Unavailable(
+                f"The registry at {registry.name} gave no answer in {patience:g} s when asked for {what}. "
+                "Try again, or name the version."
+            )
+        return names
 
     async def _stand_in(self, model: str, version: str, outage: Unavailable) -> str:
         """What the tag stood for when last heard of, provided that the image can be had."""

@@ -102,7 +102,7 @@ class Mirror:
         url = self._target.url(model, "blobs/uploads/")
         async with self._target.within(TO_ANSWER):
             if home := self._homes.get(blob):
-                mount = url.with_query({"mount": blob, "from": self._target.location.prefix + home})
+                mount = url.with_query({"mount": blob, "from": self._target.location.path(home)})
                 reply = await self._target.request("POST", mount, model)
                 if reply.status == 201:
                     return None

@@ -11,10 +11,11 @@ from shepherd.config.settings import RegistrySettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
 from shepherd.images.local import find_image
+from shepherd.images.logins import Logins
 from shepherd.images.names import Location, credentials
 from shepherd.images.progress import StreamError
 from shepherd.images.registry import HOPELESS
-from shepherd.images.transfer import Login, pull
+from shepherd.images.transfer import pull
 
 _REFUSED = re.compile(
     "|".join(
@@ -44,7 +45,7 @@ async def fetch_named(
     name, at, digest = image.partition("@")
     repository, tag = parse_repository_tag(name)
     try:
-        login = await engine.call(lambda _: _login(repository, registry))
+        login = await _logins(repository, registry).renewed()
         await pull(engine, repository, digest if at else tag or "latest", login, report)
     except (StreamError, DockerException) as error:
         if isinstance(error, DockerException) or _REFUSED.search(str(error)):
@@ -57,9 +58,8 @@ async def fetch_named(
     raise Unavailable(f"Docker's pull of {image} ended without the image.")
 
 
-def _login(repository: str, registry: RegistrySettings | None) -> Login:
+def _logins(repository: str, registry: RegistrySettings | None) -> Logins:
     host, _ = auth.resolve_repository_name(repository)
-    if registry and registry.username and Location.parse(registry.url).host == host:
-        return credentials(registry)
-    login: Login = auth.load_config().resolve_authconfig(host)
-    return login
+    known = (each for each in (registry, registry and registry.fallback) if each and each.username)
+    same = next((each for each in known if Location.parse(each.url).login_host == host), None)
+    return Logins(host, credentials(same) if same else None)

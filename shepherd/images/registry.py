@@ -10,7 +10,7 @@ from yarl import URL
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
 from shepherd.images.local import find_image, tag_image
-from shepherd.images.names import KEPT
+from shepherd.images.names import is_attachment, is_version
 from shepherd.images.progress import StreamError
 from shepherd.images.registry_client import RegistryClient
 from shepherd.images.source import Refused
@@ -24,6 +24,9 @@ HOPELESS = (
     "unknown blob",
     "unsupported media type",
 )
+LISTING_DEADLINE = 60
+MOST_LISTED = 100_000
+"""A public registry's catalog has next to no end."""
 
 
 class Registry:
@@ -32,7 +35,7 @@ class Registry:
         self._engine = engine
         self._client = client
         self._location = client.location
-        self._timeout = timeout
+        self.timeout = timeout
         self._pushing = WeakValueDictionary[str, asyncio.Lock]()
 
     async def models(self) -> list[str]:
@@ -43,10 +46,12 @@ class Registry:
 
     async def versions(self, model: str) -> list[str]:
         tags = await self._list(self._client.url(model, "tags/list"), model, "tags")
-        return sorted(tag for tag in tags if not tag.startswith(KEPT))
+        return sorted(tag for tag in tags if is_version(tag))
 
     async def digest(self, model: str, tag_or_digest: str) -> str | None:
-        async with self._client.within(self._timeout):
+        if is_attachment(tag_or_digest):
+            return None
+        async with self._client.within(self.timeout):
             return await self._client.digest(model, tag_or_digest)
 
     def reference(self, model: str, digest: str) -> str:
@@ -59,7 +64,8 @@ class Registry:
     async def pull(self, model: str, digest: str, report: Callable[[str], None]) -> str:
         reference = self.reference(model, digest)
         try:
-            await pull(self._engine, self._location.repository(model), digest, self._client.login, report)
+            login = await self._client.logins.renewed()
+            await pull(self._engine, self._location.repository(model), digest, login, report)
         except StreamError as error:
             if any(words in str(error) for words in HOPELESS):
                 raise BrokenVersion(f"Docker cannot use {reference}: {error}") from error
@@ -87,7 +93,7 @@ class Registry:
         # This name stays after a push: without it, the engine forgets the image's digest too.
         await tag_image(self._engine, image_id, repository, tag)
         try:
-            await push(self._engine, repository, tag, self._client.login, report)
+            await push(self._engine, repository, tag, await self._client.logins.renewed(), report)
         except StreamError as error:
             with suppress(Unavailable):
                 await self._engine.ask(lambda client: client.api.remove_image(f"{repository}:{tag}"))
@@ -95,14 +101,16 @@ class Registry:
             raise Refused(str(error)) from error
 
     async def check(self) -> None:
-        async with self._client.within(self._timeout):
+        async with self._client.within(self.timeout):
             await self._client.check_login()
 
     async def _list(self, first_page: URL, scope: str, key: str) -> list[str]:
         names: list[str] = []
         page: URL | None = first_page
-        async with self._client.within(self._timeout):
-            while page and (reply := await self._client.find("GET", page, scope)):
+        async with self._client.within(LISTING_DEADLINE):
+            while (
+                page and len(names) < MOST_LISTED and (reply := await self._client.find("GET", page, scope))
+            ):
                 names += reply.json().get(key) or ()
                 page = reply.next_page
         return names

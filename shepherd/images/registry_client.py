@@ -6,14 +6,16 @@ import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from shepherd.config.proxies import through_proxy
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import Unavailable
+from shepherd.images.logins import Login, Logins
 from shepherd.images.names import Location, credentials
 from shepherd.images.source import Refused
 
@@ -34,7 +36,12 @@ Body = Callable[[], bytes | AsyncIterator[bytes]]
 
 def open_session() -> aiohttp.ClientSession:
     """It has no timeouts: each caller sets its own deadline."""
-    return aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout())
+    return aiohttp.ClientSession(
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        middlewares=[through_proxy],
+        requote_redirect_url=False,  # A blob's address may be signed, byte for byte.
+    )
 
 
 class Reply(NamedTuple):
@@ -54,18 +61,15 @@ class RegistryClient:
     def __init__(self, settings: RegistrySettings, key: str, session: aiohttp.ClientSession) -> None:
         """`key` is where the config has these settings, for messages."""
         self.location = Location.parse(settings.url)
-        self.login = credentials(settings)
-        self.api = self.location.origin / "v2"
-        self._origin = self.location.origin
+        self.logins = Logins(self.location.login_host, credentials(settings))
+        self._origin = self.location.api_origin
+        self.api = self._origin / "v2"
         self._key = key
         self._session = session
-        self._username = settings.username
-        login = base64.b64encode(f"{settings.username}:{settings.password or ''}".encode()).decode()
-        self._basic = None if settings.username is None else f"Basic {login}"
         self._authorizations: dict[str, str] = {}
 
     def url(self, model: str, rest: str) -> URL:
-        return self.api / f"{self.location.prefix}{model}/{rest}"
+        return self.api / f"{self.location.path(model)}/{rest}"
 
     async def request(
         self,
@@ -91,17 +95,21 @@ class RegistryClient:
         # An upload may be sent on to another host, which is not to see the login.
         ours = url.origin() == self._origin
         authorization = self._authorizations.get(scope) if ours else None
-        async with await self._send(method, url, authorization, headers, body) as response:
-            challenge = response.headers.get("WWW-Authenticate", "")
-            if not (ours and response.status == 401 and (authorization := await self._answer(challenge))):
-                yield response
-                return
-        # Callers choose the names that are looked up, so there is no end to them.
-        if len(self._authorizations) >= MAX_REMEMBERED:
-            self._authorizations.clear()
-        self._authorizations[scope] = authorization
-        async with await self._send(method, url, authorization, headers, body) as response:
-            yield response
+        async with aclosing(self.logins.candidates()) as logins:
+            while True:
+                async with await self._send(method, url, authorization, headers, body) as response:
+                    refused = (
+                        ours and response.url.origin() == self._origin and _refuses(response, authorization)
+                    )
+                    if not (
+                        refused and (better := await self._next_try(response, scope, authorization, logins))
+                    ):
+                        yield response
+                        return
+                # Callers choose the names that are looked up, so there is no end to them.
+                if len(self._authorizations) >= MAX_REMEMBERED:
+                    self._authorizations.clear()
+                authorization = self._authorizations[scope] = better
 
     async def find(self, method: str, url: URL, scope: str) -> Reply | None:
         """None if there is no such thing. Raises `ValueError` if the answer makes no sense."""
@@ -112,6 +120,8 @@ class RegistryClient:
             raise ValueError(f"it answered {reply.status} to {url.path}")
         # Registries deny what does not exist, and many deny the catalog. A wrong login or address looks
         # the same, and must not pass for a missing model.
+        if self.logins.trouble and reply.status in (401, 403):
+            raise self.refusal()
         await self.check_login()
         return None
 
@@ -127,6 +137,9 @@ class RegistryClient:
     async def check_login(self) -> None:
         reply = await self.request("GET", self.api / "", "")
         if reply.status in (401, 403):
+            # GHCR gives strangers a token only for a real repository. With no login, none can be wrong.
+            if self.logins.current is None and (_bearer_challenge(reply.headers) or {}).get("scope"):
+                return
             raise self.refusal()
         if reply.status != 200:
             raise ValueError(f"it answered {reply.status} to /v2/")
@@ -137,6 +150,8 @@ class RegistryClient:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 yield deadline
+        except (aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError) as error:
+            raise self.outage(f"the proxy failed ({error}); see HTTPS_PROXY and NO_PROXY") from error
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise self.outage(str(error) or f"no answer in {seconds:g} s") from error
 
@@ -147,21 +162,47 @@ class RegistryClient:
         )
 
     def refusal(self) -> Refused:
-        problem = "asks for a login" if self._username is None else f"refused the login of `{self._username}`"
-        return Refused(
-            f"The registry at {self._origin} {problem}. "
-            f"Check `{self._key}.username` and `{self._key}.password`."
-        )
+        login, host = self.logins.current, self.location.login_host
+        keys = f"`{self._key}.username` and `{self._key}.password`"
+        if self.logins.trouble:
+            problem = f"asks for a login, and Docker's cannot be had: {self.logins.trouble.rstrip('.')}"
+            advice = f"Mend the credential helper, or set {keys}"
+        elif login is None:
+            problem, advice = "asks for a login", f"Set {keys}, or run `docker login {host}` as this user"
+        elif self.logins.configured:
+            problem, advice = f"refused the login of `{login['username']}`", f"Check {keys}"
+        else:
+            problem, advice = "refused Docker's login", f"Run `docker login {host}` again, or set {keys}"
+        return Refused(f"The registry at {self._origin} {problem}. {advice}.")
 
-    async def _answer(self, challenge: str) -> str | None:
-        if not challenge.lower().startswith("bearer "):
-            return self._basic
-        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-        realm = URL(fields.get("realm", ""))
+    async def _next_try(
+        self, refusal: aiohttp.ClientResponse, scope: str, tried: str | None, logins: AsyncIterator[Login]
+    ) -> str | None:
+        challenge = _bearer_challenge(refusal.headers)
+        if challenge and not scope:
+            challenge.pop("scope", None)  # `/v2/` needs none, and GHCR names a made-up one.
+        async for login in logins:
+            authorization = _basic(login) if challenge is None else await self._token(challenge, login)
+            if authorization and authorization != tried:
+                return authorization
+        return None
+
+    async def _token(self, challenge: Mapping[str, str], login: Login) -> str | None:
+        realm = URL(challenge.get("realm", ""))
         if realm.scheme not in ("https", self._origin.scheme):
             raise ValueError(f"it asks for the login to go to `{realm}`, which is not HTTPS")
-        query = {name: fields[name] for name in ("service", "scope") if name in fields}
-        async with await self._send("GET", realm.update_query(query), self._basic) as response:
+        query = {name: challenge[name] for name in ("service", "scope") if name in challenge}
+        if login and (identity := login.get("identitytoken")):
+            form = {
+                **query,
+                "grant_type": "refresh_token",
+                "refresh_token": identity,
+                "client_id": "shepherd",
+            }
+            response = await self._session.post(realm, data=form, allow_redirects=False)
+        else:
+            response = await self._send("GET", realm.update_query(query), _basic(login))
+        async with response:
             reply = await self._read(response)
         if reply.status in (400, 401, 403, 404):
             return None
@@ -187,3 +228,21 @@ class RegistryClient:
         # Behind a proxy, a registry may link to its inner address. The login stays with ours.
         next_page = self._origin.join(URL(link["url"]).relative()) if link else None
         return Reply(response.status, response.headers, await response.read(), next_page)
+
+
+def _refuses(response: aiohttp.ClientResponse, authorization: str | None) -> bool:
+    """ECR answers a password that has expired with 403, and no challenge."""
+    return response.status == 401 or (response.status == 403 and (authorization or "").startswith("Basic "))
+
+
+def _bearer_challenge(headers: Mapping[str, str]) -> dict[str, str] | None:
+    challenge = headers.get("WWW-Authenticate", "")
+    return (
+        dict(re.findall(r'(\w+)="([^"]*)"', challenge)) if challenge.lower().startswith("bearer ") else None
+    )
+
+
+def _basic(login: Login) -> str | None:
+    if not login or "username" not in login:
+        return None
+    return "Basic " + base64.b64encode(f"{login['username']}:{login['password']}".encode()).decode()

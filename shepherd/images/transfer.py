@@ -9,12 +9,11 @@ import docker
 from docker.auth import encode_header
 
 from shepherd.images.engine import Engine
+from shepherd.images.logins import Login
 from shepherd.images.progress import Log, StreamError, lines
 
 # The engine says nothing while it registers a layer, which for gigabytes on a slow disk takes minutes.
 SILENCE = 300
-
-Login = dict[str, str] | None
 
 
 async def pull(engine: Engine, repository: str, digest: str, login: Login, report: Log) -> None:

@@ -12,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from shepherd import __version__
+from shepherd.config.proxies import through_proxy
 from shepherd.config.settings import WebhookSettings
 from shepherd.errors import Malformed, Unavailable
 from shepherd.ledger import Ledger, Notice, NoticeKind
@@ -59,6 +60,7 @@ async def keep_sending(ledger: Ledger, settings: Callable[[], WebhookSettings]) 
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),  # The sender's lanes are the bound.
         cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=[through_proxy],
         timeout=aiohttp.ClientTimeout(TO_ANSWER),
         headers={"Content-Type": "application/json", "User-Agent": f"Shepherd/{__version__}"},
     ) as http:

@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from itertools import islice
 from typing import Self, TypeVar
 
-from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
 
 from shepherd.config.settings import S3Settings
@@ -54,7 +53,7 @@ class Bucket(S3Store):
         return found
 
     async def remove(self, keys: Iterable[str]) -> None:
-        await self._threads.run(self._remove, keys)
+        await self._threads.run(self._with_bucket, lambda: self._remove(keys))
 
     def _exists(self) -> bool:
         with suppress(NotFound):
@@ -77,11 +76,6 @@ class Bucket(S3Store):
         files = islice(((key[len(prefix) :], size) for key, size in entries if not key.endswith("/")), most)
         while page := list(islice(files, PAGE)):
             yield page
-
-    def _remove(self, keys: Iterable[str]) -> None:
-        refusals = self._client.remove_objects(self._bucket, map(DeleteObject, keys))
-        for refusal in self._with_bucket(lambda: list(refusals)):
-            raise self._connection.unavailable(f"it would not delete `{refusal.name}` ({refusal.code})")
 
     def _with_bucket(self, write: Callable[[], T]) -> T:
         """A bucket that its client has removed stays removed."""

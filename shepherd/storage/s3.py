@@ -6,23 +6,27 @@ takes to upload. So uploads use the single requests beneath it, which minio mark
 
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TypeVar
+from xml.etree.ElementTree import ParseError
 
 from minio.datatypes import Object, Part
 from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
-from urllib3 import BaseHTTPResponse
+from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import ProtocolError
 
 from shepherd.config.settings import KiB, MiB, S3Settings
 from shepherd.errors import NotFound, TooLarge, Unavailable
 from shepherd.storage.blocks import Blocks, open_plain_file
-from shepherd.storage.s3_connection import S3Connection
+from shepherd.storage.s3_connection import SILENCE, S3Connection
+from shepherd.storage.s3_pool import requesting_with, retries
 from shepherd.storage.threads import Threads
 
 T = TypeVar("T")
@@ -32,6 +36,11 @@ MAX_PARTS = 10_000
 READ_BLOCK = 256 * KiB
 PAGE = 1000
 THREADS, PART_THREADS = 16, 4
+PART_RETRIES = 9
+"""More than for a small file: a part that is given up loses the whole upload."""
+TO_WORK, TO_JOIN_A_PART = 60.0, 0.25
+"""How long S3 may be silent while it joins an upload's parts, or deletes a page of objects."""
+UPLOAD_MARK = "x-amz-meta-shepherd-upload"
 
 
 class S3Store:
@@ -96,7 +105,7 @@ class S3Store:
             while block:
                 await self._part_threads.run(upload.add, block)
                 block = await next_block() if len(block) == part_size else b""
-            await self._threads.run(upload.complete)
+            await self._part_threads.run(upload.complete)
         except Unavailable:
             self._threads.start(upload.abort)  # Not awaited: it would sit out a second deadline.
             raise
@@ -174,10 +183,14 @@ class S3Store:
             yield from self._client.list_objects(self._bucket, prefix, recursive=recursive)
 
     def _delete(self, folder: str) -> None:
-        found = self._list(f"{self._prefix}{folder}/", recursive=True)
-        doomed = (DeleteObject(str(entry.object_name)) for entry in found)
-        for refusal in self._client.remove_objects(self._bucket, doomed):
-            raise self._connection.unavailable(f"it would not delete `{refusal.name}` ({refusal.code})")
+        found = (str(entry.object_name) for entry in self._list(f"{self._prefix}{folder}/", recursive=True))
+        while page := list(islice(found, PAGE)):
+            self._remove(page)
+
+    def _remove(self, names: Iterable[str]) -> None:
+        with requesting_with(timeout=Timeout(connect=SILENCE, read=TO_WORK)):
+            for refusal in self._client.remove_objects(self._bucket, map(DeleteObject, names)):
+                raise self._connection.unavailable(f"it would not delete `{refusal.name}` ({refusal.code})")
 
     def _folders(self) -> Generator[list[str], None, None]:
         found = self._list(self._prefix, recursive=False)
@@ -198,23 +211,43 @@ class _Multipart:
         self._client = connection.client
         self._object = bucket, name
         self._id = ""
+        self._mark = secrets.token_hex(8)
         self._parts: list[Part] = []
 
     def begin(self) -> None:
-        self._id = self._client._create_multipart_upload(*self._object, {})
+        self._id = self._client._create_multipart_upload(*self._object, {UPLOAD_MARK: self._mark})
 
     def add(self, block: bytes) -> None:
         number = len(self._parts) + 1
         if number > MAX_PARTS:
             raise TooLarge(f"S3 takes a streamed file of at most {MAX_PARTS * PART // 2**30} GiB.")
-        self._parts.append(
-            Part(number, self._client._upload_part(*self._object, block, None, self._id, number))
-        )
+        with requesting_with(retries=retries(PART_RETRIES)):
+            etag = self._client._upload_part(*self._object, block, None, self._id, number)
+        self._parts.append(Part(number, etag))
 
     def complete(self) -> None:
-        # S3 sends its 200 before it joins the parts, so a failure shows only in the body.
-        if not self._client._complete_multipart_upload(*self._object, self._id, self._parts).etag:
-            raise self._connection.unavailable("it could not join the parts of an upload")
+        for pause in (0, 0.5, 2):
+            time.sleep(pause)
+            if self._join() or self._is_joined():
+                return
+        raise self._connection.unavailable("it could not join the parts of an upload")
+
+    def _join(self) -> bool:
+        """S3 sends its 200 before it joins the parts, so a failure shows only in the body."""
+        patience = Timeout(connect=SILENCE, read=TO_WORK + TO_JOIN_A_PART * len(self._parts))
+        with (
+            requesting_with(timeout=patience, retries=retries(PART_RETRIES)),
+            _ignoring("NoSuchUpload"),
+            suppress(ParseError),
+        ):
+            return bool(self._client._complete_multipart_upload(*self._object, self._id, self._parts).etag)
+        return False
+
+    def _is_joined(self) -> bool:
+        """An earlier try may have worked, and lost only its answer."""
+        with _ignoring("NoSuchKey"):
+            return (self._client.stat_object(*self._object).metadata or {}).get(UPLOAD_MARK) == self._mark
+        return False
 
     def abort(self) -> None:
         if self._id:

@@ -3,32 +3,33 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import ParseError
 
-import urllib3
 from minio import Minio
 from minio.error import MinioException, S3Error
 from minio.helpers import check_bucket_name
-from urllib3.exceptions import HTTPError, MaxRetryError, NewConnectionError
+from urllib3.exceptions import HTTPError, MaxRetryError, ProxyError, SSLError
 
-from shepherd.config.settings import KiB, S3Settings
+from shepherd.config.settings import S3Settings
 from shepherd.errors import ConfigError, Unavailable
+from shepherd.storage.aws import AwsCredentials, NoCredentials
+from shepherd.storage.s3_pool import TRY_AGAIN, Pool, retries, timed_out
 
 SILENCE = 6.0
 """Seconds without progress after which the server counts as down. A transfer may take any time."""
-
-SEND_BLOCK = 256 * KiB
+RETRIES = 5
+"""As many as leave time to tell a caller of an outage within 10 s."""
 
 ADVICE = {
     "InvalidAccessKeyId": "it does not know the access key. Check `storage.access_key`",
     "SignatureDoesNotMatch": "the secret key is wrong. Check `storage.secret_key`",
     "AccessDenied": "access is denied. Check the keys, and that they may read and write the bucket",
-    "AuthorizationHeaderMalformed": "it rejects the signature's form. Check the region and the access key",
+    "ExpiredToken": "the session token has expired. Renew it, or give the node a role",
     "RequestTimeTooSkewed": "its clock and this machine's disagree. Set them",
     "XMinioStorageFull": "its disk is full. Free some space",
 }
+WRONG_REGION = ("AuthorizationHeaderMalformed", "PermanentRedirect", "IllegalLocationConstraintException")
 
 
 class S3Connection:
@@ -36,19 +37,8 @@ class S3Connection:
         url = urlsplit(settings.url)
         host = url.netloc.rpartition("@")[2]
         self.place = f"{url.scheme}://{host} (bucket `{settings.bucket}`)"
-        self._last_silence = float("-inf")
-        # Only a prompt "try again" is retried. Trying a silent server twice would double the wait.
-        retries = urllib3.Retry(
-            total=2,
-            connect=0,
-            read=0,
-            other=0,
-            status_forcelist=(500, 502, 503, 504),
-            backoff_factor=0.1,
-            raise_on_status=False,
-            respect_retry_after_header=False,
-        )
-        self._pool = _Pool(maxsize=connections, timeout=SILENCE, retries=retries)
+        self._last_slow_failure = float("-inf"), ""
+        self._pool = Pool(maxsize=connections, timeout=SILENCE, retries=retries(RETRIES))
         try:
             check_bucket_name(settings.bucket, strict=True)
             self.client = Minio(
@@ -57,6 +47,7 @@ class S3Connection:
                 secret_key=settings.secret_key,
                 secure=url.scheme == "https",
                 region=settings.region,
+                credentials=AwsCredentials() if settings.credentials else None,
                 http_client=self._pool,
             )
         except ValueError as error:
@@ -74,39 +65,49 @@ class S3Connection:
 
     @contextmanager
     def _explained(self, queued_at: float) -> Iterator[None]:
-        silent = f"it did not answer within {SILENCE:g} s"
-        # Calls queued behind one that timed out share its fate, or the last would wait for all the others.
-        if queued_at < self._last_silence:
-            raise self.unavailable(silent)
+        # Calls queued behind one that failed slowly share its fate, or the last would wait for them all.
+        if queued_at < self._last_slow_failure[0]:
+            raise self.unavailable(self._last_slow_failure[1])
         try:
             yield
         except S3Error as error:
-            advice = ADVICE.get(error.code or "", error.message)
-            raise self.unavailable(f"{advice} ({error.code})") from error
+            raise self._failure(f"{_advice(error)} ({error.code})", error.response.status) from error
         except (MinioException, ParseError, UnicodeDecodeError) as error:
-            raise self.unavailable("its answer is not S3's. Check the server, and `storage.url`") from error
+            status = getattr(error, "status_code", None) or getattr(error, "_code", None)
+            cause = "its answer is not S3's" + (f" (status {status})" if status else "")
+            raise self._failure(f"{cause}. Check the server, and `storage.url`", status) from error
+        except NoCredentials as error:
+            cause = f"`storage.credentials: aws` finds no keys ({error}). Check the node's role or variables"
+            raise self._slow_failure(cause) from None
         except HTTPError as error:
-            cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
-            if _timed_out(cause):
-                self._last_silence = time.monotonic()
-                raise self.unavailable(silent) from error
-            raise self.unavailable(f"it is unreachable ({cause.__cause__ or cause})") from error
+            reason = error.reason if isinstance(error, MaxRetryError) and error.reason else error
+            if timed_out(reason):
+                raise self._slow_failure(f"it did not answer within {SILENCE:g} s") from error
+            raise self.unavailable(_unreachable(reason)) from error
         except OSError as error:
             raise Unavailable(f"A local file on its way to or from storage failed: {error}.") from error
 
+    def _failure(self, cause: str, status: int | None) -> Unavailable:
+        return self._slow_failure(cause) if status in TRY_AGAIN else self.unavailable(cause)
 
-def _timed_out(error: Exception) -> bool:
-    if isinstance(error, NewConnectionError):  # For old callers' sake, urllib3 files this under timeouts.
-        return False
-    timeouts = (TimeoutError, urllib3.exceptions.TimeoutError)
-    return any(isinstance(part, timeouts) for part in (error, *error.args))
+    def _slow_failure(self, cause: str) -> Unavailable:
+        self._last_slow_failure = time.monotonic(), cause
+        return self.unavailable(cause)
 
 
-class _Pool(urllib3.PoolManager):
-    def urlopen(  # type: ignore[override]
-        self, method: str, url: str, body: bytes | None = None, **options: Any
-    ) -> urllib3.BaseHTTPResponse:
-        """Send in slices: a socket's timeout covers a whole `sendall`, which a slow link would overrun."""
-        view = memoryview(body or b"")
-        slices = [view[at : at + SEND_BLOCK] for at in range(0, len(view), SEND_BLOCK)]
-        return super().urlopen(method, url, redirect=False, body=slices or None, **options)
+def _advice(error: S3Error) -> str | None:
+    region = error.response.headers.get("x-amz-bucket-region")
+    set_region = f"Set `storage.region` to {f'`{region}`' if region else 'that of the bucket'}"
+    if error.code == "AccessDenied" and (error.response.url or "").endswith("?location="):
+        return f"these keys may not ask where the bucket is. {set_region}, or allow s3:GetBucketLocation"
+    if error.code in WRONG_REGION:
+        return f"it rejects the request's region, or the form of the access key. {set_region}"
+    return ADVICE.get(error.code or "", error.message)
+
+
+def _unreachable(reason: Exception) -> str:
+    if isinstance(reason, ProxyError):
+        return f"the proxy failed ({reason.original_error}). Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
+    if isinstance(reason, SSLError):
+        return f"TLS failed ({reason}). Check `storage.url`, or name your CA's certificate in SSL_CERT_FILE"
+    return f"it is unreachable ({reason.__cause__ or reason})"

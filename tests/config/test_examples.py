@@ -41,7 +41,7 @@ def test_the_gpu_example_does_what_its_comments_say(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("file", "pattern"), [("config/gpu.yaml", r"^[ -]*{}:"), ("docs/config.md", r"[`.]{}[`.]")]
+    ("file", "pattern"), [("config/gpu.yaml", r"^[ #-]*{}:"), ("docs/config.md", r"[`.]{}[`.]")]
 )
 def test_every_key_is_shown(file, pattern):
     text = (ROOT / file).read_text()

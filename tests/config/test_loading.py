@@ -224,3 +224,11 @@ def test_the_webhook_secret_is_a_key_that_runners_do_not_inherit(load, monkeypat
     settings = load("webhooks: {allow: ['https://a.example'], secret: $HOOK}")
     assert (settings.webhooks.allow, settings.webhooks.key) == (("https://a.example/",), key)
     assert "HOOK" in settings.secret_variables
+
+
+def test_aws_credentials_replace_the_keys_and_are_hidden_from_runners(load, mistakes):
+    settings = load("storage: {url: 'https://s3.test', credentials: aws}")
+    assert settings.s3.credentials == "aws"
+    assert {"AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"} <= settings.secret_variables
+    [mistake] = mistakes("storage: {url: 'https://s3.test', credentials: aws, access_key: a, secret_key: b}")
+    assert "storage.credentials" in mistake

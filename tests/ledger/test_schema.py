@@ -93,3 +93,12 @@ async def test_a_damaged_file_is_named_and_left_as_it_is(tmp_path, intact):
     with pytest.raises(ConfigError, match=r"ledger\.db is damaged.*Restore a backup"):
         await Node(path).start()
     assert path.read_bytes() == damaged
+
+
+def test_signature_that_was_stored_as_a_default_is_forgotten(transact, tmp_path):
+    shutil.copy(MIGRATIONS / "0001_initial.sql", tmp_path)
+    transact(lambda db: migrate(db, tmp_path))
+    for row in (["signed", f"sha256-{'ab' * 32}.sig"], ["plain", "sha256-tool"]):
+        transact(lambda db, row=row: db.execute("INSERT INTO first_uses VALUES (?, ?, '')", row))
+    transact(migrate)
+    assert transact(lambda db: db.execute("SELECT model FROM first_uses").fetchall()) == [("plain",)]

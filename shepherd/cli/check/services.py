@@ -10,7 +10,7 @@ from shepherd.cli.check.findings import Finding
 from shepherd.cli.check.machine import has_gpus
 from shepherd.cli.terminal import count
 from shepherd.config.settings import PoolType, RegistrySettings, Settings
-from shepherd.errors import ConfigError, ShepherdError
+from shepherd.errors import ConfigError, ShepherdError, Unavailable
 from shepherd.images import LOOKUP_TIMEOUT, Engine
 from shepherd.images.registry import Registry
 from shepherd.images.registry_client import RegistryClient, open_session
@@ -92,7 +92,14 @@ async def _registry(part: str, registry: RegistrySettings) -> Finding:
         async with open_session() as session:
             images = Registry(Engine(), RegistryClient(registry, part, session), LOOKUP_TIMEOUT)
             await images.check()
-            models = await images.models()
+            try:
+                async with asyncio.timeout(LOOKUP_TIMEOUT):
+                    models = await images.models()
+            except (TimeoutError, Unavailable):
+                detail = "Lists of models may lack some, and they still run by name."
+                return Finding(
+                    part, "warning", f"{images.name} is slow to give its catalog, or fails to. {detail}"
+                )
     except ShepherdError as error:
         return Finding(part, "failed", str(error))
     listed = f", and lists {count(len(models), 'model')}" if models else ""

@@ -21,3 +21,7 @@ CREATE INDEX files_by_name ON files (job, role, name) WHERE position + 0 >= 64;
 DROP INDEX jobs_by_owner;
 CREATE INDEX jobs_by_owner ON jobs (owner, state, key) WHERE owner IS NOT NULL;
 CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, key) WHERE owner IS NOT NULL;
+
+-- A registry's signature tag, such as sha256-HEX.sig, could be taken for a model's highest version.
+-- The next use of the bare name chooses again.
+DELETE FROM first_uses WHERE substr(version, 1, 7) IN ('sha256-', 'sha512-') AND length(version) >= 71;
