@@ -87,6 +87,9 @@ class Pin(NamedTuple):
         return self.pool in ("", pool) and (not self.sheep or self.sheep in (sheep, f"{node}.{sheep}"))
 
 
+ANYWHERE = Pin()
+
+
 class Reference(NamedTuple):
     """A model as the caller names it: with a version, or else with an alias."""
 
@@ -168,7 +171,7 @@ class Job(NamedTuple):
     params: str = "{}"
     """A JSON object, as text."""
     priority: int = 0
-    pin: Pin = Pin()
+    pin: Pin = ANYWHERE
     timeout: float | None = None
     alias: str | None = None
     fingerprint: str | None = None

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from aiohttp import BodyPartReader, HttpVersion11, hdrs, web
@@ -116,6 +116,7 @@ class Arrival:
         return result
 
 
+@lru_cache(maxsize=64)
 def fit_content_type(sent: str | None) -> str:
     """It is sent back as a header, so it must be fit for one."""
     fit = sent and len(sent) <= 255 and sent.isascii() and sent.isprintable()

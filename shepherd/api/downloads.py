@@ -27,7 +27,7 @@ async def send_file(
 ) -> web.StreamResponse:
     headers = {**INERT, "Content-Type": file.content_type, "Accept-Ranges": "bytes", **(headers or {})}
     start, stop = 0, file.size
-    if status == 200 and (wanted := _range(request)) is not None:
+    if status == 200 and hdrs.RANGE in request.headers and (wanted := _range(request)) is not None:
         start, stop, _ = wanted.indices(file.size)
         if start >= stop:
             reply = problem(416, "bad_range", f"The file has {file.size} bytes.")
@@ -90,11 +90,7 @@ async def _send(
 
 def _range(request: web.Request) -> "slice[int, int, int] | None":
     """HTTP allows a server to answer with the whole file what it does not support: several ranges, say."""
-    if (
-        request.method != hdrs.METH_GET
-        or hdrs.RANGE not in request.headers
-        or hdrs.IF_RANGE in request.headers
-    ):
+    if request.method != hdrs.METH_GET or hdrs.IF_RANGE in request.headers:
         return None
     try:
         return request.http_range

@@ -16,6 +16,7 @@ from shepherd.errors import NotFound, Unavailable
 from shepherd.images import ImageSource
 from shepherd.jobs import DEFAULT_ALIAS, Reference, Target
 from shepherd.ledger.aliases import Aliases
+from shepherd.signals import Signal
 
 _MOST_LISTED = 30
 
@@ -34,8 +35,8 @@ class Catalog:
 
         `image_id` says what the engine has under the name that an entry of the config gives.
         """
-        self.on_change: Callable[[], None] = lambda: None
-        """Called when a folder turns out to be new, edited or gone."""
+        self.changed = Signal[[]]()
+        """A folder turns out to be new, edited or gone."""
         self.elsewhere: Mapping[str, set[str]] = {}
         """By model: the versions that are folders or entries on other nodes."""
         self._all_images = images
@@ -43,12 +44,12 @@ class Catalog:
         self._presence = Presence(known_folders)
         self._listed: dict[Path, list[str]] = {}
         self._revisions = Recent[tuple[Path, str, str]](
-            lambda key: asyncio.to_thread(self._folder_revision, *key), lambda: self.on_change()
+            lambda key: asyncio.to_thread(self._folder_revision, *key), self.changed
         )
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
         self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
         self._image_id = image_id
-        self.entries = Entries(self._local_image, lambda: self.on_change())
+        self.entries = Entries(self._local_image, self.changed)
         self.use(pools)
 
     def use(

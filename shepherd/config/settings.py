@@ -224,7 +224,7 @@ class Settings:
     secret_variables: frozenset[str] = frozenset()
     """The environment variables that hold Shepherd's own credentials. No runner inherits them."""
 
-    @property
+    @cached_property
     def classic_is_open(self) -> bool:
         """Anyone, and any web page, may use the classic routes."""
         return self.classic_start and not self.tokens

@@ -30,18 +30,17 @@ def insert(db: Connection, chain: Sequence[Job], limit: int | None = None) -> bo
 
 def advance(db: Connection, keys: Sequence[str]) -> None:
     """Free or fail what waits for those of these jobs that are final or gone, now or in later slices."""
-    if db.execute("SELECT 1 FROM queues WHERE blocked = 1").fetchone():
-        awaited = (
-            "SELECT column1 FROM (VALUES {values}) AS given "
-            f"WHERE (SELECT 1 FROM jobs WHERE {_WAITS_FOR} given.column1 LIMIT 1) = 1"
-        )
-        found = [
-            key
-            for chunk in rows.chunks(keys)
-            for (key,) in rows.select_values(db, awaited, [(key,) for key in chunk])
-        ]
-        for key in _free(db, found):
-            slices.intend(db, Intent(Kind.FOLLOW, key))
+    awaited = (
+        "SELECT column1 FROM (VALUES {values}) AS given "
+        f"WHERE (SELECT 1 FROM jobs WHERE {_WAITS_FOR} given.column1 LIMIT 1) = 1"
+    )
+    found = [
+        key
+        for chunk in rows.chunks(keys)
+        for (key,) in rows.select_values(db, awaited, [(key,) for key in chunk])
+    ]
+    for key in _free(db, found):
+        slices.intend(db, Intent(Kind.FOLLOW, key))
 
 
 def follow(db: Connection, key: str, progress: None) -> More | None:

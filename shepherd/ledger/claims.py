@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shepherd.jobs import Job, Pin, State, Target
+from shepherd.jobs import ANYWHERE, Job, Pin, State, Target
 from shepherd.names import new_key
 
 
@@ -56,7 +56,7 @@ def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
     best = None
     for claim in claims:
         lighter = best is None or claim.held + claim.reserved < best.held + best.reserved
-        if lighter and claim.room > claim.reserved and claim.may_run(pin):
+        if lighter and claim.room > claim.reserved and (pin == ANYWHERE or claim.may_run(pin)):
             best = claim
     return best
 

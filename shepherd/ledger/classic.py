@@ -20,6 +20,5 @@ async def accept(ledger: Ledger, chain: Sequence[Job], earlier: Job | None, limi
 
     accepted = await ledger.writer.write(work)
     if accepted and chain[-1].state.final:
-        for listener in ledger.on_final:
-            listener(chain[-1])
+        ledger.writer.tell_of(chain[-1:])
     return accepted

@@ -16,6 +16,7 @@ from shepherd.ledger.relay import Relay
 from shepherd.ledger.roster import Member, Peer
 from shepherd.ledger.watch import Watchers
 from shepherd.ledger.writer import Writer
+from shepherd.signals import Signal
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +32,9 @@ class Cluster:
     ) -> None:
         self.me = me
         self.peers: list[Peer] = []
-        self.on_peers: Callable[[], None] = lambda: None
-        self.on_final: Callable[[set[str]], None] = lambda ids: None
-        """Called with the ids of jobs that other nodes have ended."""
+        self.peers_changed = Signal[[]]()
+        self.ended_elsewhere = Signal[[set[str]]]()
+        """With the ids of jobs that other nodes have ended."""
         self.relay = Relay(me.name, reader, writer)
         self._reader = reader
         self._writer = writer
@@ -83,7 +84,7 @@ class Cluster:
                 self._writer.refresh()
                 continue
             if topic is Topic.FINAL:
-                self.on_final(set(words))
+                self.ended_elsewhere(set(words))
                 words = [job_id for job_id in words if job_id in self._watchers.by_id]
             if words or topic is not Topic.FINAL:
                 self._news.setdefault(topic, set()).update(words)
@@ -121,11 +122,11 @@ class Cluster:
         peers, epoch = await self._reader.read(work)
         if epoch > self._aliases.epoch:
             await self._aliases.reload()
-            self.on_peers()
+            self.peers_changed()
         self._see(peers)
 
     def _see(self, peers: list[Peer]) -> None:
         if peers != self.peers:
             self.peers = peers
             self._seen.set()
-            self.on_peers()
+            self.peers_changed()

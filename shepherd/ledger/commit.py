@@ -5,18 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from shepherd.jobs import Job
+from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger import chains, notices, queue, roster
 from shepherd.ledger.claims import Share
 from shepherd.ledger.database import AT_ONCE, Connection, Topic
 from shepherd.ledger.roster import Member
 
+_JOB, _KEY, _OPTIONS = attrgetter("job"), attrgetter("key"), attrgetter("options")
+
 
 class JobWrite(NamedTuple):
     job: Job
-    done: asyncio.Future[Any]
+    done: asyncio.Future[Any] | None
     ended: asyncio.Future[bool | None] | None = None
     """For an accept that is the end of the job's run as well."""
 
@@ -51,9 +54,6 @@ class Commit:
     claimed: list[list[Job]] = field(default_factory=list)
     """What `apply` took for each share. It is kept here, since a commit that fails may yet have happened."""
 
-    def has_writes(self) -> bool:
-        return bool(self.accepts or self.ends or self.others or self.shares)
-
     def writes(self) -> list[JobWrite | OtherWrite]:
         return [*self.accepts, *self.ends, *self.others]
 
@@ -63,19 +63,21 @@ class Commit:
         yield from (Commit(ends=[write], refresh=True) for write in self.ends)
         yield from (Commit(others=[write], refresh=True) for write in self.others)
 
-    def apply(self, db: Connection, member: Member | None) -> Outcome:
+    def apply(self, member: Member | None, db: Connection) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""
         results: list[Any] = []
         if member is not None and (self.accepts or self.shares):
             roster.renew(db, member)  # A job that is taken under a lapsed lease would be an orphan at once.
         if self.accepts:
-            jobs = [write.job for write in self.accepts]
+            jobs = list(map(_JOB, self.accepts))
             results += queue.insert(db, jobs) if self.limit is None else queue.admit(db, jobs, self.limit)
         if self.ends:
-            results += queue.end_runs(db, [write.job for write in self.ends])
-        results += [write.work(db) for write in self.others]
+            results += queue.end_runs(db, list(map(_JOB, self.ends)))
+        for write in self.others:
+            results.append(write.work(db))
         _follow_up(db)
-        self.claimed = [_claim(db, share) for share in self.shares]
+        if self.shares:
+            self.claimed = [_claim(db, share) for share in self.shares]
         touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
         return Outcome(results, db.overruled, db.intended, queue.backlog(db) if touched else None)
 
@@ -85,8 +87,10 @@ def _follow_up(db: Connection) -> None:
     db.allowance = AT_ONCE
     while db.ended or db.awaited:
         ended, awaited, db.ended, db.awaited = db.ended, db.awaited, [], []
-        notices.post(db, ended)
-        chains.advance(db, list({*awaited, *(job.key for job in ended)}))
+        if list(map(_OPTIONS, ended)).count(NO_OPTIONS) < len(ended):
+            notices.post(db, ended)
+        if db.execute("SELECT 1 FROM queues WHERE blocked = 1").fetchone():
+            chains.advance(db, list({*awaited, *map(_KEY, ended)}))
 
 
 def _claim(db: Connection, share: Share) -> list[Job]:

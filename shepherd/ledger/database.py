@@ -94,15 +94,15 @@ class Lane:
         threading.Thread(target=self._serve, name="ledger", daemon=True).start()
 
     def read(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return self._call(work, False)
+        return self.run(work, write=False)
 
     def write(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return self._call(work, True)
+        return self.run(work, write=True)
 
     async def close(self) -> None:
-        await asyncio.wait([self._call(None, False)], timeout=10)
+        await asyncio.wait([self.run(None, write=False)], timeout=10)
 
-    def _call(self, work: Callable[[Connection], Any] | None, write: bool) -> asyncio.Future[Any]:
+    def run(self, work: Callable[[Connection], T] | None, *, write: bool) -> asyncio.Future[T]:
         future = self._loop.create_future()
         self._calls.put((work, write, future))
         return future

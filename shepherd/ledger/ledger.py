@@ -51,15 +51,21 @@ _TO_COME_UP = 60.0
 
 class Ledger:
     def __init__(
-        self, ledger_id: str, me: Member, shared: bool, writer: Lane, reader: Lane, searcher: Lane
+        self,
+        ledger_id: str,
+        me: Member,
+        shared: bool,
+        writer: Lane,
+        reader: Lane,
+        searcher: Lane,
+        attempts: Callable[[Target], int],
     ) -> None:
         self.id = ledger_id
         self.shared = shared
-        self.on_final: list[Callable[[Job], None]] = []
-        """Told of the jobs that this node makes final."""
-        self.attempts: Callable[[Target], int] = lambda target: 3
+        self._attempts = attempts
         self.watchers = Watchers()
-        self.writer = Writer(writer, me if shared else None, self._finished)
+        self.writer = Writer(writer, me if shared else None, self.watchers)
+        self.ended = self.writer.ended
         self.slices = Slices(_STEPS, reader.read, self.writer.write, self.writer.intended)
         self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
         self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
@@ -180,7 +186,7 @@ class Ledger:
         def work(db: Connection) -> int:
             roster.forget_absent(db)
             versions.fail_orphaned_deployments(db, lapsed_by)
-            return control.reap(db, lapsed_by, self.attempts, time.time())
+            return control.reap(db, lapsed_by, self._attempts, time.time())
 
         def cancel_abandoned(db: Connection) -> list[Job]:
             roster.renew(db, self.cluster.me)  # The renewals wait for this, and there may be many.
@@ -201,15 +207,14 @@ class Ledger:
         """Raise `Unavailable` unless a commit that writes something succeeds."""
         await self.writer.write(lambda db: roster.renew(db, self.cluster.me))
 
-    def _finished(self, job: Job) -> None:
-        self.watchers.tell(job)
-        for listener in self.on_final:
-            listener(job)
-
 
 @asynccontextmanager
 async def open_ledger(
-    where: Path | str, node_id: str = "node", name: str = "node", lease: float = 15
+    where: Path | str,
+    node_id: str = "node",
+    name: str = "node",
+    lease: float = 15,
+    attempts: Callable[[Target], int] = lambda target: 3,
 ) -> AsyncIterator[Ledger]:
     """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued."""
     database, me = _database(where), Member(node_id, name, new_key(), lease)
@@ -218,7 +223,7 @@ async def open_ledger(
         for lane in lanes:
             stack.push_async_callback(lane.close)
         ledger = Ledger(
-            await _join(writer, me, database.shared), me, database.shared, writer, reader, searcher
+            await _join(writer, me, database.shared), me, database.shared, writer, reader, searcher, attempts
         )
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
@@ -240,6 +245,7 @@ async def open_ledger(
                 pass
             await ledger.writer.write(lambda db: roster.leave(db, me))
         running[0].cancel()
+        ledger.writer.tell_the_rest()
 
 
 def _database(where: Path | str) -> Database:

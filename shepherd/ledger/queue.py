@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
+from operator import add
 from typing import NamedTuple
 
 from shepherd.jobs import Job, Pin, State, Target
@@ -12,6 +13,7 @@ from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_values
 
 LINE = "model, version, digest, pin_pool, pin_sheep"
+_INSERT = f"INSERT INTO jobs ({COLUMNS}) VALUES {{values}} ON CONFLICT (id) DO NOTHING"
 _UPDATE_PROGRESS = "UPDATE jobs SET {} FROM (VALUES {{values}}) AS given WHERE key = given.column1".format(
     ", ".join(
         f"{name} = CAST(given.column{number} AS {kind})"
@@ -36,15 +38,13 @@ class Backlog(NamedTuple):
 
 def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Add the jobs, in any state, and say for each whether its id was free."""
-    added = execute_values(
-        db,
-        f"INSERT INTO jobs ({COLUMNS}) VALUES {{values}} ON CONFLICT (id) DO NOTHING",
-        [rows.request_row(job) + rows.progress_row(job) for job in jobs],
-    )
-    fresh = [added == len(jobs) or _exists(db, "key = ?", job.key) for job in jobs]
-    jobs = list(compress(jobs, fresh))
-    _add_files(db, jobs, [row for job in jobs for row in rows.file_rows(job, "input", job.inputs)])
-    _account(db, [], jobs)
+    values = list(map(add, map(rows.request_row, jobs), map(rows.progress_row, jobs)))
+    fresh = [True] * len(jobs)
+    if execute_values(db, _INSERT, values) < len(jobs):
+        fresh = [_exists(db, "key = ?", job.key) for job in jobs]
+        jobs = list(compress(jobs, fresh))
+    _add_files(db, jobs, inputs=True)
+    _account(db, (), jobs)
     return fresh
 
 
@@ -77,7 +77,7 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
         )
         keys = {key for (key,) in ended}
         held += [job.key in keys for job in chunk]
-    _add_files(db, list(compress(jobs, held)), [])
+    _add_files(db, list(compress(jobs, held)))
     _account(db, [], list(compress(jobs, held)))
     return [was_held or _counts_anyway(db, job) for job, was_held in zip(jobs, held, strict=True)]
 
@@ -157,7 +157,7 @@ def _counts_anyway(db: Connection, job: Job) -> bool:
             ours
             and not db.execute("SELECT 1 FROM files WHERE job = ? AND role <> 'input'", [job.key]).fetchone()
         ):
-            _add_files(db, [job], [])
+            _add_files(db, [job])
             if job.container:
                 report = json.dumps(job.container._asdict())
                 db.execute("UPDATE jobs SET container = ? WHERE key = ?", [report, job.key])
@@ -169,39 +169,35 @@ def _exists(db: Connection, condition: str, *values: object) -> bool:
     return db.execute(f"SELECT 1 FROM jobs WHERE {condition}", values).fetchone() is not None
 
 
-def _add_files(db: Connection, jobs: Sequence[Job], files: list[rows.Row]) -> None:
+def _add_files(db: Connection, jobs: Sequence[Job], *, inputs: bool = False) -> None:
+    files: list[rows.Row] = []
     for job in jobs:
-        files += rows.file_rows(job, "output", job.outputs)
-        if job.log:
-            files += rows.file_rows(job, "log", [job.log])
-        if job.records:
-            files += rows.file_rows(job, "record", job.records)
+        files += rows.file_rows(job, ("input", job.inputs if inputs else ()), ("output", job.outputs))
+        if job.log or job.records:
+            files += rows.file_rows(job, ("log", [job.log] if job.log else ()), ("record", job.records))
     execute_values(db, "INSERT INTO files VALUES {values}", files)
 
 
 def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
     """Every change of state passes here, so the counts of the queues and the news are never behind."""
-    if final := [job for job in after if job.finished_at is not None]:
-        db.announce(Topic.FINAL, [job.id for job in final])
-        db.ended += final
-    lines = _lines(after)
-    lines.subtract(left := _lines(before))
+    lines: dict[tuple[object, ...], int] = {}
+    for change, jobs in ((1, after), (-1, before)):
+        for job in jobs:
+            if job.state is State.QUEUED:
+                line = (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
+                lines[line] = lines.get(line, 0) + change
+                if job.blocked_by and change > 0:
+                    db.awaited.append(job.blocked_by)
+            elif job.finished_at is not None and change > 0:
+                db.ended.append(job)
+                db.news.setdefault(Topic.FINAL, []).append(job.id)
     if lines:
         db.announce(Topic.QUEUE)
-        db.awaited += [job.blocked_by for job in after if job.blocked_by and job.state is State.QUEUED]
         execute_values(
             db,
             f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({LINE}, blocked, priority) "
             "DO UPDATE SET queued = queues.queued + excluded.queued",
             [(*line, count) for line, count in lines.items()],
         )
-    if left:
-        db.execute("DELETE FROM queues WHERE queued = 0")
-
-
-def _lines(jobs: Sequence[Job]) -> Counter[tuple[object, ...]]:
-    return Counter(
-        (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
-        for job in jobs
-        if job.state is State.QUEUED
-    )
+        if before:
+            db.execute("DELETE FROM queues WHERE queued = 0")

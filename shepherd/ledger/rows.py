@@ -25,6 +25,8 @@ from shepherd.runner.protocol import clean
 
 T = TypeVar("T")
 Row = Sequence[Any]
+CHUNK = 64
+"""Rows in one statement. Few sizes mean few statements to prepare."""
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
@@ -66,25 +68,15 @@ def progress_row(job: Job) -> tuple[Any, ...]:
     )  # fmt: skip
 
 
-def file_rows(job: Job, role: str, files: Sequence[File]) -> list[Row]:
-    return [
-        (
-            job.key,
-            role,
-            position,
-            name,
-            size,
-            content_type,
-            key,
-            key and _lender(job, key),
-            None if key else data,
-        )
-        for position, (name, size, content_type, key, data) in enumerate(files)
-    ]
-
-
-def _lender(job: Job, key: str) -> str | None:
-    return None if key.startswith(job.key) else key.partition("/")[0]
+def file_rows(job: Job, *roles: tuple[str, Sequence[File]]) -> list[Row]:
+    rows: list[Row] = []
+    for role, files in roles:
+        for position, (name, size, content_type, key, data) in enumerate(files):
+            lender = key.partition("/")[0] if key and not key.startswith(job.key) else None
+            rows.append(
+                (job.key, role, position, name, size, content_type, key, lender, None if key else data)
+            )
+    return rows
 
 
 def reference_row(job: Job, count: int) -> Row:
@@ -135,15 +127,15 @@ def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:
 
     `executemany` would give up the GIL for every row, and then wait for the event loop to hand it back.
     """
-    return sum(db.execute(*_with_values(sql, chunk)).rowcount for chunk in chunks(rows))
+    changed = 0
+    for start in range(0, len(rows), CHUNK):
+        some = rows[start : start + CHUNK]
+        changed += db.execute(_expand(sql, len(some[0]), len(some)), list(chain.from_iterable(some))).rowcount
+    return changed
 
 
 def select_values(db: Connection, sql: str, rows: Sequence[Row]) -> list[Row]:
-    return db.execute(*_with_values(sql, rows)).fetchall()
-
-
-def _with_values(sql: str, rows: Sequence[Row]) -> tuple[str, list[Any]]:
-    return _expand(sql, len(rows[0]), len(rows)), list(chain.from_iterable(rows))
+    return db.execute(_expand(sql, len(rows[0]), len(rows)), list(chain.from_iterable(rows))).fetchall()
 
 
 @functools.lru_cache(maxsize=512)
@@ -151,8 +143,7 @@ def _expand(sql: str, width: int, count: int) -> str:
     return sql.format(values=",".join([marks(width)] * count))
 
 
-def chunks(items: Sequence[T], size: int = 64) -> Iterator[Sequence[T]]:
-    """Few sizes mean few statements to prepare."""
+def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 

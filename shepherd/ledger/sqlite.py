@@ -24,8 +24,9 @@ _PRAGMAS = (
 
 
 # Without an adapter, sqlite3 raises and drops an exception for each such value that it binds.
-sqlite3.register_adapter(type(None), lambda _: None)
-sqlite3.register_adapter(bytes, lambda data: data)
+# These two change nothing, and run no Python code.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+sqlite3.register_adapter(bytes, bytes)
 
 
 class SQLite:

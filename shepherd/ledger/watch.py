@@ -29,7 +29,8 @@ class Watchers:
 
 class Watch:
     def __init__(self, watchers: Watchers, job_id: str, find: Callable[..., Awaitable[Job | None]]) -> None:
-        self._final: Job | None = None
+        self.final: Job | None = None
+        """The last end that was told of a job with this id."""
         self._waited: Job | None = None
         self._watchers = watchers
         self._id = job_id
@@ -48,7 +49,7 @@ class Watch:
             del self._watchers.by_id[self._id]
 
     def tell(self, job: Job) -> None:
-        self._final = job
+        self.final = job
         if self._follower is not None or (self._waited is not None and self._ends(self._waited)):
             self.wake()
 
@@ -77,8 +78,8 @@ class Watch:
             finally:
                 self._watchers.waiting -= 1
                 timer.cancel()
-        if self._final is not None and self._ends(job):
-            return self._final
+        if self.final is not None and self._ends(job):
+            return self.final
         try:
             now = await self._find(job.id, contents=True)
         except Unavailable:
@@ -87,13 +88,13 @@ class Watch:
 
     def wake(self) -> None:
         if self._follower is not None:
-            self._follower(self._final)
+            self._follower(self.final)
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
 
     def _ends(self, job: Job) -> bool:
         """Late news may be of another job that had this id, or of this one before it was retried."""
-        final = self._final
+        final = self.final
         if final is None or final.key != job.key:
             return False
         return not job.past or job.past[-1] in final.past

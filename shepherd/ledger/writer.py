@@ -1,35 +1,41 @@
-"""The one writer: commits group after commit, with no timer, and tells everyone what became true."""
+"""The one writer: commits group after group, with no timer, and tells everyone what became true."""
 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn, TypeVar
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Job, Pin, State, Target
+from shepherd.jobs import NO_OPTIONS, Job, Pin, State, Target
 from shepherd.ledger.claims import StandingClaim, choose, share_out
 from shepherd.ledger.commit import Commit, JobWrite, OtherWrite, Outcome
 from shepherd.ledger.database import Connection, Lane
 from shepherd.ledger.queue import Backlog
 from shepherd.ledger.roster import Member
+from shepherd.ledger.watch import Watchers
+from shepherd.signals import Signal
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 0.5
 _UNWRITTEN_FOR = 0.1
+_GATHER_FOR = 0.02
 
 
 class Writer:
-    def __init__(self, lane: Lane, member: Member | None, finished: Callable[[Job], None]) -> None:
+    def __init__(self, lane: Lane, member: Member | None, watchers: Watchers) -> None:
         """With a `member`, there may be other nodes, and jobs are held under its lease."""
         self.backlog: list[Backlog] = []
         self.blocked = Counter[str]()
         """By model: the queued jobs that wait for another job, and so are not in the backlog."""
         self.queued = 0
         """Both kinds together."""
-        self.on_backlog: Callable[[], None] = lambda: None
+        self.backlog_changed = Signal[[]]()
+        self.ended = Signal[[list[Job]]]()
+        """The jobs that this node makes final. Plain ones are gathered first, which spares their callers."""
         self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
         """When each kind of job in the backlog was last claimed."""
         self.outage: Unavailable | None = None
@@ -37,7 +43,8 @@ class Writer:
         """Set by a commit that leaves work for later slices."""
         self._lane = lane
         self._member = member
-        self._finished = finished
+        self._watchers = watchers
+        self._untold: list[Job] = []
         self._loop = asyncio.get_running_loop()
         self._next = Commit(refresh=True)
         self._due = asyncio.Event()
@@ -71,22 +78,28 @@ class Writer:
             claim.deliver([job])
         elif limit is not None:
             self._next.limit = limit
-        write = JobWrite(job, self._loop.create_future())
+        accepted = self._loop.create_future()
+        write = JobWrite(job, accepted)
         if claim is not None and unhurried:
             self._unwritten[job.key] = write
             if self._reminder is None:
                 self._reminder = self._loop.call_later(_UNWRITTEN_FOR, self._write_slow_jobs)
         else:
             self._add(self._next.accepts, write)
-        return job, write.done
+        return job, accepted
 
-    def end(self, job: Job) -> asyncio.Future[bool | None]:
-        """Commit the end of a run, through any outage. The result says whether it counts, if known."""
-        ended = self._loop.create_future()
-        if accept := self._unwritten.pop(job.key, None):
-            self._add(self._next.accepts, JobWrite(job, accept.done, ended))
-        else:
-            self._add(self._next.ends, JobWrite(job, ended))
+    def end(self, *jobs: Job) -> asyncio.Future[bool | None]:
+        """Commit the ends of runs, through any outage. The result says whether the last counts, if known."""
+        ended, commit = self._loop.create_future(), self._next
+        for job in jobs:
+            tell = ended if job is jobs[-1] else None
+            if accept := self._unwritten.pop(job.key, None):
+                commit.accepts.append(JobWrite(job, accept.done, tell))
+            else:
+                commit.ends.append(JobWrite(job, tell))
+            if job.state is State.QUEUED:
+                self._line_up(job)
+        self._due.set()
         return ended
 
     def write(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
@@ -119,18 +132,41 @@ class Writer:
             await self._due.wait()
             self._due.clear()
             commit, self._next = self._next, Commit()
-            self._add_shares(commit)
-            if commit.has_writes() or commit.refresh:
-                await self._commit(commit)
+            if self._lined_up:
+                self._add_shares(commit)
+            await self._commit(commit)
             if self.outage is not None:
                 await asyncio.sleep(_RETRY_AFTER)
 
+    def tell_of(self, jobs: Sequence[Job]) -> None:
+        """They have been committed as final."""
+        by_id, urgent = self._watchers.by_id, False
+        for job in jobs:
+            for watch in by_id.get(job.id, ()):
+                watch.tell(job)
+            urgent = urgent or job.state is State.CANCELLED or job.options != NO_OPTIONS
+        if not self._untold and not urgent:
+            self._loop.call_later(_GATHER_FOR, self.tell_the_rest)
+        self._untold += jobs
+        if urgent:
+            self.tell_the_rest()
+
+    def tell_the_rest(self) -> None:
+        """Have `ended` say all that has been gathered."""
+        if jobs := self._untold:
+            self._untold = []
+            self.ended(jobs)
+
     def _add(self, writes: list[JobWrite], write: JobWrite) -> None:
         writes.append(write)
-        if write.job.state is State.QUEUED and not write.job.blocked_by:
-            self._next.queueing.append(write.job)
-            self._lined_up.add(write.job.target)
+        if write.job.state is State.QUEUED:
+            self._line_up(write.job)
         self._due.set()
+
+    def _line_up(self, job: Job) -> None:
+        if not job.blocked_by:
+            self._next.queueing.append(job)
+            self._lined_up.add(job.target)
 
     def _write_slow_jobs(self) -> None:
         """Those that were already unwritten at the last reminder."""
@@ -140,10 +176,12 @@ class Writer:
         self._reminder = self._loop.call_later(_UNWRITTEN_FOR, self._write_slow_jobs) if self._slow else None
 
     async def _commit(self, commit: Commit) -> None:
+        writes = bool(commit.accepts or commit.ends or commit.others or commit.shares)
+        if not writes and not commit.refresh:
+            return
         try:
             try:
-                transact = self._lane.write if commit.has_writes() else self._lane.read
-                outcome = await transact(lambda db: commit.apply(db, self._member))
+                outcome = await self._lane.run(partial(commit.apply, self._member), write=writes)
             finally:
                 for share in commit.shares:
                     share.claim.reserved = 0
@@ -160,7 +198,7 @@ class Writer:
                 log.exception("The ledger refused a write.")
                 _fail(commit, error)
         else:
-            if self.outage is not None and commit.has_writes():
+            if self.outage is not None and writes:
                 log.warning("The ledger works again.")
                 self.outage = None
             self._publish(commit, outcome)
@@ -178,14 +216,18 @@ class Writer:
             commit.shares += share_out(self._claims[target], pins)
 
     def _publish(self, commit: Commit, outcome: Outcome) -> None:
-        for write, result in zip(commit.writes(), outcome.results, strict=True):
-            _resolve(write.done, result)
-            if isinstance(write, JobWrite):
-                _resolve(write.ended, result)
-                if result and write.job.state in (State.DONE, State.FAILED):  # A cancel has been told.
-                    self._finished(write.job)
-        for job in outcome.overruled:
-            self._finished(job)
+        final, results = [], iter(outcome.results)
+        for (job, done, ended), result in zip(commit.accepts + commit.ends, results, strict=False):
+            if done is not None and not done.cancelled():
+                done.set_result(result)
+            if ended is not None and not ended.cancelled():
+                ended.set_result(result)
+            if result and (job.state is State.DONE or job.state is State.FAILED):  # A cancel has been told.
+                final.append(job)
+        for other, result in zip(commit.others, results, strict=True):
+            _resolve(other.done, result)
+        if final or outcome.overruled:
+            self.tell_of(final + outcome.overruled)
         if outcome.intended:
             self.intended.set()
         if outcome.backlog is None:
@@ -208,7 +250,7 @@ class Writer:
         in_vain = commit.shares and not any(commit.claimed)  # Trying again at once would be, too.
         if not in_vain and not self._lined_up.isdisjoint(self._claims):
             self._due.set()
-        self.on_backlog()
+        self.backlog_changed()
 
     def _put_off(self, commit: Commit, error: Unavailable) -> None:
         """Callers who wait are told. Results and requeues have nobody to tell, and are tried again."""
@@ -241,7 +283,7 @@ def _resolve(future: asyncio.Future[T] | None, result: T) -> None:
 
 def _fail(commit: Commit, error: Exception) -> None:
     for write in commit.writes():
-        if not write.done.cancelled():
+        if write.done is not None and not write.done.cancelled():
             write.done.set_exception(error)
     for accept in commit.accepts:
         _resolve(accept.ended, None)

@@ -17,6 +17,7 @@ from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.images import Engine, open_images
 from shepherd.images.named import local_id
+from shepherd.jobs import Target
 from shepherd.ledger import open_ledger
 from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
@@ -68,7 +69,9 @@ class Node:
         node_id = await asyncio.to_thread(stack.enter_context, root.claim())
 
         where = settings.database or root.ledger
-        ledger = await stack.enter_async_context(open_ledger(where, node_id, settings.node, settings.lease))
+        ledger = await stack.enter_async_context(
+            open_ledger(where, node_id, settings.node, settings.lease, self._attempts)
+        )
         self._ledger = ledger
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
@@ -96,9 +99,12 @@ class Node:
             partial(local_id, engine),
             root.known_folders,
         )
+        self._uploads = Uploads(store, settings.inline_below, tasks)
         folders = RunnerFolders(guard, root.scratch, root.caches)
         runners = Runners(docker, bare, folders, self._present, ledger.holds, tasks)
-        self._flock = flock = Flock(self._present, ledger, catalog, store, root.scratch, runners, tasks)
+        self._flock = flock = Flock(
+            self._present, ledger, catalog, store, root.scratch, runners, self._uploads.under_way, tasks
+        )
         self._service = self._make_service(store, catalog, engine, tasks)
         self._start_upkeep(store, tasks)
         if catalog.has_docker:
@@ -121,9 +127,7 @@ class Node:
         settings, ledger, flock = self._settings, self._ledger, self._flock
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         node_calls = NodeCalls(settings.node, ledger, flock)
-        submissions = Submissions(
-            ledger, Uploads(store, settings.inline_below, tasks), catalog, admission, self._present
-        )
+        submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
         jobs = Jobs(ledger, store, catalog, flock, admission)
         followers = Followers(ledger, flock.live_jobs, admission)
         tasks.create_task(followers.keep())
@@ -135,7 +139,7 @@ class Node:
         )
         check = DeploymentCheck(flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
-        ledger.on_final.append(JobLog().ended)
+        ledger.ended.connect(JobLog().ended)
         return Service(
             submissions,
             jobs,
@@ -154,13 +158,16 @@ class Node:
     def _start_upkeep(self, store: Store, tasks: asyncio.TaskGroup) -> None:
         ledger, peers, retention = self._ledger, self._flock.peers, self._settings.retention
         # No node's sweeper may take the files of an upload that is under way, here or elsewhere.
-        peers.uploading = uploading = self._service.submissions.uploads.under_way
+        uploading = self._uploads.under_way
         tasks.create_task(keep_sweeping(ledger, store, lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(keep_expiring(ledger))
         tasks.create_task(keep_forgetting(ledger, store, lambda: self._settings.gateway_retention))
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
         if retention is not None:
             tasks.create_task(keep_removing(ledger, store, retention))
+
+    def _attempts(self, target: Target) -> int:
+        return self._settings.models.settings_for(target.model, target.version).attempts
 
     def _present(self) -> Settings:
         return self._settings
@@ -174,6 +181,7 @@ class Node:
             self._settings, pending = reloaded(self._settings, new)
             self._admission.limits = new.limits
             self._flock.configure(slots)
+            self._service.submissions.forget_plans()
         logger.info("Reloaded the config.")
         if pending:
             logger.warning("The changes to %s take effect at the next start.", ", ".join(pending))

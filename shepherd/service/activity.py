@@ -28,7 +28,7 @@ class Activity:
         self._started = time.time()
         self._tallies = Tallies()
         self._silent_until: dict[str, float] = {}
-        ledger.on_final.append(self._tallies.count)
+        ledger.ended.connect(self._tallies.count)
         node_calls.answers["activity"] = self._own_report
 
     async def report(self, window: int) -> Document:
@@ -58,6 +58,7 @@ class Activity:
             return None
 
     async def _own_report(self, window: int) -> bytes:
+        self._ledger.writer.tell_the_rest()
         flock = []
         for sheep in list(self._flock.sheep.values()):
             now = time.time()

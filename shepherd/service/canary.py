@@ -40,13 +40,14 @@ class Canaries:
         self._has_news: dict[tuple[str, str], bool] = {}
         """By the aliases that are being judged."""
 
-    def notice(self, job: Job) -> None:
-        name = (job.target.model, job.alias or "")
-        alias = self._ledger.aliases.current.get(name)
-        if alias and alias.canary and alias.canary.target == job.target:
-            if name not in self._has_news:
-                self._tasks.create_task(self._keep_judging(name))
-            self._has_news[name] = True
+    def notice(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            name = (job.target.model, job.alias or "")
+            alias = self._ledger.aliases.current.get(name)
+            if alias and alias.canary and alias.canary.target == job.target:
+                if name not in self._has_news:
+                    self._tasks.create_task(self._keep_judging(name))
+                self._has_news[name] = True
 
     async def _keep_judging(self, name: tuple[str, str]) -> None:
         while self._has_news[name]:

@@ -60,17 +60,18 @@ class Counts:
                 model: counted for model, counted in self.by_model.items() if counted.used_at > cutoff
             }
 
-    def ended(self, job: Job) -> None:
-        counted = self.by_model.get(job.target.model) or self._of(job.target)
-        counted.ends[job.state] += 1
-        counted.used_at = finished_at = job.finished_at or time.time()
-        if job.failure is not None:
-            counted.failures[job.failure.kind] += 1
-        if job.attempts > 1:
-            counted.reruns += job.attempts - 1
-        if (started_at := job.started_at) is not None:
-            counted.waits.add(started_at - (job.past[-1].at if job.past else job.created_at))
-            counted.runs.add(finished_at - started_at)
+    def ended(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            counted = self.by_model.get(job.target.model) or self._of(job.target)
+            counted.ends[job.state] += 1
+            counted.used_at = finished_at = job.finished_at or time.time()
+            if job.failure is not None:
+                counted.failures[job.failure.kind] += 1
+            if job.attempts > 1:
+                counted.reruns += job.attempts - 1
+            if (started_at := job.started_at) is not None:
+                counted.waits.add(started_at - (job.past[-1].at if job.past else job.created_at))
+                counted.runs.add(finished_at - started_at)
 
     def switched(self, target: Target, seconds: float, woke: bool) -> None:
         counted = self._of(target)

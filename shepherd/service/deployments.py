@@ -35,7 +35,7 @@ class Deployments:
         self._check = check
         self._tasks = tasks
         self._trials: dict[tuple[str, str], asyncio.Task[Deployment]] = {}
-        ledger.on_final.append(Canaries(ledger, self._settle, tasks).notice)
+        ledger.ended.connect(Canaries(ledger, self._settle, tasks).notice)
 
     async def deploy(
         self, model: str, version: str, alias: str, weight: int, smoke: str | None, wait: float | None

@@ -18,11 +18,14 @@ class JobLog:
         self._failures = _Ration(period, "%d more jobs failed within %g s. `shepherd jobs` lists them.")
         self._others = _Ration(period, "%d more jobs were done or cancelled within %g s.")
 
-    def ended(self, job: Job) -> None:
-        if (self._others if job.failure is None else self._failures).take():
-            _write(logging.INFO, job)
-        elif logger.isEnabledFor(logging.DEBUG):
-            _write(logging.DEBUG, job)
+    def ended(self, jobs: list[Job]) -> None:
+        failed, others = [job for job in jobs if job.failure], [job for job in jobs if not job.failure]
+        for ration, some in ((self._failures, failed), (self._others, others)):
+            allowed = ration.take(len(some))
+            for job in some[:allowed]:
+                _write(logging.INFO, job)
+            for job in some[allowed:] if logger.isEnabledFor(logging.DEBUG) else ():
+                _write(logging.DEBUG, job)
 
 
 class _Ration:
@@ -31,11 +34,12 @@ class _Ration:
         self._summary = summary
         self._asked = 0
 
-    def take(self) -> bool:
-        if not self._asked:
+    def take(self, lines: int) -> int:
+        """How many of them may be written."""
+        if lines and not self._asked:
             asyncio.get_running_loop().call_later(self._period, self._renew)
-        self._asked += 1
-        return self._asked <= MOST_LINES
+        left, self._asked = max(MOST_LINES - self._asked, 0), self._asked + lines
+        return min(lines, left)
 
     def _renew(self) -> None:
         refused, self._asked = self._asked - MOST_LINES, 0

@@ -26,14 +26,15 @@ class Metrics:
         self._flock = flock
         self._counts = counts = Counts()
         self._meter = GpuMeter()
-        ledger.on_final.append(counts.ended)
-        flock.profiles.on_switch.append(counts.switched)
-        flock.prefetcher.on_failure.append(counts.failed_to_load)
+        ledger.ended.connect(counts.ended)
+        flock.profiles.measured_switch.connect(counts.switched)
+        flock.prefetcher.failed.connect(counts.failed_to_load)
 
     async def scrape(self, operations: Operations) -> bytes:
         gpus = sorted({gpu for sheep in self._flock.sheep.values() for gpu in sheep.slot.gpus})
         ready, readings = await asyncio.gather(_is_ready(operations), self._meter.read(gpus, _PATIENCE))
         now = time.time()
+        self._ledger.writer.tell_the_rest()
         self._counts.make_room(now)
         samples = [
             *self._queue(now),

@@ -35,7 +35,7 @@ class Sender:
         self._deliver = deliver
         self._in_hand: dict[str, set[str]] = {}
         self._due = asyncio.Event()
-        ledger.on_final.append(self._notice)
+        ledger.ended.connect(self._notice)
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as deliveries:
@@ -51,9 +51,10 @@ class Sender:
                     async with asyncio.timeout(_LOOK_EVERY):
                         await self._due.wait()
 
-    def _notice(self, job: Job) -> None:
-        if job.options != NO_OPTIONS:
-            self._due.set()
+    def _notice(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.options != NO_OPTIONS:
+                self._due.set()
 
     async def _carry(self, notice: Notice) -> None:
         settle = partial(self._outbox.remove, notice)

@@ -9,14 +9,17 @@ from typing import NamedTuple
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
-from shepherd.jobs import NO_OPTIONS, Job, Options, Pin, Reference, Target
+from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target
 from shepherd.ledger import Ledger
+from shepherd.ledger.watch import Watch
 from shepherd.names import new_key, quoted
 from shepherd.service.admission import Admission
 from shepherd.service.chains import Step, make_chain, preprocessing
 from shepherd.service.uploads import Body, Form, Part, Upload, Uploads
 from shepherd.service.webhooks import check_webhook
 
+_PLAN_HOLDS_FOR, _MOST_PLANS = 0.1, 1024
+"""Seconds, which is short beside the time for which the catalog itself trusts what it has seen."""
 _HELD_WHILE_WAITING = 1024
 """Inputs up to this size are not worth taking out of a job whose caller waits."""
 
@@ -70,6 +73,8 @@ class Submissions:
         self._admission = admission
         self._settings = settings
         self._own_prefix = "" if ledger.shared else f"{settings().node}."
+        self._recent_plans: dict[tuple[Reference, Pin], tuple[Plan, float]] = {}
+        catalog.changed.connect(self.forget_plans)
 
     async def submit(
         self, request: Request, body: Body, wait: float = 0, target: Target | None = None, key: str = ""
@@ -87,7 +92,14 @@ class Submissions:
             self._admission.check_waiter()
         self._admission.check_open()
         key = key or new_key()
-        with self._ledger.watch(request.id or key) as watch:
+        with Watch(self._ledger.watchers, request.id or key, self._ledger.find) as watch:
+            if target is None and (job := self._small_job(request, body, key)):
+                self._admission.check_room()
+                limit = self._admission.limits.queued_jobs
+                job, accepted = self._ledger.writer.accept(job, unhurried=wait >= 1, limit=limit)
+                if not await accepted:
+                    raise self._admission.full()
+                return Submitted(watch.final or await watch.wait(job, wait), new=True)
             with self._upload(key, request) as upload:
                 job = await self._accept(request, body, target, upload, unhurried=wait >= 1)
             if job is None:
@@ -112,7 +124,27 @@ class Submissions:
         with self._upload(new_key(), request) as upload:
             await upload.receive(body)
             upload.wanted = True
-            await commit(make_chain(_make_job(request, plan, upload), plan.steps))
+            await commit(
+                make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
+            )
+
+    def forget_plans(self) -> None:
+        """The config or the catalog has changed."""
+        self._recent_plans.clear()
+
+    def _small_job(self, request: Request, body: Body, key: str) -> Job | None:
+        """The job, if there is nothing to wait for: its input needs no store, and its plan is at hand."""
+        if request.options is not NO_OPTIONS or request.id or request.chosen or type(body) is not Part:
+            return None
+        plan, until = self._recent_plans.get((request.model, request.pin), (None, 0))
+        if plan is None or plan.epoch != self._ledger.aliases.epoch or time.monotonic() > until:
+            return None
+        name, content_type, data = body[:3]
+        if type(data) is not bytes or len(data) >= min(
+            self.uploads.inline_below, self._admission.limits.input_size
+        ):
+            return None
+        return _make_job(request, plan, key, [File(name, len(data), content_type, None, data)])
 
     async def _accept(
         self, request: Request, body: Body, target: Target | None, upload: Upload, *, unhurried: bool
@@ -133,7 +165,7 @@ class Submissions:
             upload.files.clear()
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
             plan = await self._plan(request, target)
-        chain = make_chain(_make_job(request, plan, upload), plan.steps)
+        chain = make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
         job, accepted = self._ledger.accept(
             chain, unhurried=unhurried, limit=self._admission.limits.queued_jobs
         )
@@ -160,7 +192,13 @@ class Submissions:
         plain = given or not admission.settings(target).preprocess
         steps = () if plain else await preprocessing(target, self._catalog, admission)
         if request.options is NO_OPTIONS:
-            return Plan(target, NO_OPTIONS, "", steps, epoch)
+            plan = Plan(target, NO_OPTIONS, "", steps, epoch)
+            alias = self._ledger.aliases.current.get((target.model, request.model.alias or ""))
+            if not (given or chosen or steps or (alias and alias.canary)):
+                if len(self._recent_plans) >= _MOST_PLANS:
+                    self._recent_plans.clear()
+                self._recent_plans[request.model, request.pin] = plan, time.monotonic() + _PLAN_HOLDS_FOR
+            return plan
         return Plan(
             target, self._checked(request.options, target), await self._awaited(request), steps, epoch
         )
@@ -208,20 +246,20 @@ class Submissions:
         return job.without_contents()
 
 
-def _make_job(request: Request, plan: Plan, upload: Upload) -> Job:
+def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], digest: str = "") -> Job:
     now = time.time()
     return Job(
-        key=upload.key,
-        id=request.id or upload.key,
+        key=key,
+        id=request.id or key,
         target=plan.target,
         created_at=now,
-        inputs=tuple(upload.files),
+        inputs=tuple(inputs),
         params=request.params,
         priority=request.priority,
         pin=request.pin,
         timeout=request.timeout,
         alias=request.model.alias,
-        fingerprint=_fingerprint(request, upload.digest) if request.id else None,
+        fingerprint=_fingerprint(request, digest) if request.id else None,
         owner=request.owner,
         options=plan.options,
         expires_at=None if request.expires is None else now + request.expires,

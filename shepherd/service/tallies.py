@@ -65,20 +65,23 @@ class Tallies:
         """Of `_second`, and in no window yet."""
         self._windows: dict[int, dict[int, dict[str, Tally]]] = {window: {} for window in WINDOWS}
 
-    def count(self, job: Job) -> None:
-        """This runs for every job, so it touches one tally. That reaches the windows once a second."""
-        ended = job.finished_at or job.created_at
-        if ended >= self._second + 1 or ended < self._second - 1:  # Jobs come only roughly in order.
-            self._settle()
-            self._second = int(ended)
-        if (tally := self._fresh.get(job.target.model)) is None:
-            tally = self._fresh[job.target.model] = Tally()
-        if job.state is _DONE:
-            latency, run = ended - job.created_at, ended - (job.started_at or ended)
-            tally.latency[round(math.log(latency if latency > _SHORTEST else _SHORTEST) * _BINS_PER_E)] += 1
-            tally.run[round(math.log(run if run > _SHORTEST else _SHORTEST) * _BINS_PER_E)] += 1
-        elif job.state is _FAILED:
-            tally.failed += 1
+    def count(self, jobs: list[Job]) -> None:
+        """Each job touches one tally. That reaches the windows once a second."""
+        for job in jobs:
+            ended = job.finished_at or job.created_at
+            if ended >= self._second + 1 or ended < self._second - 1:  # Jobs come only roughly in order.
+                self._settle()
+                self._second = int(ended)
+            if (tally := self._fresh.get(job.target.model)) is None:
+                tally = self._fresh[job.target.model] = Tally()
+            if job.state is _DONE:
+                latency, run = ended - job.created_at, ended - (job.started_at or ended)
+                tally.latency[
+                    round(math.log(latency if latency > _SHORTEST else _SHORTEST) * _BINS_PER_E)
+                ] += 1
+                tally.run[round(math.log(run if run > _SHORTEST else _SHORTEST) * _BINS_PER_E)] += 1
+            elif job.state is _FAILED:
+                tally.failed += 1
 
     def recent(self, window: int, now: float) -> Iterable[tuple[int, dict[str, Tally]]]:
         """The window's steps in which something finished, each with its tallies by model."""

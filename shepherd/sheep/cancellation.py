@@ -22,8 +22,8 @@ class Cancellations:
         self._sheep = sheep
         self._ledger = ledger
         self._doubt = asyncio.Event()
-        ledger.on_final.append(self._ended_here)
-        ledger.cluster.on_final = self._ended_elsewhere
+        ledger.ended.connect(self._ended_here)
+        ledger.cluster.ended_elsewhere.connect(self._ended_elsewhere)
 
     async def keep(self) -> NoReturn:
         while True:
@@ -43,9 +43,10 @@ class Cancellations:
             if tokens.get(job.key, job.token if job.created_at > recent else None) != job.token:
                 sheep.disown(job)
 
-    def _ended_here(self, job: Job) -> None:
-        if job.state is State.CANCELLED and (sheep := self._sheep.get(job.sheep or "")):
-            sheep.disown(job)
+    def _ended_here(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.state is State.CANCELLED and (sheep := self._sheep.get(job.sheep or "")):
+                sheep.disown(job)
 
     def _ended_elsewhere(self, ids: set[str]) -> None:
         if any(job.id in ids for _, job in self._held()):

@@ -1,11 +1,11 @@
 """Tells a runner's session what happens, and carries out what it answers. It decides nothing."""
 
 import asyncio
-import itertools
 import math
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, count
 
 from shepherd.errors import BrokenVersion, NotFound
 from shepherd.jobs import FailureKind, Job
@@ -73,7 +73,7 @@ class Driver:
         self._busy = busy
         self._make_room = make_room
         self._loop = asyncio.get_running_loop()
-        self._tickets = itertools.count(1)
+        self._tickets = count(1)
         self._arrived: list[Job] = []
         self._staging: dict[int, asyncio.Task[None]] = {}
         self._on_disk: set[int] = set()
@@ -134,10 +134,11 @@ class Driver:
                 case Kill(kind, message):
                     self.runner.give_up(kind, message)
         if type(event) is Started:
-            for tickets in event.batches:
-                for ticket in tickets:
-                    if ticket in session.held:
-                        self._live_jobs.notify(session.held[ticket].job)
+            for ticket in chain.from_iterable(event.batches) if self._live_jobs.listeners else ():
+                if ticket in session.held:
+                    self._live_jobs.notify(session.held[ticket].job)
+            if session.terms.takes_jobs:  # A start makes no room.
+                return
         if flipped := bool(session.held) != (self.idle_since == math.inf):
             self.idle_since = math.inf if session.held else time.monotonic()
             self._busy(bool(session.held))

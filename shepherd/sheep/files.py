@@ -86,9 +86,9 @@ class JobFiles:
                 self._tasks.create_task(self._store_and_commit(job, {}))
             else:
                 small.append(job)
-        for job in small:
-            self.pending += 1
-            self._writer.end(job).add_done_callback(self._count_off)
+        if small:
+            self.pending += len(small)
+            self._writer.end(*small).add_done_callback(partial(self._count_off, len(small)))
 
     async def collected(self) -> None:
         """Wait until no result is left in a runner's folder."""
@@ -212,8 +212,8 @@ class JobFiles:
         await retrying(partial(store.adopt, key, path) if path else partial(store.put, key, file.data or b""))
         return file._replace(key=key)
 
-    def _count_off(self, _: object = None) -> None:
-        self.pending -= 1
+    def _count_off(self, jobs: int = 1, _: object = None) -> None:
+        self.pending -= jobs
         self._committed()
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -43,6 +43,7 @@ class Flock:
         store: Store,
         scratch: Path,
         runners: Runners,
+        uploading: Collection[str],
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.sheep: dict[str, Sheep] = {}
@@ -59,7 +60,9 @@ class Flock:
             catalog, runners, self.model_settings, profiles, tasks, self._reconsider
         )
         self._probes = probes = Probes()
-        self.peers = Peers(ledger, catalog, probes, self.live_jobs, self.own_sheep, self._reconsider)
+        self.peers = Peers(
+            ledger, catalog, probes, self.live_jobs, self.own_sheep, uploading, self._reconsider
+        )
         self.placer = Placer(self.sheep, self.peers, catalog, prefetcher, self.model_settings)
         self._dispatcher = dispatcher = Dispatcher(
             settings().max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
@@ -74,9 +77,8 @@ class Flock:
             new_driver=partial(Driver, ledger, self.live_jobs, profiles, tasks),
         )
         self._cancellations = Cancellations(self.sheep, ledger)
-        ledger.attempts = lambda target: self.model_settings(target).attempts
-        ledger.writer.on_backlog = dispatcher.dispatch
-        catalog.on_change = self._review_runners
+        ledger.writer.backlog_changed.connect(dispatcher.dispatch)
+        catalog.changed.connect(self._review_runners)
 
     async def start(self, slots: Sequence[Slot]) -> None:
         await self.profiles.restore()

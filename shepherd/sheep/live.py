@@ -155,7 +155,7 @@ class LiveJobs:
     def __init__(self) -> None:
         self.lives: dict[str | None, Live] = {}
         """By token, from a job's first word until its end is committed."""
-        self._listeners: dict[str, set[Listener]] = {}
+        self.listeners: dict[str, set[Listener]] = {}
 
     def of(self, job: Job) -> Live:
         """For changing it at once: the job's followers will look."""
@@ -168,17 +168,17 @@ class LiveJobs:
         return {str(token): live.progress for token, live in self.lives.items() if live.progress is not None}
 
     def notify(self, job: Job) -> None:
-        for listener in self._listeners.get(job.key, ()):
+        for listener in self.listeners.get(job.key, ()):
             listener(job, self.lives.get(job.token))
 
     @contextmanager
     def listen(self, key: str, listener: Listener) -> Iterator[None]:
         """It is called when the job starts on this node, or says something."""
-        listeners = self._listeners.setdefault(key, set())
+        listeners = self.listeners.setdefault(key, set())
         listeners.add(listener)
         try:
             yield
         finally:
             listeners.remove(listener)
             if not listeners:
-                del self._listeners[key]
+                del self.listeners[key]

@@ -19,6 +19,7 @@ from shepherd.runner.protocol import clean
 from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import Recipe, Runners
 from shepherd.sheep.slots import Slot
+from shepherd.signals import Signal
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +55,8 @@ class Prefetcher:
         changed: Callable[[], None],
     ) -> None:
         self.runners = runners
-        self.on_failure: list[Callable[[Target], None]] = []
-        """Told whenever a version cannot be prepared or loaded, outages aside."""
+        self.failed = Signal[[Target]]()
+        """A version cannot be prepared or loaded, outages aside."""
         self._catalog = catalog
         self._settings = settings
         self._profiles = profiles
@@ -119,8 +120,7 @@ class Prefetcher:
             message = f"{recipe.target} could not be loaded. {problem.message}"
             state.obstacle = Waiting("loading", f"{message} It will be tried again.")
             state.tries += 1
-            for listener in self.on_failure:
-                listener(recipe.target)
+            self.failed(recipe.target)
             if state.tries >= self._tries_allowed(recipe.target, problem.kind):
                 state.failure, state.failed_at = Failure(problem.kind, message, problem.traceback), now
                 state.tries = 0

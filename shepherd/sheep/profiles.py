@@ -1,20 +1,20 @@
 """What this node has measured of each version. It is kept in the ledger across restarts."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from shepherd.errors import Unavailable
 from shepherd.jobs import Target
 from shepherd.ledger import Ledger
 from shepherd.scheduling import Profile
+from shepherd.signals import Signal
 
 
 class Profiles:
     def __init__(self, ledger: Ledger) -> None:
         self.known: dict[Target, Profile] = {}
-        self.on_switch: list[Callable[[Target, float, bool], None]] = []
-        """Told how long each load took, and whether it was only a wake."""
+        self.measured_switch = Signal[[Target, float, bool]]()
+        """How long each load took, and whether it was only a wake."""
         self._ledger = ledger
         self._unsaved: set[Target] = set()
 
@@ -24,8 +24,7 @@ class Profiles:
     def switched(self, target: Target, seconds: float, *, woke: bool) -> None:
         profile = self.of(target)
         self._set(target, profile.woke(seconds) if woke else profile.loaded(seconds))
-        for listener in self.on_switch:
-            listener(target, seconds, woke)
+        self.measured_switch(target, seconds, woke)
 
     def worked(self, target: Target, seconds_per_job: float | None) -> None:
         profile = self.of(target).used(time.time())

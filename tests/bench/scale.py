@@ -82,9 +82,9 @@ async def _time_ledger(sheep: int, queued: bool) -> float:
         async with open_ledger(folder / "ledger.db") as ledger:
             left, finished = JOBS, asyncio.Event()
 
-            def count(job: Job) -> None:
+            def count(jobs: list[Job]) -> None:
                 nonlocal left
-                if not (left := left - 1):
+                if not (left := left - len(jobs)):
                     finished.set()
 
             async def call(jobs: int) -> None:
@@ -93,7 +93,7 @@ async def _time_ledger(sheep: int, queued: bool) -> float:
                         await ledger.writer.accept(job)[1]
                         await watch.wait(job, 60)
 
-            ledger.on_final.append(count)
+            ledger.ended.connect(count)
             if queued:
                 await asyncio.gather(*(ledger.writer.accept(_new_job())[1] for _ in range(JOBS)))
             for number in range(sheep):

@@ -135,7 +135,7 @@ async def test_an_edit_is_noticed_and_announced(models):
     async with open_catalog(models) as catalog:
         await resolve(catalog, "m")
         before, announced = catalog.revision(pool(models), Target("m", "1")), []
-        catalog.on_change = lambda: announced.append(catalog.revision(pool(models), Target("m", "1")))
+        catalog.changed.connect(lambda: announced.append(catalog.revision(pool(models), Target("m", "1"))))
         (models / "m/1/helper.py").touch()
         async with asyncio.timeout(90):
             while not announced:

@@ -64,15 +64,15 @@ class InlineLane:
         self._session = session
 
     def read(self, work):
-        return self._call(work, False)
+        return self.run(work, write=False)
 
     def write(self, work):
-        return self._call(work, True)
+        return self.run(work, write=True)
 
     async def close(self):
         self._session.close()
 
-    def _call(self, work, write):
+    def run(self, work, *, write):
         loop = asyncio.get_running_loop()
         future, result = loop.create_future(), self._session.transact(work, write)
         loop.call_later(0.001 * write, lambda: future.cancelled() or future.set_result(result))
@@ -243,9 +243,11 @@ async def open_farm(capacity=SERIAL, **config):
         slots = farm.configure(**config)
         async with open_ledger(farm.folder / "ledger.db") as ledger, asyncio.TaskGroup() as tasks:
             farm.ledger, farm.tasks = ledger, tasks
-            ledger.on_final.append(farm.ends.append)
+            ledger.ended.connect(farm.ends.extend)
             farm.catalog = Catalog(farm.settings.pools, None, ledger.aliases)
-            farm.flock = Flock(lambda: farm.settings, ledger, farm.catalog, None, farm.folder, farm, tasks)
+            farm.flock = Flock(
+                lambda: farm.settings, ledger, farm.catalog, None, farm.folder, farm, (), tasks
+            )
             await farm.flock.start(slots)
             yield farm
             await farm.flock.stop(0)

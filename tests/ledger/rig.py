@@ -22,8 +22,8 @@ PATIENCE = 15
 class Node:
     """A ledger that is open in a task of its own."""
 
-    def __init__(self, where, name="a", lease=600, node_id=None):
-        self._arguments = (where, node_id or name, name, lease)
+    def __init__(self, where, name="a", lease=600, node_id=None, attempts=3):
+        self._arguments = (where, node_id or name, name, lease, lambda target: attempts)
 
     async def __aenter__(self):
         return await self.start()
@@ -156,6 +156,13 @@ async def submit(ledger, job_id=None, target=V1, **fields):
 
 async def submit_all(ledger, jobs):
     assert all(await asyncio.gather(*(ledger.writer.accept(job)[1] for job in jobs)))
+
+
+def listen(ledger):
+    """Gives a function that says which jobs the ledger has told of since."""
+    ledger.writer.tell_the_rest()
+    ledger.ended.connect((jobs := []).extend)
+    return lambda: ledger.writer.tell_the_rest() or jobs
 
 
 async def settle(ledger):

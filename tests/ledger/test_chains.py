@@ -15,6 +15,7 @@ from tests.ledger.rig import (
     deploy,
     done,
     everything,
+    listen,
     new_job,
     queued,
     running,
@@ -61,10 +62,10 @@ async def test_a_failure_passes_down_a_long_chain_in_one_commit(ledger, commits)
     for _ in range(60):
         chain.append(new_job(**after(chain[-1])))
     await submit_all(ledger, chain[1:])
-    told, before = [], commits.count
-    ledger.on_final.append(told.append)
+    before = commits.count
+    told = listen(ledger)
     await ledger.writer.end(chain[0].failed(BROKEN, time.time()))
-    assert ([job.key for job in told], commits.count - before) == ([job.key for job in chain], 1)
+    assert ([job.key for job in told()], commits.count - before) == ([job.key for job in chain], 1)
     last = (await everything(ledger))[-1].failure
     assert (last.kind, last.traceback) == (FailureKind.DEPENDENCY, BROKEN.traceback)
     assert last.message == f"The job before it, `{chain[-2].id}`, did not succeed: It raised."

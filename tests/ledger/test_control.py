@@ -12,6 +12,7 @@ from tests.ledger.rig import (
     claim,
     done,
     everything,
+    listen,
     new_job,
     queued,
     running,
@@ -25,11 +26,11 @@ FILE = File("file", 1, "text/plain", None, b"x")
 
 
 async def test_cancel_ends_a_queued_job_once_and_leaves_a_finished_one(ledger):
-    finished, job, told = done(await running(ledger, "done")), await submit(ledger, "j"), []
+    finished, job = done(await running(ledger, "done")), await submit(ledger, "j")
     await ledger.writer.end(finished)
-    ledger.on_final.append(told.append)
+    told = listen(ledger)
     cancelled, again = await asyncio.gather(ledger.cancel(job.key), ledger.cancel(job.key))
-    assert (cancelled.state, again, told) == (State.CANCELLED, None, [cancelled])
+    assert (cancelled.state, again, told()) == (State.CANCELLED, None, [cancelled])
     assert (await claim(ledger), ledger.backlog) == ([], [])
     assert await ledger.cancel(finished.key) is None
     assert await ledger.retry(finished.key, "") is None
@@ -37,14 +38,14 @@ async def test_cancel_ends_a_queued_job_once_and_leaves_a_finished_one(ledger):
 
 
 async def test_a_cancel_is_announced_even_if_its_caller_hangs_up(ledger, commits):
-    job, told = await submit(ledger), []
-    ledger.on_final.append(told.append)
+    job = await submit(ledger)
+    told = listen(ledger)
     async with commits.held() as reached:
         caller = asyncio.create_task(ledger.cancel(job.key))
         await reached.wait()
         caller.cancel()
     await settle(ledger)
-    assert [(job.key, job.state) for job in told] == [(job.key, State.CANCELLED)]
+    assert [(job.key, job.state) for job in told()] == [(job.key, State.CANCELLED)]
 
 
 async def test_retry_keeps_the_inputs_and_queues_the_job_for_the_present_image(ledger):
@@ -76,11 +77,11 @@ async def test_only_jobs_that_are_due_and_never_started_expire(ledger):
 
 async def test_fail_queued_fails_a_whole_line_and_no_other(ledger):
     await running(ledger, "running")
-    doomed, told = [new_job() for _ in range(AT_ONCE + 1)], []
+    doomed = [new_job() for _ in range(AT_ONCE + 1)]
     await submit_all(ledger, [*doomed, new_job(pin=Pin("cpus")), new_job(None, V2)])
-    ledger.on_final.append(told.append)
+    told = listen(ledger)
     await ledger.fail_queued(V1, [Pin()], BROKEN)
-    assert [(job.key, job.failure) for job in told] == [(job.key, BROKEN) for job in doomed]
+    assert [(job.key, job.failure) for job in told()] == [(job.key, BROKEN) for job in doomed]
     assert (queued(ledger), await state_of(ledger, "running")) == (2, (State.RUNNING, 1))
 
 

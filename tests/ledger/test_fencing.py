@@ -16,6 +16,7 @@ from tests.ledger.rig import (
     claim,
     done,
     everything,
+    listen,
     new_job,
     queued,
     running,
@@ -64,11 +65,11 @@ async def test_of_a_stale_and_a_present_end_in_one_commit_the_present_one_counts
 
 async def test_an_end_whose_answer_was_lost_counts_once(ledger, commits):
     await submit_all(ledger, [new_job("ends"), new_job("returns")])
-    (ends, returns), told = await claim(ledger, 2), []
-    ledger.on_final.append(told.append)
+    (ends, returns) = await claim(ledger, 2)
+    told = listen(ledger)
     commits.lose_answer, ended = True, done(ends, outputs=(OUTPUT,), log=LOG)
     counts, _ = await asyncio.gather(ledger.writer.end(ended), ledger.writer.end(returns.requeued(1.0)))
-    assert (counts, told, queued(ledger)) == (True, [ended], 1)
+    assert (counts, told(), queued(ledger)) == (True, [ended], 1)
     assert await ledger.find("ends", contents=True) == ended
 
 
@@ -125,8 +126,7 @@ async def test_after_a_dead_boot_only_the_first_job_of_each_sheep_is_charged(whe
 
 async def test_a_job_that_keeps_killing_its_node_fails(where):
     for boot in range(3):
-        async with (node := Node(where)) as ledger:
-            ledger.attempts = lambda target: 2
+        async with (node := Node(where, attempts=2)) as ledger:
             await ledger.reap()
             if not boot:
                 await submit(ledger, "j")

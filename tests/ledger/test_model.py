@@ -64,7 +64,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.runs = []
         """Every claim that was ever made."""
         self.sheep = (f"sheep{number}" for number in itertools.count())
-        self.runner, self.node = asyncio.Runner(), Node(where)
+        self.runner, self.node = asyncio.Runner(), Node(where, attempts=ATTEMPTS)
         self.start()
         self.run(self.ledger.aliases.record_first_use(V1))
 
@@ -77,7 +77,6 @@ class LedgerMachine(RuleBasedStateMachine):
 
     def start(self):
         self.ledger = self.run(self.node.start())
-        self.ledger.attempts = lambda target: ATTEMPTS
         self.run(self.ledger.reap())
 
     def having(self, state):

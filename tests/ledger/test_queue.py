@@ -20,6 +20,7 @@ from tests.ledger.rig import (
     claim,
     done,
     everything,
+    listen,
     new_job,
     queued,
     running,
@@ -152,13 +153,13 @@ async def test_work_that_cannot_be_claimed_causes_no_spin(ledger, commits):
 
 
 async def test_a_quick_unhurried_job_is_written_once(ledger, commits):
-    sheep, before, told = Sheep(ledger, room=1), commits.count, []
-    ledger.on_final.append(told.append)
+    sheep, before = Sheep(ledger, room=1), commits.count
+    told = listen(ledger)
     job, accepted = ledger.writer.accept(new_job("j"), unhurried=True)
     assert sheep.jobs == [job]
     ended = done(job, outputs=(File("output", 2, "text/plain", None, b"ok"),))
     assert await asyncio.gather(accepted, ledger.writer.end(ended)) == [True, True]
-    assert (commits.count, told) == (before + 1, [ended])
+    assert (commits.count, told()) == (before + 1, [ended])
     assert await ledger.find("j", contents=True) == ended
 
 

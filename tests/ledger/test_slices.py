@@ -25,6 +25,7 @@ from tests.ledger.rig import (
     deploy,
     done,
     everything,
+    listen,
     new_job,
     outputs,
     running,
@@ -159,13 +160,13 @@ async def test_a_cancel_reaches_every_job_that_waits_in_slices(where, written, s
 
 
 async def test_those_who_wait_hear_of_a_failure_in_a_later_slice_and_it_is_not_copied_whole(ledger):
-    first, told = await running(ledger), []
+    first = await running(ledger)
     await fill(ledger, [after(first) for _ in range(2 * AT_ONCE + 1)])
-    ledger.on_final.append(told.append)
+    told = listen(ledger)
     await ledger.writer.end(first.failed(Failure(BROKEN.kind, "m" * 60_000, "t" * 60_000), time.time()))
     await carried_out(ledger)
-    assert len({job.key for job in told}) == len(told) == 2 * AT_ONCE + 2
-    assert len(told[-1].failure.message + told[-1].failure.traceback) < 5000
+    assert len({job.key for job in told()}) == len(told()) == 2 * AT_ONCE + 2
+    assert len(told()[-1].failure.message + told()[-1].failure.traceback) < 5000
 
 
 async def test_a_deleted_job_is_gone_at_once_and_its_outputs_with_the_last_child(ledger):
@@ -217,7 +218,7 @@ async def test_failing_a_queue_is_finished_after_a_kill_and_spares_later_jobs(wh
         await fill(ledger, [new_job() for _ in range(2000)])
         written.clear()
         begun = asyncio.Event()
-        ledger.on_final.append(lambda job: begun.set())
+        ledger.writer.backlog_changed.connect(lambda: ledger.writer.queued < 2000 and begun.set())
         failing = asyncio.create_task(ledger.fail_queued(V1, [Pin()], BROKEN))
         await begun.wait()
         failing.cancel()

@@ -22,19 +22,19 @@ def done(model="m", version="1", at=100.0, **fields):
 def test_labels_stay_bounded_and_no_job_goes_uncounted():
     counts = Counts()
     for number in range(5000):
-        counts.ended(done(f"model-{number % 1000}", str(number)))
+        counts.ended([done(f"model-{number % 1000}", str(number))])
     assert len(counts.by_model) == MOST_MODELS + 1
     assert sum(counted.ends[State.DONE] for counted in counts.by_model.values()) == 5000
 
 
 def test_models_that_are_no_longer_used_give_up_their_labels_only_when_room_is_short():
     counts, week = Counts(), 7 * 86400
-    counts.ended(done("old"))
+    counts.ended([done("old")])
     counts.make_room(week)
     assert list(counts.by_model) == ["old"]
 
     for number in range(MOST_MODELS - 1):
-        counts.ended(done(f"busy-{number}", at=week))
+        counts.ended([done(f"busy-{number}", at=week)])
     assert counts.label("new") == OTHER
     counts.make_room(week)
     assert (counts.label("new"), "old" in counts.by_model) == ("new", False)
@@ -42,7 +42,7 @@ def test_models_that_are_no_longer_used_give_up_their_labels_only_when_room_is_s
 
 def test_a_retried_job_waits_from_its_retry_and_a_wrong_clock_subtracts_nothing():
     counts = Counts()
-    counts.ended(done(started_at=5001, finished_at=5000, past=(Change(State.QUEUED, 5000),)))
+    counts.ended([done(started_at=5001, finished_at=5000, past=(Change(State.QUEUED, 5000),))])
     counted = counts.by_model["m"]
     assert (counted.waits.total, counted.waits.counts[BOUNDS.index(1)]) == (1, 1)
     assert (counted.runs.total, sum(counted.runs.counts)) == (0, 1)
@@ -52,9 +52,9 @@ async def test_a_flood_of_ends_is_summed_up_and_hides_no_failure(caplog):
     caplog.set_level(logging.INFO, "shepherd")
     log, failed = JobLog(period=0), done().failed(Failure(FailureKind.LOAD, "It broke.\nAnd so on."), 0)
     for job in [done()] * (MOST_LINES + 9) + [failed] * (MOST_LINES + 7):
-        log.ended(job)
+        log.ended([job])
     await eventually(lambda: len(caplog.messages) == 2 * MOST_LINES + 2)
-    log.ended(failed)
+    log.ended([failed])
     assert Counter(message.partition(" within")[0] for message in caplog.messages) == {
         "Job id of m:1 is done.": MOST_LINES,
         "Job id of m:1 failed (load): It broke.": MOST_LINES + 1,

@@ -18,7 +18,7 @@ def job(ended, waited=0.0, ran=1.0, state=State.DONE, model="m"):
 def counted(jobs):
     tallies = Tallies()
     for each in jobs:
-        tallies.count(each)
+        tallies.count([each])
     return tallies
 
 

@@ -21,7 +21,7 @@ def peers_of(ledger, pools):
         return [Report(slot, SheepView(slot.name, SheepState.DRAINING), 0) for slot in slots]
 
     catalog = Catalog(pools, None, ledger.aliases)
-    return Peers(ledger, catalog, Probes(), LiveJobs(), own_sheep, lambda: None), catalog
+    return Peers(ledger, catalog, Probes(), LiveJobs(), own_sheep, (), lambda: None), catalog
 
 
 def pool_with(folder, version):

@@ -118,7 +118,7 @@ def protocol_of(request: web.Request) -> Protocol | None:
         return Protocol.ANTHROPIC
     if re.match(r"/v1/models(/|\Z)", path):
         return Protocol.ANTHROPIC if "anthropic-version" in request.headers else Protocol.OPENAI
-    return Protocol.INFERENCE if re.match(r"/v2(/|\Z)", path) else None
+    return Protocol.INFERENCE if re.match(r"/v2(/models|/health|/repository|/?\Z)", path) else None
 
 
 def in_callers_protocol(request: web.Request, problem: web.Response) -> web.Response:

@@ -72,7 +72,7 @@ class Dispatcher:
 
     def sheep_fell_idle(self) -> None:
         """This happens after almost every job, so `min_warm` by itself waits for the next tick."""
-        if self._ledger.backlog or self._probes.open:
+        if self._ledger.writer.backlog or self._probes.open:
             self.dispatch()
 
     def dispatch(self) -> None:

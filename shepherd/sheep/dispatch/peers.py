@@ -31,11 +31,12 @@ class Peers:
         probes: Probes,
         live_jobs: LiveJobs,
         own_sheep: Callable[[], list[Report]],
+        uploading: Collection[str],
         changed: Callable[[], None],
     ) -> None:
         self.sheep: list[Report] = []
         """Those of absent nodes too."""
-        self.uploading: Collection[str] = ()
+        self._uploading = uploading
         self._ledger = ledger
         self._cluster = ledger.cluster
         self._catalog = catalog
@@ -46,7 +47,7 @@ class Peers:
         self._folders: dict[Path | None, frozenset[str]] = {}
         self._published: tuple[int, str] | None = None
         self._hurried = asyncio.Event()
-        self._cluster.on_peers = self._hear
+        self._cluster.peers_changed.connect(self._hear)
         self._read()
 
     def live(self) -> list[Report]:
@@ -114,7 +115,7 @@ class Peers:
             replace(own, folders=self._folders.get(own.slot.pool.models_dir, frozenset()))
             for own in self._own_sheep()
         ]
-        since = min(self.uploading, default=None)
+        since = min(self._uploading, default=None)
         return reports.encode(
             NodeReport(sheep, self._probes.asked(), self._probes.answers, since, self._live_jobs.progress())
         )
