@@ -3,9 +3,9 @@
 import itertools
 import re
 import secrets
-import time
 from collections.abc import Collection
 
+from shepherd import clock
 from shepherd.errors import Malformed
 
 _SEGMENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -20,7 +20,7 @@ _process_tag = secrets.token_hex(5)
 
 def new_key(now: float | None = None) -> str:
     """Make a name that is never made again, and that sorts by time."""
-    microseconds = int((time.time() if now is None else now) * 1e6)
+    microseconds = int((clock.now() if now is None else now) * 1e6)
     return f"{microseconds:014x}{next(_serial) & 0xFFFF:04x}{_process_tag}"
 
 

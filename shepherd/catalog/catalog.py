@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from shepherd.catalog import folders
@@ -176,8 +177,12 @@ class Catalog:
             return target.digest or None
         return self._revisions.last((pool.models_dir, target.model, target.version))
 
-    async def models(self) -> list[str]:
-        names = await self._gather(folders.models) | self.entries.by_model.keys()
+    async def models(self, most: int | None = None) -> list[str]:
+        """With `most`, no more than that many are looked for in any one folder."""
+        names = (
+            await self._gather(lambda folder: islice(folders.models(folder), most))
+            | self.entries.by_model.keys()
+        )
         if self.images is not None:
             names.update(await self.images.models())
         return sorted(names | self.elsewhere.keys() | {model for model, _ in self._aliases.current})
@@ -228,7 +233,10 @@ class Catalog:
             self._revisions.forget((models_dir, model, version))
 
     async def _no_such_model(self, model: str) -> NotFound:
-        if others := [name for name in await self.models() if name != model]:
+        others = [name for name in await self.models(_MOST_LISTED + 2) if name != model]
+        if len(others) > _MOST_LISTED:
+            hint = f"the models are {', '.join(others[:_MOST_LISTED])} and more. `GET /v1/models` lists them"
+        elif others:
             hint = f"the models are {_listed(others)}"
         elif self._folders:
             hint = f"there are none yet. Make one as {self._folders[0]}/NAME/VERSION/model.py"

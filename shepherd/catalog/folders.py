@@ -68,8 +68,8 @@ def _has(folder: Path, name: str) -> bool:
     return os.path.isfile(folder / name)  # noqa: PTH113 (`Path.is_file` raises without permission)
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    try:
-        return [child for child in folder.iterdir() if os.path.isdir(child)]  # noqa: PTH112 (as above)
-    except OSError:
-        return []
+def _subfolders(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for name in os.listdir(folder):  # noqa: PTH208 (a caller may want only the first few)
+            if os.path.isdir(child := folder / name):  # noqa: PTH112 (as above)
+                yield child

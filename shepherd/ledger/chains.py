@@ -1,9 +1,9 @@
 """The SQL of jobs that wait for others: they take the outputs, by reference, or fail."""
 
-import time
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from shepherd import clock
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger import deletion, lookup, queue, rows, slices
 from shepherd.ledger.database import Connection
@@ -67,7 +67,7 @@ def _free(db: Connection, keys: Sequence[str]) -> list[str]:
         waiting += found
         unfinished += [key] * more
     jobs, outputs = rows.to_jobs(db, waiting), _Outputs(db)
-    changed = [_followed(job, earlier.get(job.blocked_by), outputs, time.time()) for job in jobs]
+    changed = [_followed(job, earlier.get(job.blocked_by), outputs, clock.now()) for job in jobs]
     references = [
         rows.reference_row(before, count)
         for before, after in zip(jobs, changed, strict=True)

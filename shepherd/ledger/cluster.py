@@ -43,6 +43,7 @@ class Cluster:
         self._news: dict[Topic, set[str]] = {}
         self._arrived = asyncio.Event()
         self._seen = asyncio.Event()
+        self._renewed_at = 0.0
 
     async def publish(self, report: str, provided: Callable[[list[Peer]], bool] = lambda peers: True) -> bool:
         """Tell the others about this node, if `provided` holds at that very moment. It runs in a thread."""
@@ -76,7 +77,10 @@ class Cluster:
                 contact.lose()
 
     def _renew(self, db: Connection) -> float | None:
-        return roster.clock(db) if roster.renew(db, self.me) else None
+        before, self._renewed_at = self._renewed_at, roster.clock(db)
+        if self._renewed_at < before:
+            roster.shorten_leases(db, self.me)
+        return self._renewed_at if roster.renew(db, self.me) else None
 
     async def listen(self, database: Database) -> None:
         async for topic, words in database.news():

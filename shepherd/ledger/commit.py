@@ -1,13 +1,13 @@
 """One group commit: all that arrived while the last one ran, as one transaction."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from shepherd import clock
 from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger import chains, notices, queue, roster
 from shepherd.ledger.claims import Share
@@ -94,7 +94,7 @@ def _follow_up(db: Connection) -> None:
 
 
 def _claim(db: Connection, share: Share) -> list[Job]:
-    claim, now = share.claim, time.time()
+    claim, now = share.claim, clock.now()
     if (
         claim.limit
         and queue.other_sheep_running(db, claim.target.model, claim.holder, claim.sheep) >= claim.limit

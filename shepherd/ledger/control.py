@@ -1,10 +1,10 @@
 """The SQL that overrules a job's own course: cancel, retry, expiry, a failed version, a lost node."""
 
-import time
 from collections.abc import Callable
 from dataclasses import astuple
 from typing import Any
 
+from shepherd import clock
 from shepherd.jobs import Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import Connection
@@ -68,7 +68,7 @@ def fail(db: Connection, line: str, progress: list[Any]) -> More | None:
     in_line = f"state = 'queued' AND ({queue.LINE}) = (?, ?, ?, ?, ?) AND blocked_by = ''"
     found, more = slices.take(db, f"{in_line} ORDER BY priority DESC, key", line.split(" "))
     jobs, failure = to_jobs(db, found[:count]), Failure(FailureKind(kind), message, traceback)
-    queue.overwrite(db, jobs, [job.failed(failure, time.time()) for job in jobs])
+    queue.overwrite(db, jobs, [job.failed(failure, clock.now()) for job in jobs])
     return More([count - len(jobs), *progress[1:]]) if more and count > len(jobs) else None
 
 

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from shepherd import clock
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import Failure, File, Job, Pin, Target
 from shepherd.ledger import (
@@ -114,6 +115,9 @@ class Ledger:
     async def output_totals(self, keys: Sequence[str]) -> dict[str, tuple[int, int | None]]:
         return await self._search(lambda db: lookup.output_totals(db, keys))
 
+    async def latest_time(self) -> float:
+        return await self._read(lookup.latest_time)
+
     async def holding_tokens(self, keys: Sequence[str]) -> dict[str, str | None]:
         """For each job that exists: the token that holds it, if any does."""
         return await self._read(lambda db: lookup.holding_tokens(db, keys))
@@ -136,14 +140,14 @@ class Ledger:
 
     async def cancel(self, key: str) -> Job | None:
         """None if the job is final already."""
-        return next(iter(await self.writer.write(lambda db: control.cancel(db, key, time.time()))), None)
+        return next(iter(await self.writer.write(lambda db: control.cancel(db, key, clock.now()))), None)
 
     async def retry(self, key: str, digest: str, limit: int | None = None) -> Job | None:
         """None unless the job has failed or been cancelled, and fewer than `limit` jobs are queued."""
 
         def work(db: Connection) -> list[Job]:
             full = limit is not None and queue.room(db, limit) <= 0
-            return [] if full else control.retry(db, key, digest, time.time())
+            return [] if full else control.retry(db, key, digest, clock.now())
 
         return next(iter(await self.writer.write(work)), None)
 
@@ -162,7 +166,7 @@ class Ledger:
 
     async def cancel_requests(self, keys: Sequence[str]) -> None:
         for part in chunks(keys, AT_ONCE):
-            await self.writer.write(partial(callers.cancel, keys=part, now=time.time()))
+            await self.writer.write(partial(callers.cancel, keys=part, now=clock.now()))
 
     async def mark_answered(self, job: Job) -> bool:
         """Have the job fail, and not run again, should this run be lost. False if it has been already."""
@@ -176,9 +180,9 @@ class Ledger:
 
     async def expire(self) -> None:
         while self.backlog or self.writer.blocked:
-            if not await self._read(lambda db: control.any_due_to_expire(db, time.time())):
+            if not await self._read(lambda db: control.any_due_to_expire(db, clock.now())):
                 break
-            await self.writer.write(lambda db: control.expire(db, time.time()))
+            await self.writer.write(lambda db: control.expire(db, clock.now()))
 
     async def reap(self, lapsed_by: float = 0) -> None:
         """Take over from nodes that have started again, or whose lease had lapsed by that `roster.clock`."""
@@ -186,11 +190,11 @@ class Ledger:
         def work(db: Connection) -> int:
             roster.forget_absent(db)
             versions.fail_orphaned_deployments(db, lapsed_by)
-            return control.reap(db, lapsed_by, self._attempts, time.time())
+            return control.reap(db, lapsed_by, self._attempts, clock.now())
 
         def cancel_abandoned(db: Connection) -> list[Job]:
             roster.renew(db, self.cluster.me)  # The renewals wait for this, and there may be many.
-            return callers.cancel(db, callers.abandoned(db, lapsed_by, AT_ONCE), time.time())
+            return callers.cancel(db, callers.abandoned(db, lapsed_by, AT_ONCE), clock.now())
 
         while await self._read(lambda db: callers.abandoned(db, lapsed_by, 1)):
             await self.writer.write(cancel_abandoned)
@@ -241,7 +245,7 @@ async def open_ledger(
         for chore in running[1:]:
             chore.cancel()
         with suppress(Unavailable):  # Then the jobs are taken over as those of a lost node.
-            while await ledger.writer.write(lambda db: control.release(db, me.boot, time.time())):
+            while await ledger.writer.write(lambda db: control.release(db, me.boot, clock.now())):
                 pass
             await ledger.writer.write(lambda db: roster.leave(db, me))
         running[0].cancel()

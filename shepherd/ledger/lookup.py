@@ -75,6 +75,14 @@ def finished(db: Connection, ids: Sequence[str]) -> list[Job]:
     return to_jobs(db, found, contents=True)
 
 
+def latest_time(db: Connection) -> float:
+    """When the newest job was accepted or, if it has, finished."""
+    found = db.execute(
+        "SELECT coalesce(finished_at, created_at) FROM jobs WHERE key = (SELECT max(key) FROM jobs)"
+    ).fetchone()
+    return float(found[0]) if found else 0
+
+
 def holding_tokens(db: Connection, keys: Sequence[str]) -> dict[str, str | None]:
     found = among(db, "SELECT key, CASE WHEN state = 'running' THEN token END FROM jobs WHERE key", keys)
     return {row[0]: row[1] for row in found}

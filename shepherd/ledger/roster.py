@@ -53,6 +53,12 @@ def renew(db: Connection, me: Member) -> bool:
     return db.execute(sql, [me.lease, me.id, me.boot]).rowcount == 1
 
 
+def shorten_leases(db: Connection, me: Member) -> None:
+    """After the database's clock has stepped back, or a lost node would keep its jobs for that long."""
+    sql = "UPDATE nodes SET lease_until = ledger_clock() + ? WHERE lease_until > ledger_clock() + ?"
+    db.execute(sql, [me.lease, me.lease])
+
+
 def leave(db: Connection, me: Member) -> None:
     db.execute("UPDATE nodes SET lease_until = ledger_clock() WHERE boot = ?", [me.boot])
     db.announce(Topic.NODES)

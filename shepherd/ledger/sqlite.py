@@ -2,12 +2,12 @@
 
 import shutil
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from shepherd import clock
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.ledger.database import Connection, Session, Topic
 
@@ -75,7 +75,7 @@ class _Session:
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, timeout=4, isolation_level=None, cached_statements=512)
-        db.create_function("ledger_clock", 0, time.time)
+        db.create_function("ledger_clock", 0, clock.now)
         for pragma in _PRAGMAS:
             db.execute(f"PRAGMA {pragma}")
         self._connection = db

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from shepherd import clock
 from shepherd.api import make_server
 from shepherd.catalog import Catalog
 from shepherd.config.reloading import reloaded
@@ -73,6 +74,7 @@ class Node:
             open_ledger(where, node_id, settings.node, settings.lease, self._attempts)
         )
         self._ledger = ledger
+        clock.not_before(await ledger.latest_time())
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
         engine = Engine()
@@ -84,6 +86,7 @@ class Node:
         )
         guard = await stack.enter_async_context(Guard.open(node_id))
         tasks = await stack.enter_async_context(_background_tasks())
+        tasks.create_task(clock.keep_adjusting())
 
         docker = DockerLauncher(engine, images, node_id, guard, settings.registry)
         environments = Environments(root.environments)

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from shepherd import clock
 from shepherd.documents import Document
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
@@ -25,7 +26,7 @@ class Activity:
         self._ledger = ledger
         self._node_calls = node_calls
         self._flock = flock
-        self._started = time.time()
+        self._started = clock.now()
         self._tallies = Tallies()
         self._silent_until: dict[str, float] = {}
         ledger.ended.connect(self._tallies.count)
@@ -35,7 +36,7 @@ class Activity:
         nodes = [self._node_calls.node, *(peer.name for peer in self._ledger.cluster.peers if peer.live)]
         answers = await asyncio.gather(*(self._report_of(node, window) for node in nodes))
         reports = [answer for answer in answers if answer]
-        now = time.time()
+        now = clock.now()
         return {
             "now": round(now, 3),
             "since": round(min(report["since"] for report in reports), 3),
@@ -61,7 +62,7 @@ class Activity:
         self._ledger.writer.tell_the_rest()
         flock = []
         for sheep in list(self._flock.sheep.values()):
-            now = time.time()
+            now = clock.now()
             slices = [
                 {
                     "start": round(now + each.start, 3),
@@ -75,7 +76,7 @@ class Activity:
             flock.append({"id": sheep.slot.id, "node": self._node_calls.node, "slices": slices})
             await asyncio.sleep(0)  # Jobs go on between the sheep of a large flock.
         tallies = defaultdict[str, list[Any]](list)
-        for step, models in self._tallies.recent(window, time.time()):
+        for step, models in self._tallies.recent(window, clock.now()):
             for model, tally in models.items():
                 tallies[model].append([step, tally.encode()])
             await asyncio.sleep(0)

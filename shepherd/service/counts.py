@@ -1,8 +1,8 @@
 """Counts of what has happened to each model on this node. It is on every job's path, so it is plain lists."""
 
-import time
 from bisect import bisect_left
 
+from shepherd import clock
 from shepherd.jobs import FailureKind, Job, State, Target
 
 BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 14400)
@@ -36,7 +36,7 @@ class ModelCounts:
         self.failures = dict.fromkeys(FailureKind, 0)
         self.reruns = self.load_failures = 0
         self.waits, self.runs, self.loads, self.wakes = (Histogram() for _ in range(4))
-        self.used_at = time.time()
+        self.used_at = clock.now()
 
 
 class Counts:
@@ -64,7 +64,7 @@ class Counts:
         for job in jobs:
             counted = self.by_model.get(job.target.model) or self._of(job.target)
             counted.ends[job.state] += 1
-            counted.used_at = finished_at = job.finished_at or time.time()
+            counted.used_at = finished_at = job.finished_at or clock.now()
             if job.failure is not None:
                 counted.failures[job.failure.kind] += 1
             if job.attempts > 1:

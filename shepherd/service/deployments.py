@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import replace
 from functools import partial
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, Pin, Target
@@ -52,7 +52,7 @@ class Deployments:
             )
         sample = await self._check.sample(smoke) if smoke else None
 
-        deployment = Deployment(new_key(), target, alias, weight, smoke, time.time())
+        deployment = Deployment(new_key(), target, alias, weight, smoke, clock.now())
         if earlier := self._trials.get((model, alias)):
             earlier.cancel()
         trial = self._trials[model, alias] = self._tasks.create_task(self._check.run(deployment, sample))

@@ -1,12 +1,12 @@
 """Makes jobs of the gateway's requests, and has them deleted early."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.servers import HttpSettings
 from shepherd.errors import Unavailable
@@ -164,6 +164,6 @@ class Gateway:
 async def keep_forgetting(ledger: Ledger, store: Store, retention: Callable[[], float]) -> NoReturn:
     while True:
         with suppress(Unavailable):
-            while jobs := await ledger.delete_requests(time.time() - retention()):
+            while jobs := await ledger.delete_requests(clock.now() - retention()):
                 await remove_unnamed(ledger, store, {folder for job in jobs for folder in job.folders})
         await asyncio.sleep(min(max(retention() / 10, 0.5), 60))

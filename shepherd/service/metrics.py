@@ -1,11 +1,10 @@
 """What a node tells Prometheus. All but the counts is looked up when a scrape comes."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from shepherd import __version__
+from shepherd import __version__, clock
 from shepherd.config.settings import Settings
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
@@ -33,7 +32,7 @@ class Metrics:
     async def scrape(self, operations: Operations) -> bytes:
         gpus = sorted({gpu for sheep in self._flock.sheep.values() for gpu in sheep.slot.gpus})
         ready, readings = await asyncio.gather(_is_ready(operations), self._meter.read(gpus, _PATIENCE))
-        now = time.time()
+        now = clock.now()
         self._ledger.writer.tell_the_rest()
         self._counts.make_room(now)
         samples = [

@@ -1,6 +1,7 @@
 """What an operator can ask of a node: its models, its sheep, its health, and a reload."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -50,11 +51,13 @@ class Operations:
             versions += await asyncio.gather(
                 *map(self.catalog.versions, names[start : start + _LOOKUPS_AT_ONCE])
             )
-        queued = self.ledger.queued()
+        queued, aliases = self.ledger.queued(), defaultdict[str, dict[str, Alias]](dict)
+        for (model, name), alias in self.ledger.aliases.current.items():
+            aliases[model][name] = alias
         return [
-            ModelStatus(name, found, self.aliases(name), queued[name])
+            ModelStatus(name, found, aliases[name], queued[name])
             for name, found in zip(names, versions, strict=True)
-            if found or queued[name] or self.aliases(name)
+            if found or queued[name] or aliases[name]
         ]
 
     def aliases(self, model: str) -> dict[str, Alias]:

@@ -1,10 +1,10 @@
 """The passing of time: queued jobs expire, and finished ones are removed with their files."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import NoReturn
 
+from shepherd import clock
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
 from shepherd.service.sweeper import remove_unnamed
@@ -24,6 +24,6 @@ async def keep_removing(ledger: Ledger, store: Store, retention: float) -> NoRet
     """Rows go first, so that no job is ever shown without its files. The sweeper finds what that leaves."""
     while True:
         with suppress(Unavailable):
-            while jobs := await ledger.delete_finished(time.time() - retention):
+            while jobs := await ledger.delete_finished(clock.now() - retention):
                 await remove_unnamed(ledger, store, {folder for job in jobs for folder in job.folders})
         await asyncio.sleep(min(max(retention / 10, 0.5), 60))

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
@@ -247,7 +247,7 @@ class Submissions:
 
 
 def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], digest: str = "") -> Job:
-    now = time.time()
+    now = clock.now()
     return Job(
         key=key,
         id=request.id or key,

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import aclosing
 from typing import NoReturn
 
+from shepherd import clock
 from shepherd.errors import Unavailable
 from shepherd.ledger import Ledger
 from shepherd.names import KEY, new_key
@@ -37,7 +37,7 @@ async def keep_sweeping(ledger: Ledger, store: Store, uploading: Callable[[], It
     await asyncio.sleep(_FIRST_AFTER)
     while True:
         try:
-            await sweep(ledger, store, uploading(), time.time() - GRACE)
+            await sweep(ledger, store, uploading(), clock.now() - GRACE)
         except Unavailable as error:
             logger.warning("Stray files were not swept: %s", error)
         await asyncio.sleep(_EVERY)

@@ -1,11 +1,11 @@
 """Stops work on jobs that are no longer this node's: cancelled, or taken over while it was cut off."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
+from shepherd import clock
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
@@ -37,7 +37,7 @@ class Cancellations:
 
     async def _verify(self, held: list[tuple[Sheep, Job]]) -> None:
         """A job may start before its row is written, so a missing row means nothing at first."""
-        recent = time.time() - _SURELY_WRITTEN_AFTER
+        recent = clock.now() - _SURELY_WRITTEN_AFTER
         tokens = await self._ledger.holding_tokens([job.key for _, job in held])
         for sheep, job in held:
             if tokens.get(job.key, job.token if job.created_at > recent else None) != job.token:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import chain, count
 
+from shepherd import clock
 from shepherd.errors import BrokenVersion, NotFound
 from shepherd.jobs import FailureKind, Job
 from shepherd.ledger import Ledger, StandingClaim
@@ -109,7 +110,7 @@ class Driver:
             return
         if self._arrived:
             self._take_arrivals()
-        for instruction in session.step(event, time.monotonic(), time.time()):
+        for instruction in session.step(event, time.monotonic(), clock.now()):
             match instruction:
                 case Send():
                     self.runner.submit(instruction.jobs)

@@ -4,13 +4,13 @@ import asyncio
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from shepherd import clock
 from shepherd.config.settings import KiB, Settings
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, Unavailable
@@ -159,7 +159,7 @@ class JobFiles:
             except Unavailable:
                 await retrying(self._check_disk)
                 job = job._replace(failure=None, finished_at=None).requeued(
-                    time.time(), reason="The disk was full."
+                    clock.now(), reason="The disk was full."
                 )
         await self._store_and_commit(job, {})
 
@@ -180,7 +180,7 @@ class JobFiles:
         ]
         job = job._replace(outputs=tuple(outputs))
         if (live := self._lives.get(job.token)) and job.state is State.QUEUED:
-            job = live.instead_of(job, time.time())
+            job = live.instead_of(job, clock.now())
         if live and job.state.final:
             records = live.records(done=job.state is State.DONE)
             job = job._replace(records=tuple([await self._record(file, place) for file in records]))
@@ -232,5 +232,5 @@ def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
         failure = job.failure and replace(job.failure, message=f"{job.failure.message} {message}")
         return job._replace(failure=failure)
     if is_shortage(error):
-        return job._replace(finished_at=None).requeued(time.time(), reason=message)
-    return job.failed(Failure(FailureKind.MODEL, message), time.time())
+        return job._replace(finished_at=None).requeued(clock.now(), reason=message)
+    return job.failed(Failure(FailureKind.MODEL, message), clock.now())

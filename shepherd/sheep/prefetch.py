@@ -6,11 +6,11 @@ Pulls and installs happen here and not on a sheep, so a GPU keeps working until 
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
@@ -97,7 +97,7 @@ class Prefetcher:
             self._readiness.pop(_key(recipe), None)  # Its failures may be the outage's.
             return Readiness(obstacle=Waiting("outage", outage))
         state = self._readiness_of(recipe)
-        if time.time() >= state.until:
+        if clock.now() >= state.until:
             state.obstacle, state.until = None, math.inf
         if state.obstacle is None and not state.prepared:
             doing = "installing the requirements of" if recipe.models_dir else "pulling"
@@ -106,12 +106,12 @@ class Prefetcher:
         return state
 
     def loaded(self, recipe: Recipe) -> None:
-        self._readiness[_key(recipe)] = Readiness(prepared=True, wanted_at=time.time())
+        self._readiness[_key(recipe)] = Readiness(prepared=True, wanted_at=clock.now())
         self._changed()
 
     def set_back(self, recipe: Recipe, problem: Failure | BrokenVersion | Unavailable) -> None:
         """Keep sheep off the version for a while and, unless another try is due, have its jobs failed."""
-        state, now = self._readiness_of(recipe), time.time()
+        state, now = self._readiness_of(recipe), clock.now()
         if isinstance(problem, BrokenVersion):
             problem = Failure(FailureKind.LOAD, clean(str(problem)), clean(problem.log) or None)
         if isinstance(problem, Unavailable):
@@ -142,12 +142,12 @@ class Prefetcher:
         self._changed()
 
     def forget(self, *, unused_for: float = _KEPT_UNUSED) -> None:
-        cutoff = time.time() - unused_for
+        cutoff = clock.now() - unused_for
         self._readiness = {key: state for key, state in self._readiness.items() if state.wanted_at > cutoff}
 
     def _readiness_of(self, recipe: Recipe) -> Readiness:
         state = self._readiness.setdefault(_key(recipe), Readiness())
-        state.wanted_at = time.time()
+        state.wanted_at = clock.now()
         return state
 
     def _tries_allowed(self, target: Target, kind: FailureKind) -> int:

@@ -1,8 +1,8 @@
 """What this node has measured of each version. It is kept in the ledger across restarts."""
 
-import time
 from contextlib import suppress
 
+from shepherd import clock
 from shepherd.errors import Unavailable
 from shepherd.jobs import Target
 from shepherd.ledger import Ledger
@@ -27,7 +27,7 @@ class Profiles:
         self.measured_switch(target, seconds, woke)
 
     def worked(self, target: Target, seconds_per_job: float | None) -> None:
-        profile = self.of(target).used(time.time())
+        profile = self.of(target).used(clock.now())
         self._set(target, profile if seconds_per_job is None else profile.ran(seconds_per_job))
 
     async def restore(self) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Protocol
 
+from shepherd import clock
 from shepherd.config.settings import KiB, ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
@@ -165,7 +166,7 @@ class Sheep:
     async def _serve(self, driver: Driver) -> None:
         """Run jobs until there is a reason to stop, and those in hand are done."""
         runner, session = driver.runner, driver.begin(self.slot)
-        self._serving, self._idle_since = driver, time.time()
+        self._serving, self._idle_since = driver, clock.now()
         self._enter(SheepState.IDLE, self._target)
         while runner.failure is None and self.duty is not Duty.HALT:
             self.nudge()
@@ -183,7 +184,7 @@ class Sheep:
 
     async def _switch(self, target: Target | None) -> None:
         leaving, before = self._awake(), (self._target, self._since)
-        self._since = time.time()
+        self._since = clock.now()
         self._enter(SheepState.STOPPING if leaving else SheepState.LOADING, target)
         if target is not None and not await self._planner.reserve(target):
             self._target, self._since = before
@@ -197,7 +198,7 @@ class Sheep:
         if woke or await self._load(target):
             self._profiles.switched(target, time.monotonic() - began, woke=woke)
             await self._clear_way(target, None)  # Now it is known how much memory it takes.
-            self._since, self._took = time.time(), time.time() - self._since
+            self._since, self._took = clock.now(), clock.now() - self._since
 
     async def _clear_way(self, target: Target | None, leaving: Runner | None) -> None:
         """Park the runner that was awake if it may stay, and stop those that may not."""
@@ -288,7 +289,7 @@ class Sheep:
             self._state = SheepState.BUSY if busy else SheepState.IDLE
             self.timesheet.enter(self._state, self._target)
             if not busy:
-                self._idle_since = time.time()
+                self._idle_since = clock.now()
                 self._planner.sheep_fell_idle()
 
     def _committed(self) -> None:

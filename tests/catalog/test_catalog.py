@@ -1,6 +1,7 @@
 """Names resolve against real folders and a real ledger."""
 
 import asyncio
+import os
 import shutil
 from contextlib import asynccontextmanager
 
@@ -50,6 +51,17 @@ async def test_a_bare_name_is_the_highest_version_in_natural_order(models):
         assert await catalog.versions("m") == ["0.99", "1.1", "1.9", "1.10"]
         found = [await resolve(catalog, name) for name in ("m:1.1", "m", "m@default")]
         assert found == ["m:1.1", "m:1.10", "m:1.10"]
+
+
+async def test_a_mistyped_name_looks_into_few_of_2000_models(models, monkeypatch):
+    add(models, *(f"m{number}/1" for number in range(2000)))
+    looks, stat = [], os.stat
+    async with open_catalog(models) as catalog:
+        monkeypatch.setattr(os, "stat", lambda *where, **how: looks.append(where) or stat(*where, **how))
+        for name in ("typo", "typo:1"):
+            code, message = await refusal(catalog, name)
+            assert (code, message.count(", "), "and more" in message) == ("unknown_model", 29, True)
+    assert len(looks) < 500
 
 
 async def test_latest_wins_over_any_other_version(models):

@@ -1,6 +1,7 @@
 """Several ledgers on one PostgreSQL."""
 
 import asyncio
+import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -171,3 +172,18 @@ async def test_a_node_frozen_halfway_through_a_statement_loses_its_turn(database
                 with pytest.raises(Unavailable):
                     await accepted
             assert [job.id for job in await everything(other)] == ["j"]
+
+
+async def test_a_lost_node_is_taken_over_though_the_databases_clock_has_stepped_back(database_url):
+    async with (lost := Node(database_url, "a", lease=1)) as one, Node(database_url, "b", lease=1) as other:
+        await running(one, "j")
+        await lost.kill()
+
+        def as_an_hour_later(db):
+            db.execute("UPDATE nodes SET lease_until = lease_until + 3600")
+            other.cluster._renewed_at = time.time() + 3600
+
+        await other.writer.write(as_an_hour_later)
+        async with asyncio.timeout(PATIENCE):
+            while await state_of(other, "j") != (State.QUEUED, 1):
+                await asyncio.sleep(0.05)

@@ -1,13 +1,13 @@
 """Starts a classic job: from its payload, from its bucket, or from its earlier run."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.names import parse_bucket
 from shepherd.config.settings import MiB, Settings
@@ -182,7 +182,7 @@ class Starts:
         has_payload: bool,
     ) -> None:
         job = chain[-1]._replace(id=job_id, fingerprint=_FINGERPRINT)
-        chain = [*chain[:-1], job.failed(failure, time.time()) if failure else job]
+        chain = [*chain[:-1], job.failed(failure, clock.now()) if failure else job]
         limit = self.admission.limits.queued_jobs
         if self.buckets is None or has_payload:
             accepted = await accept(self.ledger, chain, earlier, limit)

@@ -1,10 +1,9 @@
 """Turns the queue into the scheduler's demand, and its plan into orders for the sheep."""
 
 import asyncio
-import time
 from collections.abc import Collection, Mapping
 
-from shepherd import scheduling
+from shepherd import clock, scheduling
 from shepherd.jobs import Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
 from shepherd.scheduling import Demand, Policy, SheepView, Warm
@@ -79,7 +78,7 @@ class Dispatcher:
         """Cheap while no job is queued, since a sheep with room is handed its jobs by the ledger."""
         if self._closed or (self._idle and not (self._ledger.backlog or self._probes.open or self.warm)):
             return
-        now = time.time()
+        now = clock.now()
         self._reasons.clear()
         self._seen_at = {line[:2]: self._seen_at.get(line[:2], now) for line in self.lines()}
         self._answer_probes()
@@ -94,7 +93,7 @@ class Dispatcher:
     def least_needed(self, targets: list[Target]) -> Target:
         demand = self._demand()
         return scheduling.least_needed(
-            time.time(), targets, demand, self._profiles.known, self._policy(demand)
+            clock.now(), targets, demand, self._profiles.known, self._policy(demand)
         )
 
     def waiting(self, job: Job) -> Waiting:
@@ -119,7 +118,7 @@ class Dispatcher:
             return placement.obstacle
         wanted, demand = self._as_demand(line, placement), self._demand()
         policy = self._policy(demand)
-        return scheduling.explain(time.time(), wanted, demand, self._views(), self._profiles.known, policy)
+        return scheduling.explain(clock.now(), wanted, demand, self._views(), self._profiles.known, policy)
 
     def _place(self, target: Target, pin: Pin) -> Placement:
         if (target, pin) not in self._placements:
@@ -137,7 +136,7 @@ class Dispatcher:
     def _as_demand(self, line: Backlog, placement: Placement) -> Demand:
         claimed = self._ledger.writer.claimed_at.get(line.kind, line.oldest)
         sheep = placement.sheep
-        if placement.others and (not sheep or time.time() < self._seen_at.get(line[:2], 0) + _COURTESY):
+        if placement.others and (not sheep or clock.now() < self._seen_at.get(line[:2], 0) + _COURTESY):
             sheep |= placement.others
         return Demand(line.target, sheep, line.queued, line.priority, line.oldest, claimed)
 

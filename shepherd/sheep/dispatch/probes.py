@@ -1,10 +1,10 @@
 """Wishes to see a version loaded once, as a deployment has. To the scheduler each is one urgent job."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from shepherd import clock
 from shepherd.jobs import MAX_PRIORITY, Failure, Pin, Target
 from shepherd.ledger import Backlog
 from shepherd.names import new_key
@@ -50,4 +50,4 @@ class Probes:
             self.settle(key, answers[key])
 
     def _open(self, key: str, target: Target) -> None:
-        self.open[key] = Backlog(target, Pin(), 1, MAX_PRIORITY, time.time())
+        self.open[key] = Backlog(target, Pin(), 1, MAX_PRIORITY, clock.now())
