@@ -30,7 +30,7 @@ class Deleted(NamedTuple):
     key: str
     id: str
     folders: set[str]
-    """Where in the store it had files: under its own key, or that of a job whose files it took."""
+    """Where in the store it had files: its own folder, and those that it shares with other jobs."""
 
 
 def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
@@ -59,7 +59,9 @@ def delete(db: Connection, keys: Sequence[str], before: float = float("inf")) ->
         deleted |= {key: Deleted(key, job_id, set()) for key, job_id, *_ in found}
     keys = list(deleted)
     stored = "EXISTS (SELECT 1 FROM files WHERE job = key AND storage_key IS NOT NULL AND lender IS NULL)"
-    lent = "SELECT DISTINCT job, lender FROM files WHERE role = 'input' AND lender || '' <> '' AND job"
+    lent = (
+        "SELECT DISTINCT job, lender FROM files WHERE role IN ('input', 'log') AND lender || '' <> '' AND job"
+    )
     lenders = among(db, lent, keys)
     for key, folder in lenders + among(db, f"SELECT key, key FROM jobs WHERE {stored} AND key", keys):
         deleted[key].folders.add(folder)

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from shepherd.runner.protocol import Answer
 from shepherd.sheep.events import Ending, Inputs
 from shepherd.sheep.folders import content_type, hand_over, is_shortage, remove, take_outputs
 from shepherd.sheep.live import LiveJobs
+from shepherd.sheep.logs import Log
 from shepherd.sheep.retry import retrying
 from shepherd.storage import Store
 
@@ -31,6 +32,15 @@ _NEARLY_FULL = 16 * 2**20
 
 def needs_folder(job: Job) -> bool:
     return sum(file.size for file in job.inputs) > IN_MESSAGE
+
+
+@dataclass
+class _BatchLog:
+    """The log that jobs which end together share. It is stored when the last of them is ready to commit."""
+
+    log: Log
+    missing: int
+    stored: asyncio.Future[File]
 
 
 class JobFiles:
@@ -57,6 +67,8 @@ class JobFiles:
         self._tasks = tasks
         self._committed = committed
         self._collecting: set[asyncio.Future[None]] = set()
+        self._batch_logs: dict[str | None, _BatchLog] = {}
+        """By token."""
 
     async def fetch(self, job: Job) -> Inputs:
         """Read the inputs into memory."""
@@ -73,6 +85,8 @@ class JobFiles:
     def settle(self, endings: list[Ending], work: Path, on_disk: set[int]) -> None:
         """Commit the jobs, each with what is in its folder under `work`. They are taken out of `on_disk`."""
         small, inline_below = [], min(self._inline_below, self._settings().limits.output_size + 1)
+        if self._lives:
+            self._share_logs(endings)
         for ticket, job, answer in endings:
             if ticket in on_disk or (
                 answer and (answer.folder or (answer.fault and _ran_out_of_disk(answer)))
@@ -94,6 +108,23 @@ class JobFiles:
         """Wait until no result is left in a runner's folder."""
         if self._collecting:
             await asyncio.wait(self._collecting)
+
+    def _share_logs(self, endings: list[Ending]) -> None:
+        tokens: dict[Log, list[str | None]] = {}
+        for _, job, _ in endings:
+            if job and job.state.final and (live := self._lives.get(job.token)) and live.log is not None:
+                tokens.setdefault(live.log, []).append(job.token)
+        for log, batch in tokens.items():
+            if len(batch) > 1 and len(batch) * log.written >= self._inline_below:
+                shared = _BatchLog(log, len(batch), asyncio.get_running_loop().create_future())
+                self._batch_logs |= dict.fromkeys(batch, shared)
+
+    async def _batch_log(self, shared: _BatchLog) -> File:
+        """Its folder is no job's own, and stays while any names it. So all must name it in one commit."""
+        shared.missing -= 1
+        if not shared.missing:
+            shared.stored.set_result(await self._keep(_as_file(shared.log), None, f"{new_key()}/log"))
+        return await shared.stored
 
     async def _place(self, job: Job, folder: Path) -> None:
         private = await self._private_folder()
@@ -184,11 +215,11 @@ class JobFiles:
         if live and job.state.final:
             records = live.records(done=job.state is State.DONE)
             job = job._replace(records=tuple([await self._record(file, place) for file in records]))
-            if live.log is not None:
-                text = live.log.content()
-                job = job._replace(
-                    log=await self._record(File("log", len(text), "text/plain", None, text), place)
-                )
+        if shared := self._batch_logs.pop(job.token, None):
+            log = await self._batch_log(shared)
+            job = job._replace(log=log) if job.state.final else job
+        elif live and live.log is not None and job.state.final:
+            job = job._replace(log=await self._record(_as_file(live.log), place))
 
         counted = await self._writer.end(job)
         self._lives.pop(job.token, None)
@@ -215,6 +246,11 @@ class JobFiles:
     def _count_off(self, jobs: int = 1, _: object = None) -> None:
         self.pending -= jobs
         self._committed()
+
+
+def _as_file(log: Log) -> File:
+    text = log.content()
+    return File("log", len(text), "text/plain", None, text)
 
 
 def _ran_out_of_disk(answer: Answer) -> bool:

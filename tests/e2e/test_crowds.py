@@ -102,6 +102,23 @@ def test_callers_who_wait_hold_none_of_their_inputs(serve):
         assert {read_reply(caller)[0] for caller in callers} == {200}
 
 
+def test_what_a_batch_prints_is_stored_and_held_once(serve):
+    node = serve(model={"env": {"MAX_BATCH": "32"}}, environment=UNHOARDING)
+    node.hold("2")
+    jobs = [node.submit(do="babble", params={"megabytes": 8 * (number == 7)}) for number in range(32)]
+    gauge = Gauge(node)
+    node.tell("go")
+    assert {node.wait(job)["state"] for job in jobs} == {"done"}
+    assert gauge.more_memory_at_peak() < 48 * MiB
+    assert [file.stat().st_size // MiB for file in node.stored_files()] == [8]
+
+    for job in jobs[:-1]:
+        assert node.request("DELETE", f"/v1/jobs/{job}").status_code == 204
+    assert len(node.get(f"/v1/jobs/{jobs[-1]}/logs").content) > 8 * MiB
+    node.request("DELETE", f"/v1/jobs/{jobs[-1]}")
+    assert node.stored_files() == []
+
+
 def test_many_callers_at_once_fill_the_queue_exactly(serve):
     node = serve(limits={"queued_jobs": 50})
     node.hold()
