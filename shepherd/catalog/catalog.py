@@ -173,6 +173,8 @@ class Catalog:
         """What this pool would run for the target, as last seen. None if the pool does not have it."""
         if entry := self.entries.get(target):
             return self.entries.revision(entry) if entry.http.is_process == bool(pool.models_dir) else None
+        if self.entries.is_elsewhere(target):
+            return None
         if pool.models_dir is None:
             return target.digest or None
         return self._revisions.last((pool.models_dir, target.model, target.version))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shepherd.catalog.recent import Recent
 from shepherd.config.servers import HttpSettings
-from shepherd.config.settings import ModelRules, ModelSettings
+from shepherd.config.settings import Mode, ModelRules, ModelSettings
 from shepherd.errors import Unavailable
 from shepherd.jobs import Target
 
@@ -25,7 +25,9 @@ class Entry(NamedTuple):
 class Entries:
     def __init__(self, image_id: Callable[[str], Awaitable[str | None]], changed: Callable[[], None]) -> None:
         self.by_model: Mapping[str, Mapping[str, Entry]] = {}
+        self._elsewhere: Mapping[str, HttpSettings] = {}
         self._images = Recent[str](image_id, changed)
+        self._changed = changed
 
     def use(self, rules: ModelRules) -> None:
         self.by_model = {
@@ -33,9 +35,23 @@ class Entries:
             for model, versions in rules.entries.items()
         }
 
+    def hear(self, elsewhere: Mapping[str, HttpSettings]) -> None:
+        """The other nodes' entries, by `NAME:VERSION`."""
+        if elsewhere != self._elsewhere:
+            self._elsewhere = elsewhere
+            self._changed()
+
+    def completed(self, target: Target, settings: ModelSettings) -> ModelSettings:
+        """A node takes jobs for another's entry as that one would, with no word of it in its own config."""
+        far = None if self.get(target) else self._elsewhere.get(str(target))
+        return settings if far is None else replace(settings, mode=Mode.HTTP, http=far)
+
     def get(self, target: Target) -> Entry | None:
         versions = self.by_model.get(target.model)
         return versions.get(target.version) if versions else None
+
+    def is_elsewhere(self, target: Target) -> bool:
+        return bool(self._elsewhere) and str(target) in self._elsewhere
 
     def named(self) -> dict[str, HttpSettings]:
         """By `NAME:VERSION`."""

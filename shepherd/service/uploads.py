@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from shepherd.sheep.files import IN_MESSAGE
 from shepherd.storage import Store
 
 MOST_INPUTS = 1000
+_BOUNDARY = re.compile(r'multipart/form-data.*;\s*boundary="?([^";]+)', re.IGNORECASE)
 
 
 class Part(NamedTuple):
@@ -56,6 +58,23 @@ class Uploads:
     """The keys whose files no row names yet."""
 
 
+class _FormHash:
+    """Of a form that is kept whole, but for its boundary: a client makes up a new one for each try."""
+
+    def __init__(self, boundary: bytes) -> None:
+        self._boundary = b"--" + boundary
+        self._hash = hashlib.sha256()
+        self._undecided = b""
+
+    def update(self, data: bytes) -> None:
+        data = (self._undecided + data).replace(self._boundary, b"\0" * len(self._boundary))
+        self._hash.update(data[: -len(self._boundary)])
+        self._undecided = data[-len(self._boundary) :]
+
+    def hexdigest(self) -> str:
+        return hashlib.sha256(self._hash.digest() + self._undecided).hexdigest()
+
+
 class Upload:
     """Small inputs stay in memory until it is known whether they are small together."""
 
@@ -69,7 +88,7 @@ class Upload:
         self.files: list[File] = []
         self._uploads = uploads
         self._limit = limit
-        self._hash = hashlib.sha256() if hashed else None
+        self._hash: hashlib._Hash | _FormHash | None = hashlib.sha256() if hashed else None
 
     def __enter__(self) -> Self:
         self._uploads.under_way.add(self.key)
@@ -87,6 +106,8 @@ class Upload:
 
     async def receive(self, body: Body) -> None:
         if isinstance(body, Part):
+            if self._hash and (boundary := _BOUNDARY.match(body.content_type)):
+                self._hash = _FormHash(boundary[1].encode())
             await self._add(body)
         else:
             filenames: dict[str, str | None] = {}

@@ -178,6 +178,7 @@ class Flock:
             await asyncio.sleep(_UPKEEP_EVERY)
 
     def _review_runners(self) -> None:
+        self.model_settings.cache_clear()
         for sheep in self.sheep.values():
             sheep.nudge()
         self._reconsider()
@@ -186,4 +187,5 @@ class Flock:
         self._dispatcher.reconsider()
 
     def _model_settings(self, target: Target) -> ModelSettings:
-        return self._settings().models.settings_for(target.model, target.version)
+        written = self._settings().models.settings_for(target.model, target.version)
+        return self._catalog.entries.completed(target, written)

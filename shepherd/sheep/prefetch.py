@@ -85,6 +85,7 @@ class Prefetcher:
             model.shm_size,
             model.mode,
             model.task,
+            model.http,
         )
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
@@ -101,6 +102,7 @@ class Prefetcher:
             state.obstacle, state.until = None, math.inf
         if state.obstacle is None and not state.prepared:
             doing = "installing the requirements of" if recipe.models_dir else "pulling"
+            doing = "about to start" if recipe.http and recipe.http.is_process else doing
             state.obstacle = Waiting("loading", f"the node is {doing} {recipe.target}")
             self._tasks.create_task(self._prepare(recipe, state, state.obstacle))
         return state

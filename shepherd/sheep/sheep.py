@@ -266,9 +266,7 @@ class Sheep:
                     self._nudged.clear()
                     await self._nudged.wait()
         if runner.ready is None and self._is_fit(runner):
-            runner.give_up(
-                FailureKind.LOAD, f"`{step}` did not return within {allowed:g} s (`load_timeout`)."
-            )
+            runner.give_up(FailureKind.LOAD, runner.overdue(step, allowed))
         return self._is_fit(runner)
 
     async def _stop(self, *runners: Runner) -> None:

@@ -1,6 +1,7 @@
 """The other nodes' sheep, so that every scheduler sees the whole flock; and this node's, for them."""
 
 import asyncio
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -111,13 +112,19 @@ class Peers:
         """A pool that has not been listed yet must not look empty: the others would refuse its jobs."""
         if {own.slot.pool.models_dir for own in self._own_sheep()} - {None, *self._folders}:
             await self._list_folders()
-        sheep = [
-            replace(own, folders=self._folders.get(own.slot.pool.models_dir, frozenset()))
-            for own in self._own_sheep()
-        ]
+        servers = self._catalog.entries.named()
+
+        @functools.cache
+        def names_in(place: Path | None) -> frozenset[str]:
+            entries = {name for name, http in servers.items() if http.is_process == (place is not None)}
+            return self._folders.get(place, frozenset()).difference(servers) | entries
+
+        sheep = [replace(own, folders=names_in(own.slot.pool.models_dir)) for own in self._own_sheep()]
         since = min(self._uploading, default=None)
         return reports.encode(
-            NodeReport(sheep, self._probes.asked(), self._probes.answers, since, self._live_jobs.progress())
+            NodeReport(
+                sheep, self._probes.asked(), self._probes.answers, since, self._live_jobs.progress(), servers
+            )
         )
 
     def _hear(self) -> None:
@@ -134,6 +141,8 @@ class Peers:
             model, _, version = name.partition(":")
             elsewhere[model].add(version)
         self._catalog.elsewhere = dict(elsewhere)
+        told = (reports.decode(peer.name, peer.report) for peer in sorted(peers, key=lambda peer: peer.live))
+        self._catalog.entries.hear({name: http for far in told for name, http in far.servers.items()})
         self._probes.hear(
             {key: target for report in _live(peers) for key, target in report.probes.items()},
             {key: failure for report in _live(peers) for key, failure in report.answers.items()},

@@ -3,9 +3,10 @@
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from shepherd.config.servers import HttpSettings
 from shepherd.config.settings import PoolSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Target
 from shepherd.scheduling import SheepState, SheepView
@@ -20,10 +21,10 @@ class Report:
     view: SheepView
     loads: int
     folders: frozenset[str] = frozenset()
-    """Every `NAME:VERSION` that its pool has as a folder."""
+    """Every `NAME:VERSION` that its pool has as a folder, or as an entry of the config."""
 
     def has(self, target: Target) -> bool:
-        return bool(target.digest) if self.slot.pool.type is PoolType.DOCKER else str(target) in self.folders
+        return (self.slot.pool.type is PoolType.DOCKER and bool(target.digest)) or str(target) in self.folders
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class NodeReport:
     """The oldest key whose files no row names yet."""
     progress: Mapping[str, float]
     """Of its running jobs, by token."""
+    servers: Mapping[str, HttpSettings] = field(default_factory=dict)
+    """Its entries, by `NAME:VERSION`. Only what it takes to accept their jobs is told."""
 
 
 def encode(report: NodeReport) -> str:
@@ -46,6 +49,7 @@ def encode(report: NodeReport) -> str:
             "answers": {key: f and [f.kind, f.message, f.traceback] for key, f in report.answers.items()},
             "uploading_since": report.uploading_since,
             "progress": report.progress,
+            "servers": {name: _server_fields(http) for name, http in report.servers.items()},
         }
     )
 
@@ -60,6 +64,7 @@ def decode(node: str, text: str) -> NodeReport:
         {key: f and Failure(FailureKind(f[0]), *f[1:3]) for key, f in fields.get("answers", {}).items()},
         fields.get("uploading_since"),
         fields.get("progress", {}),
+        {name: _server(server) for name, server in fields.get("servers", {}).items()},
     )
 
 
@@ -94,4 +99,22 @@ def _sheep(node: str, fields: dict[str, Any], folders: frozenset[str]) -> Report
     return Report(slot, view, fields["loads"], folders)
 
 
+def _server_fields(http: HttpSettings) -> dict[str, Any]:
+    """A command, or a query, may hold a key."""
+    routes = {name: (route := getattr(http, name)) and route.partition("?")[0] for name in _ROUTES}
+    return {
+        **routes,
+        "image": http.image,
+        "served_name": http.served_name,
+        "paths": http.paths,
+        "busy": http.busy,
+    }
+
+
+def _server(fields: dict[str, Any]) -> HttpSettings:
+    told = {name: fields[name] for name in (*_ROUTES, "image", "served_name")}
+    return HttpSettings(command=(), paths=tuple(fields["paths"]), busy=tuple(fields["busy"]), **told)
+
+
+_ROUTES = ("path", "sleep", "wake")
 _PLAIN = ("since", "took", "idle_since", "held", "priority", "parking")

@@ -11,6 +11,7 @@ from shepherd.errors import BrokenVersion
 from shepherd.jobs import Job
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Launcher
 from shepherd.sheep.runners.classic import ClassicContainer, ClassicProcess
+from shepherd.sheep.runners.http import HttpRunner
 from shepherd.sheep.runners.native import NativeRunner
 from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, RunnerFolders
 from shepherd.sheep.runners.task import TaskRunner
@@ -38,12 +39,17 @@ class Runners:
 
     async def prepare(self, recipe: Recipe, report: Callable[[str], None]) -> None:
         """Pull or install it. What could never start raises here, and so costs no sheep its version."""
-        await self.launcher(recipe).prepare(recipe.target, report)
-        await self.kind(recipe, None)
+        if recipe.http is not None:
+            await self.launcher(recipe).prepare_server(recipe.target, recipe.http.image, report)
+        else:
+            await self.launcher(recipe).prepare(recipe.target, report)
+            await self.kind(recipe, None)
 
     async def kind(self, recipe: Recipe, classic: ClassicSheep | None) -> NewRunner:
         """Raise `BrokenVersion` if the version has nothing that could be spoken to."""
         launcher, classic = self.launcher(recipe), classic or ClassicSheep()
+        if recipe.mode is Mode.HTTP:
+            return partial(HttpRunner, launcher, self.settings, recipe)
         if recipe.mode is Mode.TASK:
             return partial(TaskRunner, self.docker, self.settings, self.holds, recipe)
         if recipe.mode is Mode.RUNNER and await launcher.has_runner(recipe.target):
@@ -54,7 +60,7 @@ class Runners:
             return partial(ClassicContainer, self.docker, self.folders.guard, classic, recipe)
         raise BrokenVersion(
             f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
-            "or give its model `mode: task`."
+            "or give its model `mode: http` or `mode: task`."
         )
 
     async def start(self, runner: Runner, slot: Slot) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shepherd.config.servers import HttpSettings
 from shepherd.config.settings import KiB, Mode, Mount, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
@@ -46,6 +47,7 @@ class Recipe:
     mode: Mode
     """As configured. A classic folder or image shows what it is by itself."""
     task: TaskSettings
+    http: HttpSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Runner(ABC):
     parks = False
     secrets_are_files = False
     """Then they are kept byte for byte."""
+    keeps_last_words = False
+    """Then an error also shows what it printed before the job started."""
     capacity = Capacity()
     """It is final once the runner is ready."""
     work: Path
@@ -145,6 +149,10 @@ class Runner(ABC):
         """Clear `ready`, and answer with that or a `failure`. Only for one that `parks`, and holds no job."""
         raise NotImplementedError
 
+    def overdue(self, step: str, allowed: float) -> str:
+        """Say that `load`, `sleep` or `wake` has taken too long."""
+        return f"`{step}` did not return within {allowed:g} s (`load_timeout`)."
+
     def give_up(self, kind: FailureKind, message: str, traceback: str | None = None) -> None:
         if self.failure is None:
             if mask := self._masks.get(None):
@@ -194,7 +202,8 @@ class Runner(ABC):
             if self._masks:  # What is held back was printed by the job before.
                 self._flush(None)
             self._batch = batches[-1]
-        self._last_words = b""
+        if not self.keeps_last_words:
+            self._last_words = b""
         self._report(Started(batches))
 
     def _answered(self, message: Answers) -> None:
