@@ -24,6 +24,11 @@ def new_key(now: float | None = None) -> str:
     return f"{microseconds:014x}{next(_serial) & 0xFFFF:04x}{_process_tag}"
 
 
+def tag_of(key: str) -> str:
+    """Names the process that made the key."""
+    return key[-len(_process_tag) :]
+
+
 def quoted(text: str) -> str:
     """Show a user's text in a message: short, and on one line."""
     return f"`{repr(text[:80])[1:-1]}{'...' if len(text) > 80 else ''}`"

@@ -20,6 +20,14 @@ groups:
           summary: "{{ $labels.instance }} cannot commit, so it accepts and finishes no jobs."
           description: "The database is down or the disk is full. The node's log says which."
 
+      - alert: ShepherdLedgerBehind
+        expr: shepherd_ledger_behind == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The ledger of {{ $labels.instance }} is behind its store, and deletes nothing there."
+          description: "Another copy of it has written there. Stop one, and run `shepherd restore --adopt` for the other."
+
       - alert: ShepherdNotReady
         expr: shepherd_ready == 0 and shepherd_ledger_up == 1
         for: 3m

@@ -46,7 +46,8 @@ class FlockRoutes:
 
     async def ready(self, request: web.Request) -> web.Response:
         await self._operations.check()
-        return web.json_response({"status": "ready"})
+        warnings = self._operations.warnings()
+        return web.json_response({"status": "ready", **({"warnings": warnings} if warnings else {})})
 
     async def _set_draining(self, request: web.Request, draining: bool) -> web.Response:
         read_query(request)

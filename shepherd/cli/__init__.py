@@ -28,6 +28,8 @@ SECTIONS = {
         "serve": ("serve", "Run a node."),
         "demo": ("demo", "See a node at work, with nothing to set up."),
         "check": ("check", "Try a config, and every part that it names."),
+        "backup": ("backup", "Save the ledger and its files."),
+        "restore": ("backup", "Put a backup in place."),
     },
     "Work with jobs": {
         "submit": ("submit", "Run a job, or one for each file."),

@@ -20,7 +20,7 @@ _MOST_RUNNING, _SAMPLE = 1000, 100
 def status(client: Client, as_json: bool) -> None:
     """Show what each sheep is doing, and why jobs wait."""
     flock = client.sheep()
-    problem = _problem(client)
+    problem, warnings = _readiness(client)
     try:
         running = [job.info for job in client.jobs(state="running", limit=_MOST_RUNNING, files=as_json)]
         queues = _queues(client)
@@ -29,11 +29,13 @@ def status(client: Client, as_json: bool) -> None:
             raise
         running, queues, problem = [], None, problem or str(error)
     if as_json:
-        state = {"url": client.url, "ready": problem is None, "problem": problem}
+        state = {"url": client.url, "ready": problem is None, "problem": problem, "warnings": warnings}
         print_json({**state, "sheep": flock, "running": running, "queues": queues})
         return
 
     click.echo(f"{client.url} is {f'NOT READY. {one_line(problem)}' if problem else 'ready.'}\n")
+    for warning in warnings:
+        click.echo(f"WARNING: {one_line(warning)}\n")
     if flock:
         headings = ("SHEEP", "GPUS", "STATE", "MODEL", "LOADS", "PARKED", "JOB")
         print_table(headings, (_row(sheep, flock, running) for sheep in flock))
@@ -58,12 +60,12 @@ def _name(sheep: SheepInfo, flock: list[SheepInfo]) -> str:
     return f"{sheep['node']}.{sheep['id']}" if several else sheep["id"]
 
 
-def _problem(client: Client) -> str | None:
+def _readiness(client: Client) -> tuple[str | None, list[str]]:
     try:
-        client.request("GET", "/readyz", patient=False)
+        reply = client.request("GET", "/readyz", patient=False).json("status")
     except RequestFailed as error:
-        return str(error)
-    return None
+        return str(error), []
+    return None, reply.get("warnings", [])
 
 
 def _queues(client: Client) -> list[dict[str, Any]]:

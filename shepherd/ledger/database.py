@@ -1,7 +1,7 @@
 """What SQLite and PostgreSQL have in common, and the threads on which both are used.
 
-The SQL is one set. It takes `?` for a parameter and `ledger_clock()` for the database's time, and relies on
-write transactions running one at a time, across all nodes.
+The SQL is one set. It takes `?` for a parameter, `ledger_clock()` for the database's time and
+`ledger_place()` for where it is, and relies on write transactions running one at a time, across all nodes.
 """
 
 import asyncio

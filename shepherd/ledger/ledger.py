@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from shepherd import clock
 from shepherd.errors import ConfigError, Unavailable
@@ -17,8 +18,10 @@ from shepherd.ledger import (
     callers,
     chains,
     control,
+    copies,
     deletion,
     lookup,
+    marks,
     profiles,
     queue,
     roster,
@@ -28,17 +31,20 @@ from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
 from shepherd.ledger.deletion import Deleted
+from shepherd.ledger.marks import Marks
 from shepherd.ledger.outbox import Outbox
+from shepherd.ledger.reserve import Reserve
 from shepherd.ledger.roster import Member
 from shepherd.ledger.rows import chunks
-from shepherd.ledger.schema import migrate
+from shepherd.ledger.schema import identity, migrate, present_format
 from shepherd.ledger.slices import Kind, Slices, Step
-from shepherd.ledger.sqlite import SQLite
+from shepherd.ledger.sqlite import ReserveSession, SQLite
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
 from shepherd.names import new_key
 from shepherd.scheduling import Profile
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _STEPS: dict[Kind, Step] = {
@@ -60,6 +66,7 @@ class Ledger:
         reader: Lane,
         searcher: Lane,
         attempts: Callable[[Target], int],
+        on_reserve: Lane | None,
     ) -> None:
         self.id = ledger_id
         self.shared = shared
@@ -71,6 +78,8 @@ class Ledger:
         self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
         self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
         self.outbox = Outbox(me.boot, reader, self.writer)
+        self.marks = Marks(reader.read, self.writer.write)
+        self._on_reserve = on_reserve
         self._read = reader.read
         self._search = searcher.read  # What may walk many rows must not hold up the look-up of one.
 
@@ -152,17 +161,17 @@ class Ledger:
         return next(iter(await self.writer.write(work)), None)
 
     async def delete_if_final(self, key: str) -> Deleted | None:
-        return next(iter(await self.writer.write(lambda db: deletion.delete(db, [key]))), None)
+        return next(iter(await self._free(lambda db: deletion.delete(db, [key]))), None)
 
     async def delete_finished(self, before: float) -> list[Deleted]:
         """Delete a slice of the jobs that finished before that time."""
         keys = await self._search(lambda db: deletion.finished_before(db, before, AT_ONCE))
-        return await self.writer.write(lambda db: deletion.delete(db, keys, before)) if keys else []
+        return await self._free(lambda db: deletion.delete(db, keys, before)) if keys else []
 
     async def delete_requests(self, before: float) -> list[Deleted]:
         """As `delete_finished`, but only the gateway's jobs."""
         keys = await self._read(lambda db: callers.finished_before(db, before, AT_ONCE))
-        return await self.writer.write(lambda db: deletion.delete(db, keys, before)) if keys else []
+        return await self._free(lambda db: deletion.delete(db, keys, before)) if keys else []
 
     async def cancel_requests(self, keys: Sequence[str]) -> None:
         for part in chunks(keys, AT_ONCE):
@@ -211,6 +220,17 @@ class Ledger:
         """Raise `Unavailable` unless a commit that writes something succeeds."""
         await self.writer.write(lambda db: roster.renew(db, self.cluster.me))
 
+    async def _free(self, work: Callable[[Connection], T]) -> T:
+        """Commit what gives room back, even on a full disk."""
+        try:
+            return await self.writer.write(work)
+        except Unavailable:
+            if self._on_reserve is None:
+                raise
+        freed = await self._on_reserve.write(work)
+        self.writer.intended.set()  # It may have left the rest of a big job for later.
+        return freed
+
 
 @asynccontextmanager
 async def open_ledger(
@@ -219,16 +239,27 @@ async def open_ledger(
     name: str = "node",
     lease: float = 15,
     attempts: Callable[[Target], int] = lambda target: 3,
+    *,
+    reserve: Path | None = None,
+    if_missing: str | None = None,
 ) -> AsyncIterator[Ledger]:
-    """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued."""
-    database, me = _database(where), Member(node_id, name, new_key(), lease)
+    """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued.
+
+    SQLite sets room aside in the file `reserve`. With `if_missing`, no new ledger is made: that is the error.
+    """
+    room = Reserve(reserve) if reserve and isinstance(where, Path) else None
+    database, me = _database(where, room), Member(node_id, name, new_key(), lease)
+    await _prepare(where, if_missing)
     async with AsyncExitStack() as stack:
         writer, reader, searcher = lanes = [Lane(database.session()) for _ in range(3)]
         for lane in lanes:
             stack.push_async_callback(lane.close)
-        ledger = Ledger(
-            await _join(writer, me, database.shared), me, database.shared, writer, reader, searcher, attempts
-        )
+        ledger_id, on_reserve = await _join(writer, me, database.shared, if_missing), None
+        if room and isinstance(where, Path):
+            await asyncio.to_thread(room.fill)
+            on_reserve = Lane(ReserveSession(where, room))
+            stack.push_async_callback(on_reserve.close)
+        ledger = Ledger(ledger_id, me, database.shared, writer, reader, searcher, attempts, on_reserve)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
         await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.
@@ -252,19 +283,47 @@ async def open_ledger(
         ledger.writer.tell_the_rest()
 
 
-def _database(where: Path | str) -> Database:
+@asynccontextmanager
+async def visit_ledger(where: Path | str, *, upgrade: bool) -> AsyncIterator[tuple[str, Marks]]:
+    """Give its id and its marks, without becoming one of its nodes."""
+
+    def enter(db: Connection) -> str:
+        ledger_id = migrate(db)
+        marks.join(db, new=False)
+        return ledger_id
+
+    lane = Lane(_database(where).session())
+    try:
+        if upgrade:
+            await _prepare(where, None)
+        yield await (lane.write(enter) if upgrade else lane.read(identity)), Marks(lane.read, lane.write)
+    finally:
+        await lane.close()
+
+
+async def _prepare(where: Path | str, if_missing: str | None) -> None:
     if isinstance(where, Path):
-        return SQLite(where)
+        if if_missing and not await asyncio.to_thread(copies.format_of, where):
+            raise ConfigError(if_missing)
+        await asyncio.to_thread(copies.keep_before_migration, where)
+
+
+def _database(where: Path | str, reserve: Reserve | None = None) -> Database:
+    if isinstance(where, Path):
+        return SQLite(where, reserve)
     from shepherd.ledger.postgres import PostgreSQL  # Importing psycopg would slow every other start.
 
     return PostgreSQL(where)
 
 
-async def _join(lane: Lane, me: Member, shared: bool) -> str:
+async def _join(lane: Lane, me: Member, shared: bool, if_missing: str | None) -> str:
     """A server may still be starting, as when a whole machine boots."""
 
     def work(db: Connection) -> str:
+        if (new := not present_format(db)) and if_missing:
+            raise ConfigError(if_missing)
         ledger_id = migrate(db)
+        marks.join(db, new=new)
         roster.join(db, me, alone=not shared)
         return ledger_id
 

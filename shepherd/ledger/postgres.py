@@ -9,8 +9,8 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -23,8 +23,15 @@ T = TypeVar("T")
 
 DEADLINE = 6.0
 """For one statement. A frozen server keeps its connections open, so only we can end the wait."""
+TO_MIGRATE = 3600.0
+_READS_A_TABLE = re.compile(r"\s*(CREATE (UNIQUE )?INDEX|ALTER TABLE)")
 
 _CHANNEL = "shepherd"
+_FUNCTIONS = {
+    "ledger_clock()": "date_part('epoch', clock_timestamp())",
+    # A table that is restored from a dump gets a new number.
+    "ledger_place()": "concat('the database ', current_database(), ' (', 'ledger'::regclass::oid, ')')",
+}
 _WORDS_PER_NOTICE = 50  # A notice holds under 8000 bytes.
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Nodes commit in turn, each a whole group at a time. So no two can deadlock or claim the same job, and a
@@ -63,6 +70,17 @@ class PostgreSQL:
 
     def session(self) -> Session:
         return _Session(self._options, self._sender)
+
+    @contextmanager
+    def long_transaction(self) -> Iterator[psycopg.Connection[Any]]:
+        """For a backup or a restore, which no node waits for. This blocks."""
+        try:
+            with psycopg.connect(**self._options) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise Unavailable(
+                f"The PostgreSQL database cannot be used: {' '.join(str(error).split())}"
+            ) from error
 
     async def news(self) -> AsyncIterator[tuple[Topic, list[str]]]:
         while True:
@@ -133,7 +151,7 @@ class _Session:
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
         assert self._connection is not None
-        self._waiting_since = time.monotonic()
+        self._waiting_since = time.monotonic() + (TO_MIGRATE if _READS_A_TABLE.match(sql) else 0)
         try:
             return self._connection.execute(_translate(sql) if parameters else _bare(sql), parameters or None)
         finally:
@@ -168,8 +186,11 @@ def _is_outage(error: BaseException) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=64)
 def _bare(sql: str) -> bytes:
-    return sql.replace("ledger_clock()", "date_part('epoch', clock_timestamp())").encode()
+    for name, expression in _FUNCTIONS.items():
+        sql = sql.replace(name, expression)
+    return sql.encode()
 
 
 @functools.lru_cache(maxsize=512)

@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,6 +56,15 @@ class DataRoot:
     def runner(self) -> Path:
         return self.path / "runner"
 
+    @property
+    def reserve(self) -> Path:
+        return self.path / "reserve"
+
+    @property
+    def _ledger_home(self) -> Path:
+        """Says where this node has had a ledger."""
+        return self.path / "ledger-home"
+
     @contextmanager
     def lock(self) -> Iterator[TextIO]:
         """Keep every node off the folder. This blocks."""
@@ -67,11 +77,11 @@ class DataRoot:
             yield file
 
     @contextmanager
-    def claim(self) -> Iterator[str]:
+    def claim(self, database: str | None) -> Iterator[str]:
         """Lock the folder, make it ready, and give the node's id. This blocks."""
         with self.lock() as file:
             with self._explained():
-                node_id = self._identify(file)
+                node_id = self._identify(file, database)
                 for folder in (self.scratch, self.runner):
                     remove_tree(folder)
                     folder.mkdir(exist_ok=True)
@@ -79,12 +89,37 @@ class DataRoot:
             yield node_id
             remove_tree(self.scratch)
 
-    def _identify(self, file: TextIO) -> str:
+    def note_ledger(self, database: str | None) -> None:
+        """This blocks."""
+        with self._explained():
+            if self._noted_home() != _home(database):
+                self._ledger_home.write_text(f"{_home(database)}\n")
+
+    def loss(self, database: str | None) -> str | None:
+        """What to say if there turns out to be no ledger. None if the node has never had one there."""
+        traces = [self._ledger_home] if self._noted_home() == _home(database) else []
+        if not database and any(re.fullmatch("[0-9a-f]{16}", path.name) for path in self.files.glob("*")):
+            traces.append(self.files)
+        if not traces:
+            return None
+        what = "The database has no ledger" if database else f"{self.ledger} is missing or empty"
+        return (
+            f"{what}, but this node has had one. A new one would forget all jobs and deployments. "
+            "Put it back, or run `shepherd restore BACKUP`. "
+            f"To start afresh, move {' and '.join(map(str, traces))} away."
+        )
+
+    def _noted_home(self) -> str | None:
+        return self._ledger_home.read_text().strip() if self._ledger_home.exists() else None
+
+    def _identify(self, file: TextIO, database: str | None) -> str:
         """A node ends whatever runs under its id. So a copy of a data root must not keep the original's."""
         file.seek(0)
         node_id, inode = file.read().strip(), str(os.fstat(file.fileno()).st_ino)
         record = self.path / "node-inode"
         recorded = record.read_text().strip() if record.exists() else ""
+        if node_id and not recorded and any(self.caches.glob("*")) and not self.ledger.exists():
+            self.note_ledger(database)  # Models have run here, under a release that kept no such note.
         if not node_id:
             self._check_unused()
         elif (recorded != inode) if recorded else is_guarded(node_id):
@@ -118,3 +153,8 @@ class DataRoot:
             ) from None
         except OSError as error:
             raise ConfigError(f"The data root {self.path} cannot be used: {error.strerror}.") from error
+
+
+def _home(database: str | None) -> str:
+    """A URL's password comes before its `@`, or in its query."""
+    return database.rpartition("@")[2].partition("?")[0] if database else "ledger.db"

@@ -29,7 +29,7 @@ from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
 from shepherd.service.followers import Followers
 from shepherd.service.following import Following
-from shepherd.service.gateway import Gateway, keep_forgetting
+from shepherd.service.gateway import Gateway
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
@@ -38,9 +38,10 @@ from shepherd.service.mirrors import Mirrors
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.operations import Operations
 from shepherd.service.retention import keep_expiring, keep_removing
+from shepherd.service.store_mark import StoreMark
 from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
-from shepherd.service.sweeper import keep_sweeping
+from shepherd.service.sweeper import Sweeper
 from shepherd.service.tasks import Tasks
 from shepherd.service.uploads import Uploads
 from shepherd.service.webhooks import keep_sending
@@ -67,15 +68,29 @@ class Node:
         settings, root = self._settings, DataRoot(self._settings.data_root)
         slots = await asyncio.to_thread(_slots, settings)
         listener = stack.enter_context(await asyncio.to_thread(_listen, settings.host, settings.port))
-        node_id = await asyncio.to_thread(stack.enter_context, root.claim())
+        node_id = await asyncio.to_thread(stack.enter_context, root.claim(settings.database))
 
         where = settings.database or root.ledger
+        loss = await asyncio.to_thread(root.loss, settings.database)
         ledger = await stack.enter_async_context(
-            open_ledger(where, node_id, settings.node, settings.lease, self._attempts)
+            open_ledger(
+                where,
+                node_id,
+                settings.node,
+                settings.lease,
+                self._attempts,
+                reserve=root.reserve,
+                if_missing=loss,
+            )
         )
+        await asyncio.to_thread(root.note_ledger, settings.database)
         self._ledger = ledger
         clock.not_before(await ledger.latest_time())
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
+        self._sweeper = Sweeper(ledger, store, mark := StoreMark(ledger.marks, store))
+        stack.push_async_callback(
+            lambda: mark.close(last=not any(peer.live for peer in ledger.cluster.peers))
+        )
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
         engine = Engine()
         stack.push_async_callback(engine.close)
@@ -109,7 +124,7 @@ class Node:
             self._present, ledger, catalog, store, root.scratch, runners, self._uploads.under_way, tasks
         )
         self._service = self._make_service(store, catalog, engine, tasks)
-        self._start_upkeep(store, tasks)
+        self._start_upkeep(tasks)
         if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
                 await docker.remove_leftovers()
@@ -131,14 +146,14 @@ class Node:
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         node_calls = NodeCalls(settings.node, ledger, flock)
         submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
-        jobs = Jobs(ledger, store, catalog, flock, admission)
+        jobs = Jobs(ledger, store, self._sweeper, catalog, flock, admission)
         followers = Followers(ledger, flock.live_jobs, admission)
         tasks.create_task(followers.keep())
         streams = Streams(ledger, submissions, jobs, followers, tasks)
         following = Following(ledger, jobs, node_calls, flock.live_jobs, admission)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(
-            self._present, ledger, store, catalog, admission, submissions, jobs, node_calls, buckets
+            self._present, ledger, self._sweeper, catalog, admission, submissions, jobs, node_calls, buckets
         )
         check = DeploymentCheck(flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
@@ -152,22 +167,32 @@ class Node:
             Tasks(jobs, node_calls, flock.live_jobs),
             Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),
-            Operations(ledger, catalog, node_calls, self._present, health.check, self.reload),
+            Operations(
+                ledger, catalog, node_calls, self._present, health.check, self.reload, self._sweeper.mark
+            ),
             Activity(ledger, node_calls, flock),
             Metrics(ledger, flock),
             Classic(starts, flock, tasks),
         )
 
-    def _start_upkeep(self, store: Store, tasks: asyncio.TaskGroup) -> None:
+    def _start_upkeep(self, tasks: asyncio.TaskGroup) -> None:
         ledger, peers, retention = self._ledger, self._flock.peers, self._settings.retention
         # No node's sweeper may take the files of an upload that is under way, here or elsewhere.
         uploading = self._uploads.under_way
-        tasks.create_task(keep_sweeping(ledger, store, lambda: [*uploading, *peers.uploading_since()]))
+        tasks.create_task(self._sweeper.mark.keep())
+        tasks.create_task(self._sweeper.keep_sweeping(lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(keep_expiring(ledger))
-        tasks.create_task(keep_forgetting(ledger, store, lambda: self._settings.gateway_retention))
+        tasks.create_task(
+            keep_removing(
+                "gateway's jobs",
+                ledger.delete_requests,
+                self._sweeper,
+                lambda: self._settings.gateway_retention,
+            )
+        )
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
         if retention is not None:
-            tasks.create_task(keep_removing(ledger, store, retention))
+            tasks.create_task(keep_removing("jobs", ledger.delete_finished, self._sweeper, lambda: retention))
 
     def _attempts(self, target: Target) -> int:
         return self._settings.models.settings_for(target.model, target.version).attempts

@@ -36,6 +36,7 @@ FAMILIES = {
     "gpu_utilization_ratio": ("gauge", "gpu", "The share of the last moment in which a kernel ran."),
     "ready": ("gauge", "", "Whether the node can accept jobs, as /readyz says."),
     "ledger_up": ("gauge", "", "0 while commits fail."),
+    "ledger_behind": ("gauge", "", "1 while the ledger is behind its store, and deletes nothing there."),
     "nodes": ("gauge", "state", "Nodes that this one knows of, itself included: live or absent."),
     "waiters": ("gauge", "", "Requests that wait for a job."),
     "waiters_limit": ("gauge", "", "How many requests may wait: limits.waiters."),

@@ -1,12 +1,11 @@
 """Makes jobs of the gateway's requests, and has them deleted early."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.servers import HttpSettings
 from shepherd.errors import Unavailable
@@ -14,10 +13,8 @@ from shepherd.jobs import DEFAULT_ALIAS, FOR_EVER, FailureKind, Job, Options, Pi
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
 from shepherd.service.submission import Request, Submissions
-from shepherd.service.sweeper import remove_unnamed
 from shepherd.service.uploads import Part
 from shepherd.sheep.retry import retrying
-from shepherd.storage import Store
 
 _STORED_AT_ONCE = 32
 
@@ -159,11 +156,3 @@ class Gateway:
     async def _cancel(self, committed: "asyncio.Future[list[bool | None]]", keys: list[str]) -> None:
         await asyncio.gather(committed, return_exceptions=True)
         await retrying(lambda: self._ledger.cancel_requests(keys))
-
-
-async def keep_forgetting(ledger: Ledger, store: Store, retention: Callable[[], float]) -> NoReturn:
-    while True:
-        with suppress(Unavailable):
-            while jobs := await ledger.delete_requests(clock.now() - retention()):
-                await remove_unnamed(ledger, store, {folder for job in jobs for folder in job.folders})
-        await asyncio.sleep(min(max(retention() / 10, 0.5), 60))

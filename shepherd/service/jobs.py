@@ -1,5 +1,6 @@
 """What can be asked about accepted jobs: to see, cancel, retry or delete them, and to read their files."""
 
+import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Literal
@@ -11,19 +12,28 @@ from shepherd.jobs import File, Job, State, Waiting
 from shepherd.ledger import Filters, Ledger
 from shepherd.names import quoted
 from shepherd.service.admission import Admission
-from shepherd.service.sweeper import remove_unnamed
+from shepherd.service.sweeper import Sweeper
 from shepherd.sheep.flock import Flock
 from shepherd.storage import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Jobs:
     """Wherever there is an `owner`, the jobs of others do not exist."""
 
     def __init__(
-        self, ledger: Ledger, store: Store, catalog: Catalog, flock: Flock, admission: Admission
+        self,
+        ledger: Ledger,
+        store: Store,
+        sweeper: Sweeper,
+        catalog: Catalog,
+        flock: Flock,
+        admission: Admission,
     ) -> None:
         self._ledger = ledger
         self._store = store
+        self._sweeper = sweeper
         self._catalog = catalog
         self._flock = flock
         self._admission = admission
@@ -140,13 +150,14 @@ class Jobs:
             raise Conflict(
                 f"Job `{job_id}` has not finished. Cancel it, or wait, and then delete it.", code="not_final"
             )
+        logger.info("Deleted job %s, as asked.", job_id, extra={"job": job_id})
         with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
             folders = {job.key, *deleted.folders}
             for step in await self._preprocessing(job):
                 await self._ledger.cancel(step.key)
                 if deleted := await self._ledger.delete_if_final(step.key):
                     folders |= {step.key, *deleted.folders}
-            await remove_unnamed(self._ledger, self._store, folders)
+            await self._sweeper.remove_unnamed(folders)
 
     async def _preprocessing(self, job: Job) -> list[Job]:
         """The jobs that were made to run before this one, the nearest first."""

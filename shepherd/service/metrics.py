@@ -41,6 +41,7 @@ class Metrics:
             *self._models(),
             *_gpus(gpus, readings),
             *self._node(operations.settings(), ready),
+            ("ledger_behind", (), operations.mark.behind),
         ]
         return await asyncio.to_thread(render, samples)
 

@@ -10,6 +10,7 @@ from shepherd.config.settings import Settings
 from shepherd.ledger import Alias, Ledger
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.service.node_calls import NodeCalls
+from shepherd.service.store_mark import BEHIND, StoreMark
 from shepherd.sheep.dispatch.reports import Report
 
 _LOOKUPS_AT_ONCE = 8
@@ -43,6 +44,11 @@ class Operations:
     """Raises `Unavailable`, naming every part that is down."""
     reload: Callable[[], Awaitable[list[str]]]
     """Applies the config file again, and names the changed settings that need a restart."""
+    mark: StoreMark
+
+    def warnings(self) -> list[str]:
+        """What needs an operator, though jobs run."""
+        return [BEHIND] if self.mark.behind else []
 
     async def models(self) -> list[ModelStatus]:
         names = await self.catalog.models()

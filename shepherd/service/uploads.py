@@ -125,6 +125,7 @@ class Upload:
                 if file.key is None:
                     await self._uploads.store.put(key := self._place(position), file.data or b"")
                     self.files[position] = file._replace(key=key)
+            await self._uploads.store.check_room(self.size)
 
     def _beside(self, field: str, first: str, filename: str) -> str:
         """A field with several files is a folder of them. Phones call every picture the same."""

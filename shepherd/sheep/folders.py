@@ -11,6 +11,7 @@ import os
 import shutil
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,10 +21,12 @@ from shepherd.names import check_file_name
 MOST_OUTPUTS = 100_000
 DEEPEST = 100
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_REMOVERS = ThreadPoolExecutor(4, thread_name_prefix="remove")
+"""A big folder takes minutes, and the loop's own threads are on the path of every submission."""
 
 
 async def remove(folder: Path) -> None:
-    await asyncio.to_thread(remove_tree, folder)
+    await asyncio.get_running_loop().run_in_executor(_REMOVERS, remove_tree, folder)
 
 
 def remove_tree(folder: Path) -> None:

@@ -16,11 +16,17 @@ __all__ = ["Store", "open_job_buckets", "open_store"]
 
 
 @asynccontextmanager
-async def open_store(s3: S3Settings | None, folder: Path, prefix: str) -> AsyncIterator[Store]:
-    """Open `BUCKET/prefix`, or without S3 `folder/prefix`. S3 is not contacted until it is needed."""
+async def open_store(
+    s3: S3Settings | None, folder: Path, prefix: str, *, guest: bool = False
+) -> AsyncIterator[Store]:
+    """Open `BUCKET/prefix`, or without S3 `folder/prefix`. S3 is not contacted until it is needed.
+
+    A `guest` only reads, and so leaves the folder as it is.
+    """
     if s3 is None:
         with closing(FolderStore(folder / prefix)) as local:
-            await local.prepare()
+            if not guest:
+                await local.prepare()
             yield local
     else:
         from shepherd.storage.s3 import S3Store  # Importing minio would slow the start of every node.

@@ -1,6 +1,7 @@
 """The store as a local folder. A file is written aside, synced, and only then renamed into sight."""
 
 import errno
+import fcntl
 import os
 import shutil
 import uuid
@@ -18,6 +19,7 @@ from shepherd.storage.threads import Threads
 WRITE_BLOCK = 1 * MiB
 READ_BLOCK = 256 * KiB
 PAGE = 1000
+SPARE = 256 * MiB
 
 
 class FolderStore:
@@ -25,6 +27,8 @@ class FolderStore:
         self._root = root
         self._drafts = root / ".drafts"
         self._threads = Threads("store", 16, self._explained)
+        self._deleters = Threads("store-delete", 2, self._explained)  # A big folder takes minutes.
+        self._lock: int | None = None
 
     async def prepare(self) -> None:
         """Make the folder, and clear what a killed node was in the middle of writing."""
@@ -32,6 +36,10 @@ class FolderStore:
 
     def close(self) -> None:
         self._threads.close()
+        self._deleters.close()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     async def put(self, key: str, data: bytes) -> None:
         await self._threads.run(self._finish, self._new_draft(), data, key)
@@ -59,17 +67,27 @@ class FolderStore:
         await self._threads.run(self._copy_to, key, path)
 
     async def delete(self, folder: str) -> None:
-        await self._threads.run(_remove_tree, self._path(folder))
+        await self._deleters.run(_remove_tree, self._path(folder))
 
     def folders(self) -> AsyncGenerator[list[str], None]:
         return self._threads.stream(self._folders())
+
+    async def check_room(self, size: int) -> None:
+        await self._threads.run(self._check_room, size)
 
     async def check(self) -> None:
         await self._threads.run(self._check)
 
     def _prepare(self) -> None:
-        _remove_tree(self._drafts)
-        self._drafts.mkdir(parents=True)
+        self._root.mkdir(parents=True, exist_ok=True)
+        if self._lock is None:
+            self._lock = os.open(self._root, os.O_RDONLY)
+        with suppress(OSError):  # Another process has the store open, and the drafts may be its.
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove_tree(self._drafts)
+        with suppress(OSError):  # Not every file system locks folders.
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+        self._drafts.mkdir(exist_ok=True)
         for folder in self._root.parents[:2]:
             _sync(folder)
 
@@ -128,6 +146,12 @@ class FolderStore:
             names = (entry.name for entry in entries if entry.is_dir() and entry.name != self._drafts.name)
             while page := list(islice(names, PAGE)):
                 yield page
+
+    def _check_room(self, size: int) -> None:
+        """For a copy of the inputs and as much output. A disk that is full of queued jobs never empties."""
+        disk = shutil.disk_usage(self._root)
+        if disk.free < 2 * size + min(disk.total // 20, SPARE):
+            raise OSError(errno.ENOSPC, "too little space would be left to run the job")
 
     def _check(self) -> None:
         draft = self._new_draft()

@@ -35,7 +35,7 @@ PART = 8 * MiB
 MAX_PARTS = 10_000
 READ_BLOCK = 256 * KiB
 PAGE = 1000
-THREADS, PART_THREADS = 16, 4
+THREADS, PART_THREADS, DELETE_THREADS = 16, 4, 4
 PART_RETRIES = 9
 """More than for a small file: a part that is given up loses the whole upload."""
 TO_WORK, TO_JOIN_A_PART = 60.0, 0.25
@@ -45,15 +45,17 @@ UPLOAD_MARK = "x-amz-meta-shepherd-upload"
 
 class S3Store:
     def __init__(self, settings: S3Settings, prefix: str) -> None:
-        self._connection = S3Connection(settings, THREADS + PART_THREADS)
+        self._connection = S3Connection(settings, THREADS + PART_THREADS + DELETE_THREADS)
         self._client = self._connection.client
         self._bucket = settings.bucket
         self._prefix = f"{prefix}/"
         self._threads = Threads("s3", THREADS, self._connection.boundary)
         # Parts have threads of their own, so that big uploads never make a small job wait.
         self._part_threads = Threads("s3-parts", PART_THREADS, self._connection.boundary)
+        self._deleters = Threads("s3-delete", DELETE_THREADS, self._connection.boundary)
 
     def close(self) -> None:
+        self._deleters.close()
         self._threads.close()
         self._part_threads.close()
         self._connection.close()
@@ -84,10 +86,13 @@ class S3Store:
             pass
 
     async def delete(self, folder: str) -> None:
-        await self._threads.run(self._delete, folder)
+        await self._deleters.run(self._delete, folder)
 
     def folders(self) -> AsyncGenerator[list[str], None]:
         return self._threads.stream(self._folders())
+
+    async def check_room(self, size: int) -> None:
+        """A bucket takes nothing from the disk on which jobs run."""
 
     async def check(self) -> None:
         await self._threads.run(self._check)

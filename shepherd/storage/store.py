@@ -37,5 +37,8 @@ class Store(Protocol):
     def folders(self) -> AsyncGenerator[list[str], None]:
         """List the distinct first segments of all keys, a page at a time."""
 
+    async def check_room(self, size: int) -> None:
+        """Raise `Unavailable` if inputs of that size, just written, leave no room to run their job."""
+
     async def check(self) -> None:
         """Raise `Unavailable`, within a few seconds, unless a write could succeed now."""

@@ -8,7 +8,8 @@ import docker
 import psutil
 
 from shepherd.ledger import open_ledger
-from shepherd.service.sweeper import sweep
+from shepherd.service.store_mark import NAME, StoreMark
+from shepherd.service.sweeper import Sweeper
 from shepherd.storage import open_store
 from tests.fixtures.node import is_alive
 
@@ -37,7 +38,7 @@ async def in_bucket(cluster, record):
         open_ledger(node.config.get("database") or node.data / "ledger.db") as ledger,
         open_store(cluster.s3, node.data / "files", ledger.id) as store,
     ):
-        await sweep(ledger, store, (), time.time())
+        await Sweeper(ledger, store, StoreMark(ledger.marks, store)).sweep((), time.time())
     left = _objects(cluster)
     record.counts["stray objects swept"] = before - len(left)
     return left
@@ -54,4 +55,5 @@ def _objects(cluster):
     client, bucket = cluster.minio.client, cluster.s3.bucket
     if not client.bucket_exists(bucket):
         return []
-    return [each.object_name for each in client.list_objects(bucket, recursive=True)]
+    names = [each.object_name for each in client.list_objects(bucket, recursive=True)]
+    return [name for name in names if not name.endswith(NAME)]

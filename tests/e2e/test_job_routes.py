@@ -28,7 +28,9 @@ def node(request, tmp_path_factory):
         s3 = minio.settings()
         node.configure(storage=storage_section(s3))
         node.stored_files = lambda: [
-            o.object_name for o in minio.client.list_objects(s3.bucket, recursive=True)
+            o.object_name
+            for o in minio.client.list_objects(s3.bucket, recursive=True)
+            if ".mark" not in o.object_name
         ]
     node.start().run()
     yield node

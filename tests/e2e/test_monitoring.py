@@ -22,6 +22,7 @@ TROUBLES = [
     (None, 60, {}),
     ("ShepherdDown", 5, {"up": (0, 0)}),
     ("ShepherdLedgerDown", 5, {"ledger_up": (0, 0), "ready": (0, 0)}),
+    ("ShepherdLedgerBehind", 5, {"ledger_behind": (1, 0)}),
     ("ShepherdNotReady", 5, {"ready": (0, 0)}),
     ("ShepherdRestarting", 5, {"process_start_time_seconds": (0, 60)}),
     ("ShepherdWaitersNearLimit", 10, {"waiters": (9000, 0)}),

@@ -406,3 +406,20 @@ def test_a_node_on_a_full_disk_says_so_and_loses_nothing(disk, serve_on_disk):
     node.start()
     assert_recovers(node, accepted)
     assert output(node, accepted) == LARGE
+
+
+@pytest.mark.parametrize("size", [30_000, 2 * MiB], ids=["in the ledger", "in the store"])
+def test_a_disk_that_jobs_have_filled_frees_itself_again_and_again(disk, serve_on_disk, size):
+    node, body = serve_on_disk(retention="3s"), random.randbytes(size)
+    node.run()
+
+    def fill():
+        with ThreadPoolExecutor(8) as callers:
+            replies = callers.map(lambda _: node.send("/v1/jobs", do="echo", data=body), range(32))
+        return 503 in {reply.status_code for reply in replies}
+
+    with disk.full(but=min(200 * size, 20 * MiB)):
+        for _ in range(3):
+            until(fill)
+            until(lambda: node.predict(do="echo", data=body, wait=1).content == body)
+    until(lambda: node.get("/readyz").ok and (node.data / "reserve").stat().st_size == 16 * MiB)

@@ -1,7 +1,8 @@
 import pytest
 
 from shepherd.names import new_key
-from shepherd.service.sweeper import sweep
+from shepherd.service.store_mark import StoreMark
+from shepherd.service.sweeper import Sweeper
 from shepherd.storage import open_store
 from tests.ledger.rig import Node, submit
 
@@ -16,6 +17,10 @@ async def ledger(tmp_path):
 async def store(ledger, tmp_path):
     async with open_store(None, tmp_path / "files", ledger.id) as store:
         yield store
+
+
+async def sweep(ledger, store, uploading, before):
+    await Sweeper(ledger, store, StoreMark(ledger.marks, store)).sweep(uploading, before)
 
 
 async def fill(store, *folders):

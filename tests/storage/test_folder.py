@@ -50,6 +50,7 @@ async def test_adopt_crosses_filesystems(store):
 async def test_opening_clears_what_a_killed_node_was_writing(store, tmp_path):
     await store.put("job/0", b"whole")
     (tmp_path / "files/ledger/.drafts/interrupted").write_bytes(b"ha")
+    store.close()
     async with open_store(None, tmp_path / "files", "ledger"):
         assert files(tmp_path) == [tmp_path / "files/ledger/job/0"]
 

@@ -237,7 +237,9 @@ _NODE = {
         "checkAlive", "See that the node answers", {200: reply("It does.", record(status=one_of(["alive"])))}
     ),
     "GET /readyz": Operation(
-        "checkReady", "See that it can accept jobs", {200: reply("It can.", record(status=one_of(["ready"])))}
+        "checkReady",
+        "See that it can accept jobs",
+        {200: reply("It can.", record("warnings", status=one_of(["ready"]), warnings=many(TEXT)))},
     ),
     "GET /metrics": Operation(
         "getMetrics", "Scrape the metrics", {200: reply("In Prometheus's text format.", TEXT, "text/plain")}

@@ -25,3 +25,19 @@ CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, ke
 -- A registry's signature tag, such as sha256-HEX.sig, could be taken for a model's highest version.
 -- The next use of the bare name chooses again.
 DELETE FROM first_uses WHERE substr(version, 1, 7) IN ('sha256-', 'sha512-') AND length(version) >= 71;
+
+-- One row: what the ledger knows of the mark that it keeps in its store.
+CREATE TABLE marks (
+    number BIGINT NOT NULL,         -- of the latest
+    made_at TEXT NOT NULL,          -- a key, as is the next
+    vouched TEXT NOT NULL,          -- every folder of the store from before this is the ledger's own
+    paused_until DOUBLE PRECISION NOT NULL  -- nothing is deleted while a backup is taken
+);
+INSERT INTO marks VALUES (0, '', '', 0);
+
+-- The processes that have used the ledger, by the tag that ends each key that they made.
+CREATE TABLE boots (
+    tag TEXT NOT NULL,
+    place TEXT NOT NULL,            -- where the ledger was. A copy is in another place
+    PRIMARY KEY (tag, place)
+);

@@ -22,8 +22,8 @@ from shepherd.service.classic.status import no_such_job
 from shepherd.service.jobs import Jobs
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.submission import Request, Submissions
+from shepherd.service.sweeper import Sweeper
 from shepherd.service.uploads import Body, Part, too_large
-from shepherd.storage import Store
 
 _FINGERPRINT = "classic"
 """No native request has it, so none passes for a repeat of a classic job."""
@@ -45,7 +45,7 @@ class Start(NamedTuple):
 class Starts:
     settings: Callable[[], Settings]
     ledger: Ledger
-    store: Store
+    sweeper: Sweeper
     catalog: Catalog
     admission: Admission
     submissions: Submissions
@@ -139,8 +139,7 @@ class Starts:
             raise no_such_job(start.job_id) from None  # An input was removed while it was read.
         if earlier is not None:
             with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
-                for folder in await self.ledger.unnamed(earlier.folders):
-                    await self.store.delete(folder)
+                await self.sweeper.remove_unnamed(earlier.folders)
 
     async def _outlast_write_back(self, job_id: str) -> None:
         """Or the earlier run's outputs could land on those of the next."""
