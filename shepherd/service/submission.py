@@ -155,7 +155,7 @@ class Submissions:
             self._admission.check_room()
             plan = await self._plan(request, target)
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
-            if not (request.id and (earlier := await self._ledger.find(request.id))):
+            if not (request.id and (earlier := await self._ledger.find(request.id, files=False))):
                 raise
             await upload.receive(self._as_taken(body, earlier.target) if isinstance(body, Form) else body)
             return None
@@ -173,7 +173,7 @@ class Submissions:
         upload.wanted = True  # If the commit is in doubt, the sweeper decides.
         if not (fresh := await accepted):
             upload.wanted = False
-            if fresh is None and not (request.id and await self._ledger.find(request.id)):
+            if fresh is None and not (request.id and await self._ledger.find(request.id, files=False)):
                 raise self._admission.full()
             return None
         upload.files = []
@@ -229,7 +229,7 @@ class Submissions:
     async def _awaited(self, request: Request) -> str:
         if (job_id := request.options.after) is None:
             return ""
-        earlier = await self._ledger.find(job_id)
+        earlier = await self._ledger.find(job_id, files=False)
         if earlier is None or request.sees not in (None, earlier.owner):
             raise NotFound(f"There is no job `{job_id}` to come after.", code="unknown_job")
         return earlier.key

@@ -71,7 +71,7 @@ class Classic:
 
     async def sheep(self) -> dict[str, SheepStatus]:
         """By id; those of other nodes as `NODE.ID`."""
-        running = await self._ledger.newest(_MOST_RUNNING, Filters(State.RUNNING))
+        running = await self._ledger.newest(_MOST_RUNNING, Filters(State.RUNNING), files=False)
         oldest = {(job.node, job.sheep): job.id for job in running}
         found = {}
         for sheep in self._node_calls.sheep():
