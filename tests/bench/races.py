@@ -24,7 +24,7 @@ def overhead(run: Run) -> Outcome:
 def latency(run: Run) -> Outcome:
     with field(run, "noop", EVERYONE) as race:
         p50 = race.latencies()
-    return Outcome([*p50.values()], [Target(p50[SHEPHERD], p50[LITSERVE], "<=", 1)])
+    return Outcome([*p50.values()], [Target(p50[SHEPHERD], p50[LITSERVE], "<=", 0.8)])
 
 
 def batching(run: Run) -> Outcome:

@@ -14,6 +14,7 @@ from tests.bench import (
     scale,
     setups,
     simulated,
+    steps,
     swap_back,
     swaps,
 )
@@ -36,6 +37,7 @@ NO_OP = "no-op model, 100-byte body"
 WORKLOADS = {
     "overhead": Workload(f"{NO_OP}, 64 connections", races.overhead, (require_wrk, require_redis)),
     "latency": Workload(f"{NO_OP}, 1 connection", races.latency, (require_wrk, require_redis)),
+    "steps": Workload(f"{NO_OP}: the calls that it costs the node", steps.measure),
     "batching": Workload("10 ms a batch and 0.2 ms a job, 32 at most", races.batching, (require_wrk,)),
     "real-model": Workload("all-MiniLM-L6-v2 on the CPU, 64 connections", real_model.measure, (require_wrk,)),
     "docker": Workload("overhead on a Docker sheep", setups.on_docker, (require_wrk, require_docker)),

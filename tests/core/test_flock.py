@@ -102,6 +102,32 @@ async def test_a_failed_load_fails_its_queue_together_and_mending_needs_no_resta
 
 
 @on_a_fake_clock
+async def test_a_version_that_has_loaded_before_is_tried_again_first():
+    async with open_farm(pool={"parked": 0}) as farm:
+        await farm.run("1"), await farm.run("2")
+        farm.broken.add("1")
+        job = await farm.submit("1")
+        await asyncio.sleep(TO_LOAD + 0.1)
+        farm.broken.clear()
+        assert ((await farm.wait(job)).state, farm.events.count("load 1")) == ("done", 3)
+
+
+@on_a_fake_clock
+async def test_bad_input_never_costs_a_runner_its_place():
+    async with open_farm() as farm:
+        states = [(await farm.run(fail=fail)).state for fail in [False, *[True] * 6, False]]
+        assert (states, farm.events) == (["done", *["failed"] * 6, "done"], ["load 1"])
+
+
+@on_a_fake_clock
+async def test_a_batch_never_mixes_versions():
+    async with open_farm(BATCHES) as farm:
+        jobs = [await farm.submit(version) for version in "121212"]
+        starts = [(await farm.wait(job)).started_at for job in jobs]
+        assert starts == starts[:2] * 3 and starts[0] != starts[1]
+
+
+@on_a_fake_clock
 async def test_a_load_that_never_ends_fails_at_load_timeout():
     async with open_farm(model={"load_timeout": 100}) as farm:
         farm.delays["load", "1"] = 1e6

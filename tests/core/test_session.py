@@ -1,6 +1,7 @@
 """What becomes of the jobs that a runner holds, event by event."""
 
 import itertools
+import random
 
 import pytest
 
@@ -17,6 +18,7 @@ from shepherd.sheep.events import (
     InputLost,
     Kill,
     MakeRoom,
+    Phase,
     Recall,
     Release,
     Send,
@@ -332,3 +334,37 @@ def test_jobs_that_run_together_divide_the_runners_time():
     for ticket in range(1, 5):
         scene.answer(ticket, seconds=2)
     assert scene.session.seconds_per_job == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    "capacity", [SERIAL, BATCHES, LANES, TASKS], ids=["serial", "batches", "lanes", "tasks"]
+)
+@pytest.mark.parametrize("seed", range(25))
+def test_whatever_a_runner_says_each_job_ends_once_and_no_deadline_is_missed(capacity, seed):
+    rng, scene, claimed = random.Random(seed), Scene(capacity, 0.001, timeout=3), 0
+    for _ in range(300):
+        held = scene.session.held
+        ticket, other = (rng.choice([*held, claimed + 1, 0]) for _ in range(2))
+        inputs = rng.choice([(), (), STORED])
+        if rng.random() < 0.25:
+            claimed += 1
+            scene.claim(inputs=inputs, crowd=rng.choice([0, 0, 1, 2]), timeout=rng.choice([None, 1]))
+        elif rng.random() < 0.2:
+            scene.wait(rng.choice([0.01, 0.6, 4]))
+        else:
+            fault = rng.choice(
+                [None, None, *(Fault(kind, "", "") for kind in ("input", "oom", "crash", "outage"))]
+            )
+            events = [
+                *[Started([[ticket]]), Started([[ticket, other], [other]]), Staged(ticket, {})] * 2,
+                *[Answers(0.001, [Answer(ticket, fault), Answer(other)]), Recalled([ticket, other])],
+                *[Disowned(str(ticket)), InputLost(ticket, ""), Terms(rng.random() < 0.8, timeout=3)],
+            ]
+            scene.tell(rng.choice(events))
+        at_runner = [each for each in held.values() if each.phase not in (Phase.STAGING, Phase.READY)]
+        assert capacity.queues or len(at_runner) <= capacity.max_in_flight
+        assert all(scene.now < each.timed_since + 3.11 for each in at_runner if each.phase is Phase.RUNNING)
+        assert len(set(scene.sent)) == len(scene.sent) and (not held or scene.wake_at is not None)
+    scene.tell(Ended(rng.choice([None, CRASH])))
+    assert (sorted(scene.ends), scene.session.held) == (list(range(1, claimed + 1)), {})
+    assert all(job.state is not State.RUNNING for job in scene.ends.values())

@@ -101,14 +101,6 @@ def test_a_runner_whose_folder_is_removed_is_replaced_free_of_charge(serve):
     assert node.predict(data=b"x" * 700_000).json()["attempt"] == 1
 
 
-def test_a_batch_never_mixes_versions(serve):
-    node = serve(model=BATCHES)
-    node.post("/v1/sheep/cpu-0/drain")
-    jobs = [node.submit(version) for version in "121212"]
-    node.post("/v1/sheep/cpu-0/resume")
-    assert [node.result(job)["batch"] for job in jobs[:2]] == [jobs[::2], jobs[1::2]]
-
-
 @on_docker
 def test_passing_the_memory_limit_fails_as_oom_and_says_the_limit(serve):
     node = serve(model={"memory": "200MiB"})
@@ -124,13 +116,6 @@ def test_a_runner_that_has_gone_bad_is_replaced(serve):
     before = node.predict().json()["runner"]
     assert [node.predict(do=do).status_code for do in ("poison", None, None)] == [424] * 3
     assert node.predict().json()["runner"] != before
-
-
-def test_bad_input_never_costs_a_runner_its_place(serve):
-    node = serve()
-    before = node.predict().json()["runner"]
-    assert {node.predict(do="reject").status_code for _ in range(6)} == {422}
-    assert node.predict().json()["runner"] == before
 
 
 @on_both
@@ -200,14 +185,6 @@ def test_a_broken_folder_fails_with_the_cause_until_it_is_mended(serve, file, co
     path.unlink()
     write_puppet(path.parent, "mended")
     assert until(lambda: node.predict().json().get("label")) == "mended"
-
-
-def test_a_version_that_has_loaded_before_is_tried_again_first(serve):
-    node = serve(pool={"parked": 0})
-    assert node.predict("1").ok and node.predict("2").ok
-    node.tell("load-1", "raise-once")
-    assert node.predict("1").ok
-    assert node.events().count("1 load") == 3
 
 
 @pytest.mark.parametrize(("how", "failure", "loads"), [("exit", "load", 1), ("killed", "crash", 3)])
