@@ -1,4 +1,4 @@
-"""Steps: how many of Shepherd's own functions the node calls for one warm no-op job, and in how many files."""
+"""Steps: how many of its own functions the node calls for one warm no-op job, and in how many files."""
 
 import asyncio
 import sys
