@@ -13,4 +13,5 @@ pytest_plugins = [
     "tests.fixtures.node",
     "tests.fixtures.servers",
     "tests.fixtures.proxy",
+    "tests.fixtures.packages",
 ]

@@ -11,6 +11,7 @@ import docker
 from docker.errors import APIError
 
 from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.images import buildkit
 from shepherd.images.context import archive, model_files, tree
 from shepherd.images.engine import reporting_outages
 from shepherd.images.local import find_image
@@ -38,7 +39,7 @@ def build_image(
             if "model.py" not in files:
                 raise BrokenVersion(f"{folder} has no model.py, or its .dockerignore leaves it out.")
             if "Dockerfile" in files:
-                parent = _build(client, files, log, arguments={"BASE": base} if base else {})
+                parent = _build_dockerfile(client, files, {"BASE": base} if base else {}, log)
             else:
                 parent = _obtain(client, base or DEFAULT_BASE, log)
             parent = install_requirements(client, parent, files, wheelhouse, log)
@@ -50,7 +51,7 @@ def build_image(
                 f"root{MODEL_FOLDER}": folder.resolve(),
                 **{f"root{MODEL_FOLDER}/{name}": path for name, path in files.items()},
             }
-            return _build(client, context, log, tag=tag)
+            return _build(client, context, log, tag=tag, writable=f"root{MODEL_FOLDER}")
     except (StreamError, APIError, OSError) as error:
         raise BrokenVersion(f"{folder} could not be built: {cause(error)}") from error
 
@@ -69,6 +70,25 @@ def _obtain(client: docker.DockerClient, base: str, log: Log) -> str:
     return str(client.images.get(base).id)
 
 
+def _build_dockerfile(
+    client: docker.DockerClient, files: Mapping[str, Path], arguments: dict[str, str], log: Log
+) -> str:
+    line = buildkit.needs_buildkit(files["Dockerfile"].read_text("utf-8-sig", "replace"))
+    program = buildkit.find_docker() if line else None
+    try:
+        if program:
+            return buildkit.build(program, files, arguments, log)
+        return _build(client, files, log, arguments=arguments)
+    except (StreamError, APIError) as error:
+        if line and not program:
+            advice = f"`{line:.80}` needs BuildKit, which this machine lacks. Install `docker` with buildx"
+        elif line and "parse error" in cause(error):
+            advice = "If it needs a newer BuildKit, use Docker 23+, or add `# syntax=docker/dockerfile:1`"
+        else:
+            raise
+        raise StreamError(f"{cause(error).rstrip('.')}. {advice}.") from error
+
+
 def _build(
     client: docker.DockerClient,
     context: Mapping[str, Path | bytes],
@@ -76,9 +96,10 @@ def _build(
     *,
     tag: str | None = None,
     arguments: dict[str, str] | None = None,
+    writable: str | None = None,
 ) -> str:
     image = None
-    with archive(context) as tar:
+    with archive(context, writable) as tar:
         events = client.api.build(
             fileobj=tar,
             custom_context=True,

@@ -17,6 +17,7 @@ from shepherd.errors import Unavailable
 T = TypeVar("T")
 
 CHECK_TIMEOUT = 5
+PULLS_AT_ONCE = 8
 
 
 def connect(timeout: int = 60) -> docker.DockerClient:
@@ -71,6 +72,7 @@ class Engine:
     """Connects on first use, so that a node can start while Docker is down."""
 
     def __init__(self) -> None:
+        self.pulling = asyncio.Semaphore(PULLS_AT_ONCE)
         self._client: docker.DockerClient | None = None
         self._lock = threading.Lock()
 

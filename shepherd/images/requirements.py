@@ -5,10 +5,12 @@ mounted, so the wheels are neither sent to the engine nor left in a layer.
 """
 
 import hashlib
+import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import docker
@@ -16,13 +18,16 @@ from docker.types import Mount
 from docker.utils.json_stream import split_buffer
 
 from shepherd.errors import BrokenVersion
+from shepherd.images import open_home
 from shepherd.images.context import archive
 from shepherd.images.local import find_image
 from shepherd.images.names import MODEL_FOLDER, REQUIREMENTS, RUNNER_FOLDER, RUNNER_LABEL
 from shepherd.images.progress import Log
+from shepherd.images.requirements_file import all_lines, option, read_lines, source_lines
 
 WHEELS = "/mnt/wheelhouse"
 PROBE = "import sys, pip; assert sys.version_info >= (3, 9); print(sys.executable)"
+OPEN_HOME = Path(open_home.__file__).read_text()
 PASSED_ON = re.compile(r"(https?|no)_proxy|PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST)", re.IGNORECASE)
 
 # As variables, because an older pip refuses an option that it does not know.
@@ -50,11 +55,18 @@ def install_requirements(
         if needed:
             with archive({f".{MODEL_FOLDER}/{name}": path for name, path in needed.items()}) as tar:
                 client.api.put_archive(container, "/", tar)
-            _pip_install(client, container, python, ["-r", "requirements.txt"], wheelhouse, log)
-        # Apart and last, so that the model's own pin stands, with hashes too.
-        _pip_install(client, container, python, ["pyzmq"], wheelhouse, log)
+        install = partial(
+            _pip_install, client, container, python, MODEL_FOLDER if needed else "/", wheelhouse, log
+        )
+        if needed and not install("requirements.txt"):
+            raise _failed("-r requirements.txt", wheelhouse)
+        # Apart and last, so that the model's own pin stands, with hashes too. The file's index may be the
+        # only one that can be reached, or may have nothing but PyTorch.
+        sources = source_lines(all_lines(files["requirements.txt"])) if needed and not wheelhouse else []
+        if not ((sources and install("/dev/stdin", [*sources, "pyzmq"])) or install("/dev/stdin", ["pyzmq"])):
+            raise _failed("pyzmq", wheelhouse)
         # Set here, as each line of a Dockerfile costs some storage drivers a walk of the whole image.
-        config = _image_config(python)
+        config = _image_config(python) | {"Env": _open_home(client, container, python)}
         return str(client.api.commit(container, REQUIREMENTS, key, pause=False, conf=config)["Id"])
 
 
@@ -72,8 +84,7 @@ def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
             continue
         picked |= {other: path for other, path in files.items() if PurePosixPath(other).is_relative_to(name)}
         if name in files and name.endswith((".txt", ".in")) and files[name].is_file():
-            text = re.sub(r"(^|\s)#.*", "", files[name].read_text("utf-8-sig", "replace"))
-            for word in re.findall(r"[^\s=\[;]+", text):
+            for word in _words(files[name]):
                 word = re.sub(r"^(-[rcef]|file:)", "", word)
                 # pip reads `-r` from the list's own folder, and packages from the current one.
                 paths = {os.path.normpath(word), os.path.normpath(PurePosixPath(name).parent / word)}
@@ -81,8 +92,15 @@ def files_for_pip(files: Mapping[str, Path]) -> dict[str, Path]:
     return dict(sorted(picked.items()))
 
 
+def _words(file: Path) -> Iterator[str]:
+    """All that might be a path: each word, and each line less its option, since a path may hold spaces."""
+    for line in read_lines(file):
+        yield option(line)[1]
+        yield from re.findall(r"[^\s=\[;@\"']+", line)
+
+
 def _cache_key(base: str, needed: Mapping[str, Path], wheelhouse: Path | None) -> str:
-    facts: list[object] = [base, _image_config("")]
+    facts: list[object] = [base, _image_config(""), OPEN_HOME]
     for name, path in needed.items():
         if path.is_file():
             with path.open("rb") as file:
@@ -122,19 +140,35 @@ def _pip_install(
     client: docker.DockerClient,
     container: str,
     python: str,
-    what: list[str],
+    folder: str,
     wheelhouse: Path | None,
     log: Log,
-) -> None:
+    file: str,
+    lines: Sequence[str] = (),
+) -> bool:
+    """`lines` are its standard input."""
     if wheelhouse:
         source = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": WHEELS}
     else:
         source = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
-    command = [python, "-m", "pip", "install", *what]
-    folder = MODEL_FOLDER if "-r" in what else "/"
-    if not _run(client, container, command, PIP_SETTINGS | source, folder, log):
-        advice = f" {wheelhouse} must hold every wheel, for the base image's Python." if wheelhouse else ""
-        raise BrokenVersion(f"`pip install {' '.join(what)}` failed in the image; its log says why.{advice}")
+    command = ["/bin/sh", "-c", 'printf %s "$WANTED" | "$0" -m pip install -r "$1"', python, file]
+    return _run(client, container, command, PIP_SETTINGS | source | {"WANTED": "\n".join(lines)}, folder, log)
+
+
+def _failed(what: str, wheelhouse: Path | None) -> BrokenVersion:
+    advice = f" {wheelhouse} must hold every wheel, for the base image's Python." if wheelhouse else ""
+    return BrokenVersion(f"`pip install {what}` failed in the image; its log says why.{advice}")
+
+
+def _open_home(client: docker.DockerClient, container: str, python: str) -> list[str]:
+    """Give the variables that the image gets."""
+    home: list[str] = []
+    said: list[str] = []
+    _run(client, container, ["/bin/sh", "-c", 'echo "$HOME"'], {}, "/", home.append, user="")
+    command = [python, "-B", "-c", OPEN_HOME, "".join(home[-1:]), MODEL_FOLDER]
+    if not _run(client, container, command, {}, "/", said.append):
+        raise BrokenVersion(f"The image's home folder cannot be opened to the runner: {''.join(said[-1:])}")
+    return [f"{name}={value}" for name, value in json.loads(said[-1]).items()]
 
 
 def _run(
@@ -144,8 +178,9 @@ def _run(
     env: dict[str, str],
     folder: str,
     log: Log,
+    user: str = "0",
 ) -> bool:
-    run = client.api.exec_create(container, command, user="0", environment=env, workdir=folder)["Id"]
+    run = client.api.exec_create(container, command, user=user, environment=env, workdir=folder)["Id"]
     for line in split_buffer(client.api.exec_start(run, stream=True)):
         log(line.rstrip())
     return bool(client.api.exec_inspect(run)["ExitCode"] == 0)

@@ -17,7 +17,9 @@ SILENCE = 300
 
 
 async def pull(engine: Engine, repository: str, digest: str, login: Login, report: Log) -> None:
-    await _transfer(engine, "images/create", {"fromImage": repository, "tag": digest}, login, report)
+    report(f"asking for {repository}")
+    async with engine.pulling:
+        await _transfer(engine, "images/create", {"fromImage": repository, "tag": digest}, login, report)
 
 
 async def push(engine: Engine, repository: str, tag: str, login: Login, report: Log) -> None:

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,8 @@ from shepherd.signals import Signal
 
 logger = logging.getLogger(__name__)
 
-_AT_ONCE = 3
+_AT_ONCE, _TO_LOOK = 16, 1.0
+"""How many versions are looked at together, and for how long. Pulls and installs have limits of their own."""
 _LONGEST_PAUSE = 10.0
 _KEPT_UNUSED = 600.0
 
@@ -158,11 +160,17 @@ class Prefetcher:
         return 2 if kind is FailureKind.LOAD and self._profiles.of(target).load is not None else 1
 
     async def _prepare(self, recipe: Recipe, state: Readiness, waiting: Waiting) -> None:
+        place = ExitStack()
+
         def report(line: str) -> None:
+            place.close()  # Only slow work is reported, and a version that needs none must not wait for it.
             state.obstacle = Waiting("loading", f"{waiting.detail}: {clean(line)[:200].strip()}")
 
         try:
-            async with self._preparing:
+            await self._preparing.acquire()
+            with place:
+                place.callback(self._preparing.release)
+                asyncio.get_running_loop().call_later(_TO_LOOK, place.close)
                 await self.runners.prepare(recipe, report)
         except (BrokenVersion, Unavailable) as error:
             self.set_back(recipe, error)

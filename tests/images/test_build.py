@@ -11,9 +11,15 @@ from click.testing import CliRunner
 
 from shepherd.cli.build import build
 from shepherd.errors import BrokenVersion, ConfigError, Unavailable
-from shepherd.images import open_images
+from shepherd.images import buildkit, open_images
+from shepherd.images.build import build_image
 from shepherd.images.names import REQUIREMENTS
+from shepherd.jobs import Target
+from shepherd.sheep.launchers import LaunchSpec
+from shepherd.sheep.launchers.container_options import container_options
+from tests.fixtures import packages
 from tests.fixtures.docker import locked
+from tests.fixtures.support import missing
 
 MODEL = """
 from shepherd.runner import Model
@@ -208,3 +214,93 @@ def test_push_with_a_config_that_has_no_registry_builds_nothing(
     with pytest.raises(ConfigError, match="no `registry`"):
         shepherd_build("--push", "-c", config)
     assert not docker_client.api.images(name)
+
+
+@pytest.fixture
+def own_build(docker_client, base_image, folder, name):
+    """Build with no wheelhouse, and remove the image and its requirements afterwards."""
+
+    def build_folder():
+        with locked("images"):
+            build_image(docker_client, folder, f"{name}:1", base=base_image, log=print)
+        return f"{name}:1"
+
+    yield build_folder
+    with locked("images"), contextlib.suppress(docker.errors.NotFound):
+        tags = [tag for layer in docker_client.api.history(f"{name}:1") for tag in layer["Tags"] or ()]
+        for tag in (tag for tag in tags if tag.startswith((name, REQUIREMENTS))):
+            docker_client.api.remove_image(tag)
+
+
+def test_files_index_may_be_the_only_one_and_a_wide_file_may_name_a_wheel(
+    own_build, run_python, folder, index
+):
+    packages.make_wheel(folder / "our wheels", "felt", 4)
+    text = f"--index-url {index(wool=[1], pyzmq=[7])}\r\nwool\r\n./our wheels/felt-4-py3-none-any.whl\r\n"
+    (folder / "requirements.txt").write_bytes(text.encode("utf-16"))
+    program = "import felt, wool, pyzmq; print(felt.VERSION, wool.VERSION, pyzmq.VERSION)"
+    assert run_python(own_build(), program) == "4 1 7"
+
+
+@pytest.mark.parametrize(
+    "lines", ["", "RUN useradd -m ewe\nUSER ewe", "ENV HOME=/srv/ewe"], ids=["root", "user", "variable"]
+)
+def test_any_user_finds_the_images_home_and_can_write_there_and_in_the_folder(
+    own_build, docker_client, folder, index, monkeypatch, lines
+):
+    monkeypatch.setenv("PIP_INDEX_URL", index(pyzmq=[1]))
+    hub = "~/.cache/huggingface/hub/models--ewe"
+    fill = f"umask 077 && mkdir -p {hub} && echo baa > {hub}/words && chmod 700 ~"
+    (folder / "Dockerfile").write_text(f"ARG BASE\nFROM $BASE\n{lines}\nRUN {fill}\n")
+    (folder / "data").mkdir()
+    (folder / "data/log").touch()
+    image = docker_client.images.get(own_build())
+    spec = LaunchSpec(Target("m", "1"), "cpu-0", folder, folder, folder, (), None, {}, (), 1)
+    options = container_options(spec, image.attrs["Config"]["Env"], {})
+    script = f"touch ~/new {hub}/new scratch.wav data/new && echo >> data/log && cat $HF_HOME/hub/*/words"
+    for user in ("4321:4321", "0:0"):
+        kept = {key: options[key] for key in ("environment", "cap_drop")}
+        output = docker_client.containers.run(
+            image.id, entrypoint=["sh", "-c", script], user=user, network_mode="none", remove=True, **kept
+        )
+        assert output == b"baa\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "needed"),
+    [
+        ("RUN <<EOF\necho baa\nEOF", True),
+        ("COPY <<-'END' /words\nbaa\nEND", True),
+        ("run \\\r\n  --mount=type=cache,target=/root/.cache pip list", True),
+        ("COPY --from=a --chmod=755 a /a", True),
+        ("ARG TARGETARCH", True),
+        ("RUN docker run --mount x; echo $((1<<2)); cat <<<baa", False),
+        ("# RUN --mount=type=cache", False),
+        ("COPY --chown=1 a /a", False),
+    ],
+)
+def test_buildkit_is_for_dockerfiles_that_need_it(line, needed):
+    assert bool(buildkit.needs_buildkit(f"FROM base\n{line}\n")) == needed
+
+
+def test_dockerfile_may_mount_and_has_heredocs_if_the_engine_does(
+    own_build, run_python, docker_client, folder, index, monkeypatch
+):
+    if not buildkit.find_docker():
+        missing("a `docker` program that can use BuildKit")
+    monkeypatch.setenv("PIP_INDEX_URL", index(pyzmq=[1]))
+    mounting = "ARG BASE\nFROM $BASE\nRUN --mount=type=bind,target=/context cp /context/model.py /words\n"
+    (folder / "Dockerfile").write_text(mounting + "RUN <<EOF\ntouch /here\nEOF\n")
+    if int(docker_client.version()["Version"].split(".")[0]) < 23:
+        with pytest.raises(BrokenVersion, match="needs a newer BuildKit"):
+            own_build()
+        (folder / "Dockerfile").write_text(mounting)
+    assert run_python(own_build(), "print(open('/words').read())") == MODEL.strip()
+
+
+@pytest.mark.parametrize("line", ["RUN <<EOF\necho baa\nEOF", "RUN --mount=type=cache,target=/c true"])
+def test_machine_without_buildkit_says_what_it_lacks(own_build, folder, monkeypatch, line):
+    monkeypatch.setenv("PATH", str(folder))
+    (folder / "Dockerfile").write_text(f"ARG BASE\nFROM $BASE\n{line}\n")
+    with pytest.raises(BrokenVersion, match=r"needs BuildKit, which this machine lacks.*buildx"):
+        own_build()

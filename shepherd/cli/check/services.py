@@ -1,16 +1,19 @@
 """Checks of what a node talks to. Each has the deadline that a node's own calls have."""
 
 import asyncio
+import os
 import secrets
 import shutil
-from contextlib import aclosing, closing
+from collections.abc import Iterator
+from contextlib import aclosing, closing, suppress
+from pathlib import Path
 from typing import Any
 
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.check.machine import has_gpus
 from shepherd.cli.terminal import count
 from shepherd.config.settings import PoolType, RegistrySettings, Settings
-from shepherd.errors import ConfigError, ShepherdError, Unavailable
+from shepherd.errors import BrokenVersion, ConfigError, ShepherdError, Unavailable
 from shepherd.images import LOOKUP_TIMEOUT, Engine
 from shepherd.images.registry import Registry
 from shepherd.images.registry_client import RegistryClient, open_session
@@ -18,6 +21,8 @@ from shepherd.ledger.database import Connection
 from shepherd.ledger.schema import MIGRATIONS
 from shepherd.ledger.sqlite import SQLite
 from shepherd.node.data_root import DataRoot
+from shepherd.sheep.launchers.host_paths import HostPaths
+from shepherd.sheep.launchers.users import as_node_user, has_option
 from shepherd.storage import open_store
 
 
@@ -56,13 +61,14 @@ async def engine(settings: Settings) -> list[Finding]:
         return []
     docker = Engine()
     try:
-        info: dict[str, Any] = await docker.ask(lambda client: client.info())
+        info, paths = await docker.ask(lambda client: (client.info(), HostPaths.discover(client)))
     except ShepherdError as error:
         return [Finding("engine", "failed", str(error))]
     finally:
         await docker.close()
     runtimes = info.get("Runtimes") or {}
     findings = [Finding("engine", "ok", f"Docker {info.get('ServerVersion')} answers.")]
+    findings += user_findings(info, os.getuid(), in_container=paths is not None)
     has_toolkit = "nvidia" in runtimes or shutil.which("nvidia-container-runtime-hook")
     if any(map(has_gpus, pools)) and not has_toolkit:
         advice = "Install the NVIDIA Container Toolkit, and restart Docker."
@@ -77,6 +83,24 @@ async def engine(settings: Settings) -> list[Finding]:
             )
             findings.append(Finding("engine", "failed", detail))
     return findings
+
+
+def user_findings(info: dict[str, Any], uid: int, *, in_container: bool) -> Iterator[Finding]:
+    """What stands in the way on an engine whose user ids are not the host's."""
+    try:
+        as_node_user(info, uid, in_container=in_container)
+    except BrokenVersion as error:
+        yield Finding("engine", "failed", str(error))
+    if has_option(info, "userns"):
+        detail = "Docker has `userns-remap`. Runners' containers leave it, to run as the node's user."
+        yield Finding("engine", "warning", f"{detail} Tasks, classic runners and servers stay remapped.")
+    if has_option(info, "rootless") and not in_container:
+        owner = None
+        with suppress(OSError):
+            owner = Path(info["DockerRootDir"]).stat().st_uid
+        if owner != uid:
+            detail = "Docker is rootless, and another user's, so its containers cannot open the node's files."
+            yield Finding("engine", "failed", f"{detail} Run the node as that user.")
 
 
 async def registries(settings: Settings) -> list[Finding]:

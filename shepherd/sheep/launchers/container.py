@@ -22,6 +22,7 @@ KILL_DEADLINE = 10.0
 OOM_LAG = 0.5
 
 REMOVED = Exit(signal=signal.SIGKILL, output="The container was removed.")
+PAUSED = Exit(signal=signal.SIGKILL, output="The container was paused, and did not resume.")
 
 
 class Container:
@@ -34,6 +35,7 @@ class Container:
         self._stopping = False
         self._exit: Exit | None = None
         self._one_waiter = asyncio.Lock()
+        self._given_up: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._watch: asyncio.Future[None] | None = None
 
     async def wait(self) -> Exit:
@@ -41,10 +43,14 @@ class Container:
             while self._exit is None:
                 with suppress(Unavailable):
                     await self._watch_once()
-                    self._exit = await self._find_exit()
+                    self._exit = PAUSED if self._given_up.done() else await self._find_exit()
                 if self._exit is None:
                     await asyncio.sleep(OUTAGE_PAUSE)
             return self._exit
+
+    def give_up(self) -> None:
+        """Have it count as ended. A kill would thaw it, for just long enough to accept a job."""
+        self._given_up.set_result(None)
 
     async def stop(self, grace: float) -> None:
         try:
@@ -73,7 +79,7 @@ class Container:
         if self._watch is None:
             client = await self._engine.ask(lambda client: client)
             self._watch = in_own_thread(lambda: self._block_while_running(client), self.name)
-        await asyncio.shield(self._watch)
+        await asyncio.wait([self._watch, self._given_up], return_when=asyncio.FIRST_COMPLETED)
         self._watch = None
 
     async def _find_exit(self) -> Exit | None:

@@ -1,12 +1,12 @@
 """What a runner's container is given, and what it is denied."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from shepherd.sheep.launchers.launcher import LaunchSpec
+from shepherd.sheep.launchers.users import node_user
 
 LINK, WORK, CACHE = "/run/shepherd/link", "/run/shepherd/work", "/run/shepherd/cache"
 
@@ -21,7 +21,7 @@ def container_options(
         "mounts": _mounts(spec),
         "init": True,
         # The node has to be able to move and delete whatever the model writes.
-        "user": f"{os.getuid()}:{os.getgid()}",
+        "user": node_user(),
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "mem_limit": spec.memory,
@@ -36,8 +36,10 @@ def container_options(
 
 def _variables(spec: LaunchSpec, image_env: Sequence[str]) -> dict[str, str]:
     # The image has no account for the node's user, and libraries that look one up read these first.
-    defaults = {"HOME": "/tmp", "USER": "shepherd"}
-    if not any(entry.startswith("HF_HOME=") for entry in image_env):
+    # `SHEPHERD_HOME` is a home that the build has opened to all users.
+    image = dict(entry.partition("=")[::2] for entry in image_env)
+    defaults = {"HOME": image.get("SHEPHERD_HOME", "/tmp"), "USER": "shepherd"}
+    if "HF_HOME" not in image:
         defaults["HF_HOME"] = f"{CACHE}/huggingface"
     return {
         **defaults,

@@ -1,6 +1,7 @@
 """Starts each runner in a container of its own."""
 
 import asyncio
+import os
 import re
 import secrets
 from collections.abc import Callable
@@ -23,8 +24,10 @@ from shepherd.sheep.launchers.foreign import follow_output
 from shepherd.sheep.launchers.guard import Guard
 from shepherd.sheep.launchers.host_paths import HostPaths, own_network
 from shepherd.sheep.launchers.launcher import Exit, LaunchSpec, Process, Server, ServerSpec
+from shepherd.sheep.launchers.pauses import Pauses
 from shepherd.sheep.launchers.removals import Removals
 from shepherd.sheep.launchers.server_container import find_address, make_network, server_options
+from shepherd.sheep.launchers.users import as_node_user
 
 NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
 
@@ -54,6 +57,8 @@ class DockerLauncher:
         self._removals = Removals(engine, guard)
         self._swept = False
         self._host_paths: HostPaths | None = None
+        self._as_node_user: dict[str, str] | None = None
+        self._pauses = Pauses(engine, guard)  # Not for tasks, which an operator may well want to pause.
 
     async def remove_leftovers(self) -> None:
         """Remove the containers of this node's earlier boots, and no others."""
@@ -77,16 +82,18 @@ class DockerLauncher:
 
     async def start(self, spec: LaunchSpec) -> Process:
         image = await self.image(spec.target)
-        return await self.run(
-            spec, image["Id"], container_options(spec, image["Config"].get("Env") or (), {})
-        )
+        options = container_options(spec, image["Config"].get("Env") or (), {})
+        if self._as_node_user is None:
+            info, paths = await self.engine.ask(lambda client: (client.info(), HostPaths.discover(client)))
+            self._as_node_user = as_node_user(info, os.getuid(), in_container=paths is not None)
+        return self._pauses.watch(await self.run(spec, image["Id"], options | self._as_node_user))
 
     async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
         image = await self.image(spec.target, named=server.image)
         if (network := await self.engine.ask(own_network)) is None:
             await self.engine.ask(make_network)
         options = await asyncio.to_thread(server_options, spec, server, image["Config"], network)
-        container = await self.run(spec, image["Id"], options)
+        container = self._pauses.watch(await self.run(spec, image["Id"], options))
         try:
             address = await self.engine.ask(partial(find_address, container.name, server.port, network))
         except BaseException:

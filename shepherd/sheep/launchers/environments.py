@@ -1,11 +1,9 @@
 """The cached Python environments of model folders that have requirements."""
 
 import asyncio
-import errno
 import os
 import secrets
 import shutil
-import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,18 +12,20 @@ from weakref import WeakValueDictionary
 
 from uv import find_uv_bin
 
-from shepherd.errors import BrokenVersion, Unavailable
+from shepherd.errors import BrokenVersion
+from shepherd.sheep.launchers.installer import Installer
 from shepherd.sheep.launchers.launcher import Process
-from shepherd.sheep.launchers.process_group import ProcessGroup
 from shepherd.sheep.launchers.requirements import REQUIREMENTS, environment_key
 
 INSTALL_DEADLINE = 3600.0
+AT_ONCE = 8
+UNFINISHED = ".unfinished"
 MARK_EVERY = 3600.0
 KEPT_UNUSED = 30 * 24 * 3600.0
 
 
 class Environments:
-    """An environment is made under a draft's name and then renamed, so one that exists is whole.
+    """An environment is made in its place, as pip writes that into scripts, and is marked until it is whole.
 
     Its folder's modification time says when it was last used.
     """
@@ -34,6 +34,7 @@ class Environments:
         self._folder = folder.absolute()
         self._deadline = deadline
         self._uv = find_uv_bin()
+        self._installing = asyncio.Semaphore(AT_ONCE)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def provide(
@@ -43,11 +44,12 @@ class Environments:
         while key := await asyncio.to_thread(environment_key, model):
             environment = self._folder / key
             async with self._locks.setdefault(key, asyncio.Lock()):
-                if await asyncio.to_thread((environment / "bin" / "python").exists):
+                if await asyncio.to_thread(_is_whole, environment):
                     await _mark_used(environment)
                     return environment
                 report(f"installing {REQUIREMENTS}")
-                await self._make(environment, model, variables)
+                async with self._installing:
+                    await self._make(environment, model, variables)
         return None
 
     async def keep_for(self, runner: Process, environment: Path) -> None:
@@ -67,47 +69,42 @@ class Environments:
                     await asyncio.to_thread(_evict_if_unused, folder)
 
     async def _make(self, environment: Path, model: Path, variables: Mapping[str, str]) -> None:
-        draft = environment.with_suffix(f".draft-{secrets.token_hex(4)}")
-        create = ["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)]
-        install = ["pip", "install", "--python", str(draft / "bin" / "python"), "-r", REQUIREMENTS, "pyzmq"]
+        installer = Installer(self._uv, environment, model, variables)
         try:
-            await asyncio.to_thread(self._remove, f"{environment.name}*")
-            deadline = asyncio.get_running_loop().time() + self._deadline
-            for arguments in (create, install):
-                await self._run_uv(arguments, model, variables, deadline)
-            # After an edit meanwhile, there is no telling which requirements uv has read.
+            await asyncio.to_thread(_begin, environment)
+            async with asyncio.timeout(self._deadline):
+                await installer.run()
+            # After an edit meanwhile, there is no telling which requirements have been read.
             if await asyncio.to_thread(environment_key, model) == environment.name:
-                await asyncio.to_thread(draft.rename, environment)
-        finally:
-            await asyncio.to_thread(self._remove, draft.name)
-
-    async def _run_uv(
-        self, arguments: list[str], model: Path, variables: Mapping[str, str], deadline: float
-    ) -> None:
-        uv = ProcessGroup([self._uv, "--color", "never", *arguments], model, variables)
-        try:
-            async with asyncio.timeout_at(deadline):
-                ended = await uv.wait()
+                await asyncio.to_thread((environment / UNFINISHED).unlink)
         except TimeoutError:
-            ended = None
-        finally:
-            await uv.stop(grace=0)
-        if ended is None:
             raise BrokenVersion(
                 f"Installing {model / REQUIREMENTS} took more than {self._deadline:g} s. "
                 "Check that its packages can be reached from this machine.",
-                (await uv.wait()).output,
-            )
-        if ended.code != 0:
-            if any(f"(os error {code})" in ended.output for code in (errno.ENOSPC, errno.EDQUOT)):
-                raise Unavailable(f"The disk is too full to install {model / REQUIREMENTS}. Free some space.")
-            raise BrokenVersion(
-                f"{model / REQUIREMENTS} could not be installed. Mend it as uv's log suggests.", ended.output
-            )
+                installer.log,
+            ) from None
+        finally:
+            await asyncio.to_thread(_discard_unless_whole, environment)
 
-    def _remove(self, pattern: str) -> None:
-        for folder in self._folder.glob(pattern):
-            shutil.rmtree(folder, ignore_errors=True)
+
+def _is_whole(environment: Path) -> bool:
+    return (environment / "bin" / "python").exists() and not (environment / UNFINISHED).exists()
+
+
+def _begin(environment: Path) -> None:
+    _discard_unless_whole(environment)
+    environment.mkdir(parents=True)
+    (environment / UNFINISHED).touch()
+
+
+def _discard_unless_whole(environment: Path) -> None:
+    """Renamed first, so that what a killed node leaves half removed is not taken for whole."""
+    if _is_whole(environment):
+        return
+    with suppress(FileNotFoundError):
+        environment.rename(environment.with_suffix(f".discarded-{secrets.token_hex(4)}"))
+    for folder in environment.parent.glob(f"{environment.stem}.*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 async def _mark_used(environment: Path) -> None:
@@ -118,5 +115,6 @@ async def _mark_used(environment: Path) -> None:
 def _evict_if_unused(folder: Path) -> None:
     with suppress(OSError):
         if time.time() - folder.stat().st_mtime > KEPT_UNUSED:
-            # Renamed first, so that what a killed node leaves half removed is not taken for whole.
-            shutil.rmtree(folder.rename(folder.with_suffix(".evicted")), ignore_errors=True)
+            shutil.rmtree(
+                folder.rename(folder.with_suffix(".evicted")), ignore_errors=True
+            )  # Renamed first, as above.

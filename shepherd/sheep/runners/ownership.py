@@ -23,6 +23,7 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
 from shepherd.sheep.folders import remove
 from shepherd.sheep.launchers import DockerLauncher, LaunchSpec
+from shepherd.sheep.launchers.users import has_option
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000
@@ -79,7 +80,7 @@ def _is_mighty() -> bool:
 
 
 def _take_over(client: DockerClient, container: str, folder: Path) -> None:
-    rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
+    rootless = has_option(client.info(), "rootless")
     owner = (0, 0) if rootless else (os.geteuid(), os.getegid())
     link, before = f".{new_key()}", None
     # What is in a closed folder shows only once that is ours.

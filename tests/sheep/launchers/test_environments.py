@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import time
-import zipfile
 
 import psutil
 import pytest
@@ -14,18 +13,8 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import Environments
 from shepherd.sheep.launchers.requirements import environment_key
+from tests.fixtures.packages import make_wheel
 from tests.fixtures.support import eventually
-
-
-def make_wheel(folder, name, version, code=""):
-    info = f"{name}-{version}.dist-info"
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{name}.py", f"VERSION = {version}\ndef main(): print('baa')\n{code}")
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
-        wheel.writestr(f"{info}/RECORD", "")
 
 
 @pytest.fixture
