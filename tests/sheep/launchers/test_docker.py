@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from shepherd.config import load_settings
 from shepherd.config.settings import MiB, Mode, Mount, TaskSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import Engine, open_images
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import DockerLauncher
 from shepherd.sheep.launchers.container_options import container_options
-from shepherd.sheep.runners import Recipe, runner_kind
+from shepherd.sheep.runners import Recipe, Runners
 from tests.fixtures.support import eventually, missing
 from tests.sheep.launchers.rig import alive, containers, said
 
@@ -126,8 +127,9 @@ def test_container_is_given_its_sheeps_gpus_by_name(bare):
 async def test_image_without_a_runner_is_broken(docker, docker_client, base_image):
     target = Target("base", "1", docker_client.images.get(base_image).id)
     recipe = Recipe(target, target.digest, None, (), None, (), (), (), 1, Mode.RUNNER, TaskSettings())
+    runners = Runners(docker.launcher, None, None, lambda: load_settings(None), None, None)
     with pytest.raises(BrokenVersion, match="shepherd build"):
-        await runner_kind(recipe, docker.launcher, classic_config=False)
+        await runners.kind(recipe, None)
 
 
 async def test_missing_mount_is_named_and_not_created(docker, tmp_path):
