@@ -131,6 +131,8 @@ class Options(NamedTuple):
     """The `NAME:VERSION` that a task's container becomes."""
     write_back: bool = False
     """Its end is copied to the bucket that is named after it, for a classic client."""
+    inflate: int | None = None
+    """If its input was sent as gzip, and so is stored: the most bytes that it may inflate to."""
     path: str | None = None
     """Where it goes on an HTTP model's server, if not to the model's `path`."""
     method: str | None = None

@@ -53,9 +53,10 @@ class Arrival:
             whole = partial(Part, "input", fit_content_type(content_type))
             return Form(self._parts(), lambda: whole(self._raw_chunks(), request.content_length))
         content_type = fit_content_type(content_type)
+        gzip = request.headers.get(hdrs.CONTENT_ENCODING, "").lower() in ("gzip", "x-gzip")
         if request.content.is_eof() and request.content.total_bytes <= _WHOLE:  # It came with the headers.
-            return Part("input", content_type, request.content.read_nowait())
-        return Part("input", content_type, self._raw_chunks(), request.content_length)
+            return Part("input", content_type, request.content.read_nowait(), gzip=gzip)
+        return Part("input", content_type, self._raw_chunks(), request.content_length, gzip=gzip)
 
     def __exit__(self, *_: object) -> None:
         self._uploads.discard(self)

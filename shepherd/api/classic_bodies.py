@@ -10,6 +10,7 @@ from aiohttp import web
 
 from shepherd.api.access import CALLER, Caller
 from shepherd.api.bodies import SMALL, Arrival
+from shepherd.api.gateway.bodies import decoded
 from shepherd.config.settings import MiB
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, QueueFull, TooLarge
@@ -46,10 +47,8 @@ class StartBodies:
         with Arrival(request, self._arrivals) as body:
             if not isinstance(body, Part):
                 raise Malformed("The body must be JSON, and not a form.")
-            if isinstance(body.content, bytes):
-                return bytearray(body.content)
             text = bytearray()
-            async for chunk in body.content:
+            async for chunk in decoded(request, body):
                 text += chunk
                 _check_size(len(text))
                 if len(text) > SMALL:

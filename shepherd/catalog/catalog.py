@@ -3,12 +3,13 @@
 import asyncio
 import random
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
 from shepherd.catalog import folders
+from shepherd.catalog.edits import Edits
 from shepherd.catalog.entries import Entries
 from shepherd.catalog.presence import Presence
 from shepherd.catalog.recent import Recent
@@ -44,9 +45,8 @@ class Catalog:
         self._aliases = aliases
         self._presence = Presence(known_folders)
         self._listed: dict[Path, list[str]] = {}
-        self._revisions = Recent[tuple[Path, str, str]](
-            lambda key: asyncio.to_thread(self._folder_revision, *key), self.changed
-        )
+        self._edits: dict[tuple[Path, str, str], Edits] = {}
+        self._revisions = Recent[tuple[Path, str, str]](self._folder_revision, self.changed)
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
         self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
         self._image_id = image_id
@@ -150,6 +150,17 @@ class Catalog:
                 continue
         return found
 
+    @asynccontextmanager
+    async def loading(self, models_dir: Path | None, target: Target) -> AsyncIterator[None]:
+        """What appears in the version's folder during this block is taken for its model's own work."""
+        edits = self._edits.get((models_dir, target.model, target.version)) if models_dir else None
+        if edits is None:
+            yield
+            return
+        with edits.loading():
+            yield
+            await self.look_at_folders(target, renew=True)
+
     async def check_folders(self) -> None:
         """Raise `Unavailable` if a `models_dir` is away."""
         for models_dir in self._folders:
@@ -219,10 +230,17 @@ class Catalog:
     async def _local_image(self, name: str) -> str | None:
         return await self._image_id(name) if self._image_id and self.has_docker else None
 
-    def _folder_revision(self, models_dir: Path, model: str, version: str) -> str | None:
-        revision = folders.revision(models_dir / model / version)
-        self._presence.check(models_dir)  # Afterwards, since it may have gone while it was read.
-        return revision
+    async def _folder_revision(self, key: tuple[Path, str, str]) -> str | None:
+        def read(models_dir: Path, model: str, version: str) -> dict[Path, bytes] | None:
+            sources = folders.sources(models_dir / model / version)
+            self._presence.check(models_dir)  # Afterwards, since it may have gone while it was read.
+            return sources
+
+        sources = await asyncio.to_thread(read, *key)
+        if sources is None:
+            self._edits.pop(key, None)
+            return None
+        return self._edits.setdefault(key, Edits()).revision(sources)
 
     async def _gather(self, names_in: Callable[[Path], Iterable[str]]) -> set[str]:
         return await asyncio.to_thread(

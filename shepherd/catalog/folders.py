@@ -30,8 +30,8 @@ def versions(models_dir: Path, model: str) -> list[str]:
     return [child.name for child in children if VERSION_NAME.fullmatch(child.name) and _is_version(child)]
 
 
-def revision(folder: Path) -> str | None:
-    """A hash of the folder's Python files and requirements. None if it is not a version."""
+def sources(folder: Path) -> dict[Path, bytes] | None:
+    """The hash of each Python file and of the requirements, by name. None if the folder is not a version."""
     if not _is_version(folder):
         return None
     stamps = []
@@ -47,17 +47,16 @@ def revision(folder: Path) -> str | None:
                     path = Path(parent, name)
                     status = path.stat()
                     stamps.append((path, status.st_ino, status.st_ctime_ns, status.st_size))
-    return _hash(folder, tuple(sorted(stamps)))
+    return _hashes(folder, tuple(sorted(stamps)))
 
 
 @functools.lru_cache(maxsize=256)
-def _hash(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> str:
-    digest = hashlib.sha256()
-    for path, *_ in stamps:
-        digest.update(os.fsencode(path.relative_to(folder)) + b"\0")
+def _hashes(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> dict[Path, bytes]:
+    hashes = dict.fromkeys((path.relative_to(folder) for path, *_ in stamps), b"")
+    for name in hashes:
         with suppress(OSError):
-            digest.update(hashlib.sha256(path.read_bytes()).digest())
-    return f"sha256:{digest.hexdigest()}"
+            hashes[name] = hashlib.sha256((folder / name).read_bytes()).digest()
+    return hashes
 
 
 def _is_version(folder: Path) -> bool:

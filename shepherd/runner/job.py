@@ -106,7 +106,7 @@ class Job:
 
     def _decoded(self, name: str) -> builtins.bytes:
         data = self.bytes(name)
-        if not self._inflate or name != "input":
+        if not self._inflate or not data.startswith(b"\x1f\x8b"):  # A proxy may have inflated it.
             return data
         try:
             size = 0
@@ -117,9 +117,7 @@ class Job:
                     )
             return b"".join(_inflated(data))
         except (OSError, EOFError, zlib.error) as error:
-            raise BadInput(
-                f"The input was sent with `Content-Encoding: gzip`, but is not that: {error}."
-            ) from None
+            raise BadInput(f"The input was sent as gzip, but is cut off or damaged: {error}.") from None
 
     def progress(self, fraction: float) -> None:
         """Say how far the job is, from 0 to 1. It is cheap enough for an inner loop."""

@@ -36,7 +36,12 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
     for reference, target in steps:
         key, options = (
             new_key(),
-            Options(job.options.after, job.options.preprocessed, caller=job.options.caller),
+            Options(
+                job.options.after,
+                job.options.preprocessed,
+                caller=job.options.caller,
+                inflate=job.options.inflate,
+            ),
         )
         chain.append(
             job._replace(
@@ -51,6 +56,8 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
             )
         )
         job = job._replace(
-            inputs=(), blocked_by=key, options=job.options._replace(after=key, preprocessed=True)
+            inputs=(),
+            blocked_by=key,
+            options=job.options._replace(after=key, preprocessed=True, inflate=None),
         )
     return [*chain, job]

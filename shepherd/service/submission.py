@@ -262,7 +262,7 @@ def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], di
         alias=request.model.alias,
         fingerprint=_fingerprint(request, digest) if request.id else None,
         owner=request.owner,
-        options=plan.options,
+        options=plan.options._replace(inflate=upload.inflate) if upload.inflate else plan.options,
         expires_at=None if request.expires is None else now + request.expires,
         blocked_by=plan.blocked_by,
     )

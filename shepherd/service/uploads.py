@@ -29,6 +29,8 @@ class Part(NamedTuple):
     """Of a stream, where it is known beforehand."""
     filename: str | None = None
     """What its sender calls it. Several files under one name are told apart by this."""
+    gzip: bool = False
+    """That was its `Content-Encoding`."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Upload:
     size = 0
     wanted = False
     """A row may name its files. Otherwise they are removed when the block ends."""
+    inflate: int | None = None
+    """See `Options.inflate`."""
     _stored = False
 
     def __init__(self, uploads: Uploads, key: str, limit: int, *, hashed: bool) -> None:
@@ -108,6 +112,7 @@ class Upload:
         if isinstance(body, Part):
             if self._hash and (boundary := _BOUNDARY.match(body.content_type)):
                 self._hash = _FormHash(boundary[1].encode())
+            self.inflate = self._limit if body.gzip else None
             await self._add(body)
         else:
             filenames: dict[str, str | None] = {}

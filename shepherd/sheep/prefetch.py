@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,6 +93,9 @@ class Prefetcher:
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
         await self._catalog.look_at_folders(target, renew=True)
         return self.recipe(slot, target)
+
+    def loading(self, recipe: Recipe) -> AbstractAsyncContextManager[None]:
+        return self._catalog.loading(recipe.models_dir, recipe.target)
 
     def want(self, recipe: Recipe) -> Readiness:
         """Say how the version stands, and have it prepared if it is not."""

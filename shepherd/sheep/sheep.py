@@ -251,8 +251,9 @@ class Sheep:
         driver = self._new_driver(self._files, kind, self.log, self.nudge, self._become_busy, self._make_room)
         self._drivers[recipe.target] = driver
         try:
-            await runners.start(driver.runner, self.slot)
-            await self._becomes_ready(driver.runner, "load", self._settings(recipe.target).load_timeout)
+            async with self._prefetcher.loading(recipe):
+                await runners.start(driver.runner, self.slot)
+                await self._becomes_ready(driver.runner, "load", self._settings(recipe.target).load_timeout)
             return driver.runner.failure
         finally:
             if not self.has_loaded(recipe.target):

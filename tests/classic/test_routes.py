@@ -1,5 +1,7 @@
 """Classic clients, bare classic runners and real buckets."""
 
+import gzip
+import json
 import socket
 from datetime import datetime
 
@@ -261,3 +263,17 @@ def test_any_page_may_use_the_classic_routes_and_no_others(node):
     for method in ("GET", "OPTIONS"):
         reply = node.request(method, "/v1/jobs", headers=asking)
         assert (reply.status_code, reply.headers.get("Access-Control-Allow-Origin")) == (403, None)
+
+
+def test_a_gzip_request_is_inflated(node):
+    job_id = new_id()
+    body = json.dumps(
+        {"job_id": job_id, "model": {"name": "shout", "version": "1"}, "payload": "zip"}
+    ).encode()
+    for data, status in ((gzip.compress(body)[:-9], 400), (gzip.compress(body), 200)):
+        assert (
+            node.request("POST", "/start-job", data=data, headers={"Content-Encoding": "gzip"}).status_code
+            == status
+        )
+    node.ready(job_id)
+    assert node.get(f"/jobs/{job_id}/result").content == b"ZIP"

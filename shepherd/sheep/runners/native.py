@@ -46,8 +46,10 @@ class NativeRunner(Runner):
         assert self._link is not None
         orders = []
         for held in jobs:
-            job = held.job
-            orders.append(Order(held.ticket, job.id, job.attempts, job.params, job.crowd == 1, held.inputs))
+            job, inflate = held.job, held.job.options.inflate or 0
+            orders.append(
+                Order(held.ticket, job.id, job.attempts, job.params, job.crowd == 1, held.inputs, inflate)
+            )
         self._link.send(Run(orders))
 
     def cancel(self, ticket: int) -> None:

@@ -65,6 +65,8 @@ def make_request(held: Held, http: HttpSettings, work: Path) -> Request:
     elif len(job.inputs) == 1:
         [file] = job.inputs
         pieces, headers["content-type"] = [content(file)], file.content_type
+        if options.inflate:
+            headers["content-encoding"] = "gzip"
         if options.model_at and http.served_name:
             name = (
                 json.dumps(http.served_name) if file.content_type == "application/json" else http.served_name
