@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import gzip
 import io
 import json
 import math
@@ -134,6 +133,8 @@ class Job:
 
 
 def _inflated(data: bytes) -> Iterator[bytes]:
+    import gzip
+
     with gzip.open(io.BytesIO(data)) as file:
         while piece := file.read(2**20):
             yield piece

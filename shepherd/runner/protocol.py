@@ -6,6 +6,7 @@ import json
 import re
 import select
 from collections.abc import Iterable
+from json.encoder import encode_basestring_ascii
 from typing import Any, NamedTuple, Union
 
 VERSION = 1
@@ -154,6 +155,8 @@ _SIGNALS: dict[str, Message] = {
 
 def encode(message: Message) -> bytes:
     """Make one frame: a line of JSON, followed by the attachments that it names by position."""
+    if isinstance(message, Answers):
+        return _encode_answers(message)
     if isinstance(message, Emitted):
         ticket, line = message
         return b'{"type":"emitted","ticket":%d,"data":0,"sizes":[%d]}\n%b' % (ticket, len(line), line)
@@ -168,19 +171,7 @@ def encode(message: Message) -> bytes:
 
     # Written out, because between two jobs of a GPU every call counts.
     header: dict[str, Any]
-    if isinstance(message, Answers):
-        answers = [
-            {
-                "ticket": ticket,
-                "fault": fault and fault._asdict(),
-                "content_type": content_type,
-                "output": attach(output),
-                "folder": folder,
-            }
-            for ticket, fault, content_type, output, folder in message.answers
-        ]
-        header = {"type": "answers", "seconds": message.seconds, "answers": answers}
-    elif isinstance(message, Run):
+    if isinstance(message, Run):
         orders = [
             {
                 "ticket": ticket,
@@ -204,6 +195,25 @@ def encode(message: Message) -> bytes:
     header["sizes"] = sizes
     parts[0] = _to_json(header).encode()
     return b"".join(parts)
+
+
+def _encode_answers(message: Answers) -> bytes:
+    """Formatted by hand, since the JSON encoder would cost more than a small job does."""
+    answers, outputs, sizes = [], [], []
+    for ticket, fault, content_type, output, folder in message.answers:
+        fields = f'{{"ticket":{ticket}'
+        if fault is not None:
+            fields += f',"fault":{_to_json(fault._asdict())}'
+        if content_type is not None:
+            fields += f',"content_type":{encode_basestring_ascii(content_type)}'
+        if output is not None:
+            fields += f',"output":{len(outputs)}'
+            outputs.append(output)
+            sizes.append(len(output))
+        answers.append(fields + (',"folder":true}' if folder else "}"))
+    listed = ",".join(answers)
+    header = f'{{"type":"answers","seconds":{message.seconds},"answers":[{listed}],"sizes":{sizes}}}\n'
+    return b"".join([header.encode(), *outputs])
 
 
 def decode(frame: bytes) -> Message | None:

@@ -138,7 +138,7 @@ class Submissions:
         if request.options is not NO_OPTIONS or request.id or request.chosen or type(body) is not Part:
             return None
         plan, until = self._recent_plans.get((request.model, request.pin), (None, 0))
-        if plan is None or plan.epoch != self._ledger.aliases.epoch or time.monotonic() > until:
+        if plan is None or body.gzip or plan.epoch != self._ledger.aliases.epoch or time.monotonic() > until:
             return None
         name, content_type, data = body[:3]
         if type(data) is not bytes or len(data) >= min(
@@ -166,6 +166,8 @@ class Submissions:
             upload.files.clear()
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
             plan = await self._plan(request, target)
+        if isinstance(body, Part) and body.gzip:
+            plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
         chain = make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
         job, accepted = self._ledger.accept(
             chain, unhurried=unhurried, limit=self._admission.limits.queued_jobs
@@ -262,7 +264,7 @@ def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], di
         alias=request.model.alias,
         fingerprint=_fingerprint(request, digest) if request.id else None,
         owner=request.owner,
-        options=plan.options._replace(inflate=upload.inflate) if upload.inflate else plan.options,
+        options=plan.options,
         expires_at=None if request.expires is None else now + request.expires,
         blocked_by=plan.blocked_by,
     )

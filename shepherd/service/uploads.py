@@ -83,8 +83,6 @@ class Upload:
     size = 0
     wanted = False
     """A row may name its files. Otherwise they are removed when the block ends."""
-    inflate: int | None = None
-    """See `Options.inflate`."""
     _stored = False
 
     def __init__(self, uploads: Uploads, key: str, limit: int, *, hashed: bool) -> None:
@@ -112,7 +110,6 @@ class Upload:
         if isinstance(body, Part):
             if self._hash and (boundary := _BOUNDARY.match(body.content_type)):
                 self._hash = _FormHash(boundary[1].encode())
-            self.inflate = self._limit if body.gzip else None
             await self._add(body)
         else:
             filenames: dict[str, str | None] = {}

@@ -78,6 +78,7 @@ def test_a_gzip_body_is_stored_as_sent_and_inflated_for_the_model(node, level):
     reply = zipped(node, data)
     assert reply.json() == {"json": value, "sent": len(data)}
     assert node.get(f"/v1/jobs/{reply.headers['Shepherd-Job']}/inputs/input").content == data
+    assert zipped(node, data).json()["json"] == value  # A warm version takes a shorter way.
     assert zipped(node, data, "after-json").json() == value
 
 

@@ -1,5 +1,6 @@
 """What a job sends to its server, and what each answer makes of it: as a process, and in a container."""
 
+import gzip
 import hashlib
 import os
 
@@ -61,6 +62,13 @@ def test_the_body_and_its_type_go_to_the_path_and_nothing_of_the_caller_does(nod
     assert seen["headers"]["shepherd-job"] == reply.headers["Shepherd-Job"]
     assert not {"authorization", "cookie", "x-own"} & seen["headers"].keys()
     assert reply.headers["Content-Type"] == "application/json" and "Set-Cookie" not in reply.headers
+
+
+@as_process
+def test_a_gzip_body_goes_as_it_was_sent(node):
+    data = gzip.compress(b"baa")
+    seen = post(node, data=data, headers={"Content-Encoding": "gzip"}).json()
+    assert (seen["headers"]["content-encoding"], seen["sha256"]) == ("gzip", hashlib.sha256(data).hexdigest())
 
 
 def test_a_server_with_no_ready_path_is_ready_when_it_listens(node):
