@@ -97,6 +97,7 @@ class _Pieces:
 
     def add(self, piece: Any) -> None:
         if self._job.cancelled:
+            self._job._interrupt = None  # A cancel of its task would now cut its cleaning up short.
             raise Cancelled
         line = emit_line(self._job, piece, "A yielded value must be")
         self._pieces.append(piece if isinstance(piece, str) else json.loads(line))  # The model may change it.

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from shepherd.runner.attribution import unfinished_calls
@@ -92,28 +93,27 @@ class Loop:
         task = asyncio.current_task()
 
         def cancel() -> None:
-            nonlocal task
-            if task is not None and all(job.cancelled for job in jobs):
+            if task is not None and jobs[0]._interrupt and all(job.cancelled for job in jobs):
+                jobs[0]._interrupt = None  # A second one would cut its cleaning up short.
                 task.cancel()
-                task = None  # A second one would cut its cleaning up short.
 
         for job in jobs:
-            job._interrupt = lambda: self._loop.call_soon_threadsafe(cancel)
+            job._interrupt = partial(self._loop.call_soon_threadsafe, cancel)
         if any(job.cancelled for job in jobs):
             self._loop.call_soon(cancel)
         result, error = None, None
         try:
             result = await call()
         except BaseException as raised:
-            error = Cancelled() if task is None and isinstance(raised, asyncio.CancelledError) else raised
+            error = raised
         if os.getpid() != self._pid:
             end_child(error)
-        if task is None and (calls := unfinished_calls(jobs[0])):
-            # A thread cannot be cancelled, and the next job must not find it still at work.
-            await asyncio.gather(*map(asyncio.wrap_future, calls), return_exceptions=True)
-        task = None
         for job in jobs:
             job._interrupt = None
+        if any(job.cancelled for job in jobs):
+            error = Cancelled() if isinstance(error, asyncio.CancelledError) else error
+            # A thread cannot be cancelled, and the next job must not find it still at work.
+            await asyncio.gather(*map(asyncio.wrap_future, unfinished_calls(jobs[0])), return_exceptions=True)
         ended(result, error)
 
     async def _end_tasks(self) -> None:

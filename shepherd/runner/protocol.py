@@ -199,7 +199,8 @@ def encode(message: Message) -> bytes:
 
 def _encode_answers(message: Answers) -> bytes:
     """Formatted by hand, since the JSON encoder would cost more than a small job does."""
-    answers, outputs, sizes = [], [], []
+    answers, sizes = [], []
+    outputs: list[bytes] = []
     for ticket, fault, content_type, output, folder in message.answers:
         fields = f'{{"ticket":{ticket}'
         if fault is not None:

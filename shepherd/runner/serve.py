@@ -23,7 +23,7 @@ import zmq
 
 from shepherd.runner import cuda, protocol
 from shepherd.runner.calls import Caller
-from shepherd.runner.children import Reporter
+from shepherd.runner.children import Reporter, end_child
 from shepherd.runner.inbox import Inbox, SharedInbox, connect
 from shepherd.runner.job import Job, cancel, discard_files, has_folder, has_outputs, note_copy
 from shepherd.runner.model import defines, find_model
@@ -59,7 +59,7 @@ def main() -> None:
     threading.Thread(target=_die_with_node, args=(output.pipe,), name="shepherd-watch", daemon=True).start()
     socket = connect(f"ipc://{link / protocol.SOCKET_NAME}")
     os.register_at_fork(before=note_copy)
-    sys.argv = [str(Path("model.py").absolute())]
+    sys.argv, pid = [str(Path("model.py").absolute())], os.getpid()
     try:
         if os.environ.pop(protocol.HAS_SECRETS, None):
             # Variables set after the start show neither in `docker inspect` nor in /proc/PID/environ.
@@ -68,6 +68,8 @@ def main() -> None:
         caller = Caller(find_model(Path.cwd(), Path(os.environ["SHEPHERD_CACHE"])))
         caller.load()
     except BaseException as error:
+        if os.getpid() != pid:
+            end_child(error)
         _ask(socket, _broken(error), Stop)  # Exiting now could lose the message.
         return
     output.expect(caller.model.max_in_flight)
@@ -79,6 +81,8 @@ def main() -> None:
         caller.drive(
             _InFlight(caller, shared, output, partial(_job, work, Reporter(link, shared.report))).serve
         )
+    if caller.loop is not None:
+        caller.loop.close()
 
 
 class _Batches:

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import re
 import time
 
 import pytest
 
 from shepherd.catalog.recent import FRESH
-from tests.fixtures.node import Node
+from tests.fixtures.node import Node, on_both
 from tests.fixtures.support import until
 from tests.runner.rig import write_model
 
@@ -63,6 +64,16 @@ def test_a_sticky_cuda_error_fails_only_the_guilty_job(node, version):
     assert (guilty["error"]["kind"], guilty["attempts"]) == ("model", 1)
     assert "device-side assert" in guilty["error"]["message"]
     assert [node.result(job) for job in jobs] == [1] * 4
+
+
+@on_both
+def test_a_forked_child_is_heard_and_has_ordinary_input_and_signals(serve):
+    node = serve()
+    job = node.run(do="delegate")["id"]
+    assert node.result(job) == [0, -15]
+    assert node.get(f"/v1/jobs/{job}/outputs/stdin").content == b""
+    events = node.get(f"/v1/jobs/{job}/events").text
+    assert re.findall(r"^data: (\d+)$", events, re.MULTILINE) == list(map(str, range(200)))
 
 
 def zipped(node, data, version="json"):

@@ -143,6 +143,37 @@ def test_async_methods_share_one_loop_on_the_main_thread_which_runs_between_jobs
     assert json.loads(runner.run(order(1))[0].output) == [4, 1, "MainThread"]
 
 
+def test_a_cancelled_generator_and_a_stopped_runners_tasks_may_clean_up_at_leisure(loaded):
+    runner = loaded("""
+        import asyncio
+        max_in_flight = 2
+        async def load(self):
+            self.engine = self.asyncio.create_task(self.idle())
+        async def idle(self):
+            try:
+                await self.asyncio.Event().wait()
+            finally:
+                await self.clean_up("engine")
+        async def clean_up(self, name):
+            await self.asyncio.sleep(0.01)
+            Path(name).touch()
+        async def predict(self, job):
+            try:
+                while not job.cancelled:
+                    time.sleep(0.005)
+                yield "too late"
+            finally:
+                await self.clean_up("job")
+    """)
+    runner.start(order(1))
+    runner.send(Cancel(1))
+    assert outcomes([runner.answer()]) == {1: STOPPED}
+    assert (runner.model / "job").exists()
+    runner.send(Stop())
+    assert runner.process.wait(90) == 0
+    assert (runner.model / "engine").exists()
+
+
 def test_whatever_a_task_raises_fails_one_job(loaded):
     runner = loaded("""
         import asyncio

@@ -221,6 +221,18 @@ class Puppet(Model):
     def spawn(self, job):
         return subprocess.Popen(["sleep", "3600"]).pid
 
+    def delegate(self, job):
+        def work():
+            for step in range(200):
+                job.emit(step)
+                job.progress(step / 200)
+            (job.outputs / "stdin").write_bytes(os.read(0, 1))
+
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start()
+        child.join()
+        return [child.exitcode, subprocess.run(["sh", "-c", "kill -TERM $$"]).returncode]
+
     def load_data(self, job):
         block = shared_memory.SharedMemory(create=True, size=100 * 2**20)
         with multiprocessing.get_context("spawn").Pool(2) as workers:
