@@ -70,25 +70,7 @@ class Prefetcher:
     def recipe(self, slot: Slot, target: Target) -> Recipe | None:
         """How that sheep would start the target now. None if its pool does not have the version."""
         revision = self._catalog.revision(slot.pool, target)
-        if revision is None:
-            return None
-        model = self._settings(target)
-        memory = model.memory or slot.pool.memory
-        env, secrets = tuple(sorted(model.env.items())), tuple(sorted(model.secrets.items()))
-        return Recipe(
-            target,
-            revision,
-            slot.pool.models_dir,
-            slot.gpus,
-            memory,
-            env,
-            secrets,
-            model.mounts,
-            model.shm_size,
-            model.mode,
-            model.task,
-            model.http,
-        )
+        return None if revision is None else Recipe.of(target, revision, self._settings(target), slot)
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
         await self._catalog.look_at_folders(target, renew=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from shepherd.cli.check import machine, services
+from shepherd.cli.check import machine, servers, services
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import meter
@@ -21,18 +21,21 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @click.command(epilog=examples("shepherd check -c shepherd.yaml", "shepherd check -c shepherd.yaml --json"))
 @click.option("-c", "--config", type=LocalPath(path_type=Path), metavar="FILE", help="The config file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-def check(config: Path | None, as_json: bool) -> None:
-    """Try the config, GPUs, folders, secrets, engine, storage, database and registries.
+@click.option(
+    "--start/--no-start",
+    default=None,
+    help="Start each HTTP server. By default only where that takes no GPU or pull, and no node is running.",
+)
+def check(config: Path | None, as_json: bool, start: bool | None) -> None:
+    """Try the config, GPUs, folders, secrets, engine, storage, database, registries and HTTP servers.
 
     It is safe beside a running node. It exits with 2 for a mistake in the config, with 1 if a part fails,
     and with 0 if there are warnings at most.
     """
     try:
         settings = load_settings(config)
-        findings = [
-            Finding("config", "ok", f"{config or 'The default config'} is valid."),
-            *machine.sheep(settings),
-        ]
+        flock, of_sheep = machine.sheep(settings)
+        findings = [Finding("config", "ok", f"{config or 'The default config'} is valid."), *of_sheep]
     except ConfigError as error:
         if as_json:
             _print_json([Finding("config", "failed", line) for line in str(error).splitlines()])
@@ -40,6 +43,8 @@ def check(config: Path | None, as_json: bool) -> None:
     with meter() as shown:
         shown.show("Checking")
         findings += [*machine.address(settings), *machine.files(settings), *asyncio.run(_services(settings))]
+        beside_node = any(finding.detail.startswith(machine.NODE_FOUND) for finding in findings)
+        findings += asyncio.run(servers.entries(settings, flock, start, shown.show, beside_node=beside_node))
     (_print_json if as_json else _print)(findings)
     if any(finding.verdict == "failed" for finding in findings):
         raise click.exceptions.Exit(1)

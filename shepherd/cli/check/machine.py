@@ -20,16 +20,24 @@ from shepherd.errors import BrokenVersion, ShepherdError
 from shepherd.jobs import Pin
 from shepherd.sheep import layout
 from shepherd.sheep.runners.secrets import read_secrets
+from shepherd.sheep.slots import Slot
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+NODE_FOUND = "A node is running"
 _TO_ANSWER = 3.0
 
 
-def sheep(settings: Settings) -> Iterator[Finding]:
+def sheep(settings: Settings) -> tuple[list[Slot], list[Finding]]:
     """Raises `ConfigError` if two names turn out to be one GPU."""
     with _warnings_of(layout.logger) as warnings:
         gpus = layout.discover_gpus() if any(map(has_gpus, settings.pools)) else []
         flock = layout.lay_out(settings.pools, gpus)
+    return flock, list(_about_sheep(settings, flock, gpus, warnings))
+
+
+def _about_sheep(
+    settings: Settings, flock: list[Slot], gpus: list[layout.Gpu], warnings: list[logging.LogRecord]
+) -> Iterator[Finding]:
     for pool in settings.pools:
         names = [slot.id for slot in flock if slot.pool == pool]
         listed = ", ".join(names) if len(names) <= 8 else f"{names[0]} to {names[-1]}"
@@ -45,6 +53,10 @@ def sheep(settings: Settings) -> Iterator[Finding]:
 
     for key in settings.models.written if flock and not settings.database else ():
         name, _, version = key.partition(":")
+        if not version and any(each != "latest" for each in settings.models.entries.get(name, ())):
+            continue  # It only holds defaults for its entries.
+        if key == "*" and settings.models.entries:
+            continue
         refusals = [slot.refusal(settings.models.settings_for(name, version), Pin()) for slot in flock]
         if all(refusals):
             causes = "; ".join(dict.fromkeys(filter(None, refusals)))
@@ -70,7 +82,7 @@ def address(settings: Settings) -> Iterator[Finding]:
                 "listen", "failed", f"{host}:{port} cannot be used: {error.strerror}. Change `listen`."
             )
         elif _is_node(_LOOPBACK.get(host, host), port):
-            yield Finding("listen", "ok", f"A node is running on {host}:{port}.")
+            yield Finding("listen", "ok", f"{NODE_FOUND} on {host}:{port}.")
         else:
             yield Finding(
                 "listen", "warning", f"Another program has {host}:{port}. Stop it, or change `listen`."
@@ -82,7 +94,8 @@ def address(settings: Settings) -> Iterator[Finding]:
 def files(settings: Settings) -> Iterator[Finding]:
     yield _data_root(settings.data_root)
     for folder in dict.fromkeys(pool.models_dir for pool in settings.pools if pool.models_dir):
-        yield from _models_dir(folder)
+        if os.path.lexists(folder) or not settings.models.entries:
+            yield from _models_dir(folder)
     rules = settings.models.written.values()
     for name, file in dict.fromkeys(item for rule in rules for item in rule.get("secrets", {}).items()):
         yield _secret(name, file)

@@ -11,10 +11,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from shepherd.config.servers import HttpSettings
-from shepherd.config.settings import KiB, Mode, Mount, TaskSettings
+from shepherd.config.settings import KiB, Mode, ModelSettings, Mount, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Target
@@ -48,6 +48,23 @@ class Recipe:
     """As configured. A classic folder or image shows what it is by itself."""
     task: TaskSettings
     http: HttpSettings | None = None
+
+    @classmethod
+    def of(cls, target: Target, revision: str, model: ModelSettings, slot: Slot) -> Self:
+        return cls(
+            target,
+            revision,
+            slot.pool.models_dir,
+            slot.gpus,
+            model.memory or slot.pool.memory,
+            tuple(sorted(model.env.items())),
+            tuple(sorted(model.secrets.items())),
+            model.mounts,
+            model.shm_size,
+            model.mode,
+            model.task,
+            model.http,
+        )
 
 
 @dataclass(frozen=True)
