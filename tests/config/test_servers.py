@@ -1,7 +1,12 @@
+import re
+
 import pytest
 
 from shepherd.config.presets import PRESETS
 from shepherd.config.servers import HTTP_KEYS, HttpSettings
+from shepherd.jobs import Pin
+from shepherd.sheep.slots import Slot
+from tests.fixtures.support import ROOT
 
 
 def model(keys):
@@ -18,6 +23,22 @@ def test_a_preset_only_gives_defaults(http):
     assert not any(http(f"server: {name}").sleep for name in PRESETS)
     cog = http("server: cog, port: 81, busy: [], failed_if: {state: bad}")
     assert (cog.path, cog.port, cog.busy, cog.failed_if) == ("/predictions", 81, (), {"state": ("bad",)})
+
+
+def test_the_manual_has_a_config_for_each_preset_that_its_pool_can_run(load):
+    page, shown = (ROOT / "docs/servers.md").read_text(), set()
+    for text in re.findall(r"(?s)```yaml\n(.*?)```", page):
+        settings = load(text)
+        [key] = settings.models.written
+        entry = settings.models.settings_for(*key.partition(":")[::2])
+        assert Slot("sheep-0", settings.pools[0], (), None).refusal(entry, Pin()) is None
+        shown.add(entry.http.server)
+    assert shown == {*PRESETS, None}
+    for name, preset in PRESETS.items():
+        row = "| `{}` | {port} | `{ready}` | `{path}` | {} |".format(
+            name, preset.keys.get("max_in_flight", 1), **preset.keys
+        )
+        assert row.replace("{name}", "NAME") in page
 
 
 @pytest.mark.parametrize(

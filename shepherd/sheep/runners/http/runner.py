@@ -125,7 +125,12 @@ class HttpRunner(Runner):
     async def _wake(self) -> None:
         if self._http.wake and (problem := await self._connections.order(self._http.wake)):
             return self.give_up(FailureKind.CRASH, f"The server did not wake. {problem}")
-        return await self._become_ready() if self._http.ready else self._say_ready()
+        if self._http.ready and self._http.wake:
+            return await self._become_ready()
+        if self._http.ready:  # It has been awake all along, and so has nothing to load.
+            self._doubt()
+            await self._out_of_doubt()
+        return self._say_ready()
 
     def _say_ready(self) -> None:
         self.ready = Ready(protocol.VERSION, 1, can_sleep=self._http.sleep is not None)
