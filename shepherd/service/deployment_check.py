@@ -4,12 +4,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from shepherd.errors import Conflict, ShepherdError, Unavailable
-from shepherd.jobs import FOR_EVER, MAX_PRIORITY, Failure, Job, Reference, State, Target
+from shepherd.jobs import FOR_EVER, MAX_PRIORITY, Failure, Job, Options, Reference, State, Target
 from shepherd.ledger import Deployment, DeploymentState
 from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
 from shepherd.service.submission import Request, Submissions
 from shepherd.service.uploads import Part
+
+_OF_THE_INPUTS = ("path", "method", "headers", "model_at", "inflate")
+"""The options without which a job's inputs would mean something else."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ class DeploymentCheck:
                 yield Part(file.name, file.content_type, self.jobs.read(file))
 
         reference = Reference(target.model, target.version, None)
-        request = Request(reference, str(target), params=sample.params, priority=MAX_PRIORITY)
+        options = Options(**{name: getattr(sample.options, name) for name in _OF_THE_INPUTS})
+        request = Request(
+            reference, str(target), params=sample.params, priority=MAX_PRIORITY, options=options
+        )
         job, _ = await self.submissions.submit(request, inputs(), FOR_EVER, target)
         if not job.state.final:
             raise Unavailable("the node is stopping.")

@@ -220,7 +220,7 @@ class Submissions:
                 raise Malformed(
                     f"Only an HTTP model has paths, and {target} is none.", code="path_not_allowed"
                 )
-        elif not http.allows(http.served(path, target.model) if gateway else path):
+        elif not http.allows(http.served(path, target.model)):
             listed = ", ".join(dict.fromkeys([http.path.partition("?")[0], *http.paths]))
             raise Malformed(
                 f"{target} does not allow the path {quoted(path)}. It takes {listed}, "

@@ -7,6 +7,7 @@ import os
 import psutil
 import pytest
 
+from tests.fixtures.events import follow, next_of
 from tests.fixtures.node import write_puppet
 from tests.fixtures.servers import mimic
 from tests.fixtures.support import free_port, until
@@ -133,6 +134,7 @@ def test_an_answer_that_is_no_result_fails_the_job_and_spares_the_server(node, b
 def test_a_2xx_whose_body_tells_of_a_failure_fails_the_job(node):
     failed = node.end_of("judged", {"reply": '{"status": "failed", "error": "no luck"}'})
     assert failed["error"]["kind"] == "model" and "no luck" in failed["error"]["message"]
+    assert node.end_of("judged", {"reply": '{"status": "failed"}', "padding": 3 * MiB})["state"] == "failed"
     for reply in ('{"output": {"status": "failed"}}', '["failed"]', "failed"):
         assert node.call("judged", {"reply": reply}).text == reply
 
@@ -153,6 +155,29 @@ def test_a_busy_answer_is_tried_again_free_of_charge_within_the_timeout(node):
     assert (job["state"], job["attempts"]) == ("done", 1)
     assert "busy (503)" in node.get(f"/v1/jobs/{job['id']}/logs").text
     assert node.end_of("app", {"busy": True}, timeout=0.3)["error"]["kind"] == "timeout"
+
+
+def test_the_events_of_a_stream_are_emitted_as_they_come(node):
+    job = node.send_job("app", {"pieces": 3, "gate": "stream"})
+    events = follow(node, job)
+    assert next_of(events, "output").data == {"piece": 0, "label": ""}
+    node.open("app", "stream")
+    result = node.get(f"/v1/jobs/{job}/result", wait=60)
+    assert result.text.count("data: ") == 4 and result.headers["Content-Type"] == "text/event-stream"
+
+
+@as_process
+def test_a_smoke_test_goes_to_the_path_of_its_sample(node):
+    sample = node.end_of("judged", path="/v1/embeddings")
+    assert node.post("/v1/deployments", {"model": "judged", "version": "1", "smoke": sample["id"]}).ok
+    smoke = node.get("/v1/jobs", model="judged").json()["jobs"][0]
+    assert smoke["id"] != sample["id"] and node.result(smoke["id"])["path"] == "/v1/embeddings"
+
+
+@as_process
+def test_a_body_that_ends_with_its_connection_is_whole_only_if_the_server_lives(node):
+    assert node.call("judged", {"do": "unframed"}).text == "so far"
+    assert node.end_of("judged", {"do": "unframed", "then": "exit"})["error"]["kind"] == "crash"
 
 
 def test_a_cancel_or_a_timeout_hangs_up_and_spares_the_others(node):

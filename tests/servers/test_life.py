@@ -202,7 +202,8 @@ def test_check_starts_each_entry_that_it_safely_can(tmp_path, base_image):
     command = [sys.executable, "-m", "shepherd", "check", "-c", config, "--json"]
     done = subprocess.run(command, capture_output=True, timeout=120)
     checks = json.loads(done.stdout)["checks"]
-    found = {each["detail"].partition(":")[0]: each for each in checks if each["part"] == "servers"}
+    found = {each["detail"].partition(":")[0]: each for each in checks[::-1] if each["part"] == "servers"}
+    assert "absent:1 is not told where to listen" in done.stdout.decode()
     for name, verdict, words in [
         ("good", "ok", "gets ready on cpu-0"),
         ("boxed", "ok", "gets ready on docker-0"),

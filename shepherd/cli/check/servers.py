@@ -45,7 +45,17 @@ async def entries(
         return []
     async with AsyncExitStack() as stack:
         trial = _Trial(await _runners(settings, stack), start, beside_node, show)
-        return [await trial.entry(*each) for each in fitting]
+        findings = [await trial.entry(*each) for each in fitting]
+    return findings + [finding for target, model, _ in fitting if (finding := _exposure(target, model))]
+
+
+def _exposure(target: Target, model: ModelSettings) -> Finding | None:
+    assert model.http is not None
+    told = " ".join([*(model.http.command or ()), *model.env.values()])
+    if not model.http.is_process or any(host in told for host in ("{host}", "127.0.0.1", "localhost")):
+        return None
+    detail = f"{target} is not told where to listen, and other machines may reach it. Pass it `{{host}}`."
+    return Finding("servers", "warning", detail)
 
 
 @dataclass(frozen=True)

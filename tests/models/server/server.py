@@ -7,10 +7,11 @@ It answers with JSON that describes the request, unless a JSON body holds one of
 | gate | Wait for a file of that name in SHEPHERD_CACHE, or for a hang-up |
 | seconds | Wait that long |
 | busy | Answer 503 that many times to this job; `true` for ever |
-| status, reply, type | Answer just that |
+| status, reply, type, padding | Answer just that, after so many spaces |
 | size | Answer with that many bytes |
 | pieces, pause | Stream that many events, and `[DONE]`. A `gate` or a `do` then comes after the first |
 | do | exit, drop (the connection), garbage, redirect, sicken (busy and unready), or forget (see `Handler`) |
+| do: unframed | Answer with no length; with `then: exit`, die instead of closing the connection |
 
 Its variables: LABEL, which replies hold; LOAD, which is `exit`, `never`, `deaf` or `garbage`; and SLEEP, the
 status of /sleep. As on vLLM, sleeping aborts running requests, and a request to a sleeper crashes it.
@@ -120,6 +121,11 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif do == "garbage":
             self.garbage()
+        elif do == "unframed":
+            self.begin(200, "text/plain", {"Connection": "close"})
+            self.wfile.write(b"so far")
+            if asked.get("then") == "exit":
+                die("told to exit")
         elif do == "redirect":
             self.answer(307, b"", headers={"Location": "/sleep"})
         elif do == "sicken" and not (CACHE / "sickened").exists():
@@ -138,7 +144,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(bytes(min(2**20, asked["size"] - sent)))
         else:
             running.discard(self)
-            reply = asked.get("reply", json.dumps(seen)).encode()
+            reply = b" " * asked.get("padding", 0) + asked.get("reply", json.dumps(seen)).encode()
             self.answer(asked.get("status", 200), reply, asked.get("type", "application/json"))
 
     def park(self):
