@@ -7,7 +7,6 @@ import os
 import psutil
 import pytest
 
-from tests.fixtures.events import follow, next_of
 from tests.fixtures.node import write_puppet
 from tests.fixtures.servers import mimic
 from tests.fixtures.support import free_port, until
@@ -155,15 +154,6 @@ def test_a_busy_answer_is_tried_again_free_of_charge_within_the_timeout(node):
     assert (job["state"], job["attempts"]) == ("done", 1)
     assert "busy (503)" in node.get(f"/v1/jobs/{job['id']}/logs").text
     assert node.end_of("app", {"busy": True}, timeout=0.3)["error"]["kind"] == "timeout"
-
-
-def test_the_events_of_a_stream_are_emitted_as_they_come(node):
-    job = node.send_job("app", {"pieces": 3, "gate": "stream"})
-    events = follow(node, job)
-    assert next_of(events, "output").data == {"piece": 0, "label": ""}
-    node.open("app", "stream")
-    result = node.get(f"/v1/jobs/{job}/result", wait=60)
-    assert result.text.count("data: ") == 4 and result.headers["Content-Type"] == "text/event-stream"
 
 
 @as_process

@@ -23,7 +23,7 @@ _KEPT_ALIVE = 1.5
 _STALE_WITHIN = 2.0
 """A connection that was closed before a request went out says so at once."""
 _TO_ANSWER = 5.0
-_RELAY_CLOSES = 1.0
+_RELAY_CLOSES, _DEATH_SHOWS = 1.0, 0.02
 
 
 class Health(Enum):
@@ -75,7 +75,11 @@ class Connections:
     async def probe(self) -> Verdict:
         http = self._http
         if http.ready is None:
-            return Verdict(Health.READY) if await self.accepts(_RELAY_CLOSES) else self._deaf()
+            return (
+                Verdict(Health.READY)
+                if await self._accepts(_RELAY_CLOSES if self._relayed else 0)
+                else self._deaf()
+            )
         try:
             async with asyncio.timeout(_TO_ANSWER):
                 status, body = await self._ask(Request("GET", http.ready, {}, []))
@@ -91,24 +95,36 @@ class Connections:
         ready = 200 <= status < 300 and (not http.ready_if or holds(http.ready_if, body))
         return Verdict(Health.READY if ready else Health.UNREADY, evidence)
 
-    async def accepts(self, patience: float) -> bool:
-        """A relay accepts in any case, and is given `patience` seconds to hang up."""
+    async def is_alive(self) -> bool:
+        """One that is dying still accepts connections for a moment, and then drops them."""
+        if self._http.ready is None:
+            return await self._accepts(_DEATH_SHOWS)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RELAY_CLOSES):
+                    await self._ask(Request("GET", self._http.ready, {}, []))
+        except BROKEN:
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self._kept.close()
+        await self._fresh.close()
+
+    async def _accepts(self, patience: float) -> bool:
+        """Whether a connection is accepted, and then stays open for `patience` seconds."""
         try:
             async with asyncio.timeout(_TO_ANSWER):
                 reader, writer = await asyncio.open_connection(self._origin.host, self._origin.port)
             try:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(patience):
-                        return not self._relayed or bool(await reader.read(1))
+                        return bool(await reader.read(1))
                 return True
             finally:
                 writer.close()
         except OSError:
             return False
-
-    async def close(self) -> None:
-        await self._kept.close()
-        await self._fresh.close()
 
     def _deaf(self) -> Verdict:
         where = "{host}:{port}" if self._http.is_process else f"0.0.0.0:{self._http.port} (`port`)"

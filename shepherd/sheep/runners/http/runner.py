@@ -238,7 +238,7 @@ class HttpRunner(Runner):
         await output.receive(response, live, self._settings().limits.output_size)
         # With no length and no chunks, the server's death looks like the body's end.
         unframed = response.content_length is None and "transfer-encoding" not in response.headers
-        if unframed and response.status != 204 and not await self._connections.accepts(_TO_EXIT):
+        if unframed and response.status != 204 and not await self._connections.is_alive():
             raise aiohttp.ClientPayloadError
         if quote := await output.failure(self._http.failed_if):
             return Answer(ticket, Fault("model", f"The server reports a failure: {quote}", ""))
