@@ -8,10 +8,10 @@ import pytest
 PUBLIC = {
     "shepherd.runner": "BadInput Job Model Trial try_model",
     "shepherd.client": """
-        Client Job Reply Event Content Inputs SubmitOptions
+        Client Job Stream Reply Event Content Inputs SubmitOptions
         DeploymentInfo FileInfo JobInfo ModelInfo RollbackInfo SheepInfo
         ShepherdError DeploymentFailed JobCancelled JobFailed RequestFailed TransferFailed Unreachable
-        WaitTimeout
+        StreamBroken WaitTimeout
     """,
 }
 

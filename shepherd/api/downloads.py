@@ -46,10 +46,13 @@ async def send_file(
 
 
 async def send_stream(
-    request: web.Request, content_type: str, pieces: AsyncGenerator[bytes, None]
+    request: web.Request,
+    content_type: str,
+    pieces: AsyncGenerator[bytes, None],
+    headers: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
     """Send each piece as it comes. With none at all, the reply is a 204."""
-    headers = {**STREAMING, "Content-Type": content_type}
+    headers = {**STREAMING, "Content-Type": content_type, **(headers or {})}
     async with aclosing(pieces):
         if (first := await anext(pieces, None)) is None:
             return web.Response(status=204)

@@ -9,19 +9,34 @@ from aiohttp import web
 from shepherd.api.access import CALLER, Forbidden
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_file, send_stream
+from shepherd.api.live_routes import send_events
 from shepherd.api.problems import problem
-from shepherd.api.query import flag, integer, job_id, read_query, read_submission, seconds
+from shepherd.api.query import (
+    PREDICT_OPTIONS,
+    SUBMIT_OPTIONS,
+    flag,
+    integer,
+    job_id,
+    public_path,
+    read_query,
+    read_submission,
+    seconds,
+)
 from shepherd.errors import Malformed
 from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
 from shepherd.names import KEY, quoted
+from shepherd.service.following import Following
 from shepherd.service.jobs import Jobs
+from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 
 T = TypeVar("T")
 
 
 class JobRoutes:
-    def __init__(self, submissions: Submissions, jobs: Jobs) -> None:
+    def __init__(self, submissions: Submissions, jobs: Jobs, streams: Streams, following: Following) -> None:
+        self._streams = streams
+        self._following = following
         self._submissions = submissions
         self._jobs = jobs
         self._uploads: set[Arrival] = set()
@@ -41,18 +56,25 @@ class JobRoutes:
         ]
 
     async def submit(self, request: web.Request) -> web.Response:
-        submission, wait = read_submission(request.rel_url, request[CALLER])
+        submission, (wait, _, cancels) = read_submission(request.rel_url, request[CALLER], SUBMIT_OPTIONS)
+        submit = self._streams.wait if cancels else self._submissions.submit
         with Arrival(request, self._uploads) as body:
-            job, new = await self._submissions.submit(submission, body, wait or 0)
+            job, new = await submit(submission, body, wait or 0)
         status = 200 if not new or (wait is not None and job.state.final) else 202
-        return web.json_response(
-            self._jobs.document(job), status=status, headers={"Location": f"/v1/jobs/{job.id}"}
-        )
+        return web.json_response(self._jobs.document(job), status=status, headers=_location(request, job))
 
     async def predict(self, request: web.Request) -> web.StreamResponse:
-        submission, wait = read_submission(request.rel_url, request[CALLER])
+        submission, (wait, stream, cancels) = read_submission(
+            request.rel_url, request[CALLER], PREDICT_OPTIONS
+        )
         with Arrival(request, self._uploads) as body:
-            job, _ = await self._submissions.submit(submission, body, FOR_EVER if wait is None else wait)
+            if stream:
+                async with self._streams.follow(submission, body, cancel=cancels) as follower:
+                    headers = {**_names(follower.job), **_location(request, follower.job)}
+                    events = self._following.events_of(follower, request.headers.get("Last-Event-ID", ""))
+                    return await send_events(request, events, headers)
+            submit = self._streams.wait if cancels else self._submissions.submit
+            job, _ = await submit(submission, body, FOR_EVER if wait is None else wait)
         return await self._result(request, job)
 
     async def status(self, request: web.Request) -> web.Response:
@@ -118,7 +140,7 @@ class JobRoutes:
         return await act(named, owner=caller.controls)
 
     async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
-        headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
+        headers = _names(job)
         if job.state is State.DONE:
             for file in job.outputs:
                 if file.name == "output":
@@ -134,7 +156,7 @@ class JobRoutes:
         elif job.state is State.CANCELLED:
             reply = problem(409, "job_cancelled", f"Job `{job.id}` was cancelled.", job=document)
         else:
-            reply = web.json_response(document, status=202, headers={"Location": f"/v1/jobs/{job.id}"})
+            reply = web.json_response(document, status=202, headers=_location(request, job))
         reply.headers.update(headers)
         return reply
 
@@ -144,3 +166,11 @@ class JobRoutes:
             job_id(request), role, request.match_info["name"], owner=request[CALLER].sees
         )
         return await send_file(request, file, self._jobs.read)
+
+
+def _names(job: Job) -> dict[str, str]:
+    return {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
+
+
+def _location(request: web.Request, job: Job) -> dict[str, str]:
+    return {"Location": public_path(request, f"/v1/jobs/{job.id}")}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from yarl import URL
@@ -22,6 +22,7 @@ Query = Mapping[str, str]
 LONGEST_URL = 256 * 1024
 LONGEST_PARAMS = 64 * 1024
 DEEPEST_PARAMS = 64
+_PREFIX = re.compile(r"(/[A-Za-z0-9._~%@:+-]+)+/?")
 
 SUBMIT_OPTIONS = frozenset(
     {
@@ -38,8 +39,19 @@ SUBMIT_OPTIONS = frozenset(
         "snapshot",
         "path",
         "wait",
+        "on_hangup",
     }
 )
+PREDICT_OPTIONS = SUBMIT_OPTIONS | {"stream"}
+
+
+class Attendance(NamedTuple):
+    """How the caller of a submission stays with its job."""
+
+    wait: float | None
+    stream: bool
+    cancels: bool
+    """By hanging up."""
 
 
 def read_query(request: web.Request, allowed: Collection[str] = ()) -> Query:
@@ -62,9 +74,9 @@ def _checked(url: URL, allowed: Collection[str]) -> Query:
 
 
 @lru_cache(maxsize=32)
-def read_submission(url: URL, caller: Caller) -> tuple[Request, float | None]:
-    """The request, and its `wait`. A busy caller sends the same URL again and again, so it is remembered."""
-    query = _checked(url, SUBMIT_OPTIONS)
+def read_submission(url: URL, caller: Caller, allowed: frozenset[str]) -> tuple[Request, Attendance]:
+    """A busy caller sends the same URL again and again, so it is remembered."""
+    query = _checked(url, allowed)
     if "model" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
     request = Request(
@@ -80,7 +92,13 @@ def read_submission(url: URL, caller: Caller) -> tuple[Request, float | None]:
         options=_options(query, caller),
         sees=caller.sees,
     )
-    return request, seconds(query, "wait")
+    return request, _attendance(query)
+
+
+def public_path(request: web.Request, path: str) -> str:
+    """As the caller must write it: below the prefix that a proxy has taken off. It never names a host."""
+    prefix = request.headers.get("X-Forwarded-Prefix")
+    return prefix.rstrip("/") + path if prefix and _PREFIX.fullmatch(prefix) else path
 
 
 def flag(query: Query, name: str) -> bool:
@@ -109,6 +127,14 @@ def seconds(query: Query, name: str) -> float | None:
     if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?", text):
         raise Malformed(f"`{name}` must be a number of seconds, such as 30 or 0.5, not {quoted(text)}.")
     return min(float(text), FOR_EVER)
+
+
+def _attendance(query: Query) -> Attendance:
+    if (on_hangup := query.get("on_hangup", "continue")) not in ("cancel", "continue"):
+        raise Malformed(f"`on_hangup` must be cancel or continue, not {quoted(on_hangup)}.")
+    if (stream := flag(query, "stream")) and "wait" in query:
+        raise Malformed("A stream lasts until its job ends, so `stream` cannot go with `wait`.")
+    return Attendance(seconds(query, "wait"), stream, on_hangup == "cancel")
 
 
 def _options(query: Query, caller: Caller) -> Options:

@@ -28,7 +28,7 @@ from shepherd.service import Service
 def make_server(service: Service) -> web.AppRunner:
     app = web.Application()
     for route in (
-        *JobRoutes(service.submissions, service.jobs).table(),
+        *JobRoutes(service.submissions, service.jobs, service.streams, service.following).table(),
         *LiveRoutes(service.jobs, service.following).table(),
         *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),

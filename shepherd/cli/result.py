@@ -1,10 +1,14 @@
 """`shepherd result`: waits for a job, shows why it takes time, and hands over what it made."""
 
+import json
 import re
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,7 +17,7 @@ from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
 from shepherd.cli.remote import checked, complete_job, remote
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
-from shepherd.client import Client, Job, JobFailed, WaitTimeout
+from shepherd.client import Client, Job, JobFailed, StreamBroken, WaitTimeout
 from shepherd.errors import ShepherdError
 from shepherd.names import check_file_name, check_job_id
 
@@ -63,7 +67,7 @@ def result(
 
 def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> None:
     deadline = None if limit is None else time.monotonic() + limit
-    try:
+    with _carrying_on(job):
         with meter() as shown:
             while not job.final and not (follow and job.state == "running"):
                 if deadline is not None and time.monotonic() >= deadline:
@@ -76,12 +80,42 @@ def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> 
                         job.wait(min(_GLANCE, deadline - time.monotonic()))
         for text in plain_stream(job.follow()) if follow else ():
             click.echo(text, err=True, nl=False)
-    except KeyboardInterrupt:
+
+
+def print_pieces(job: Job) -> bool:
+    """Until the job ends: text as it is, and any other value as a line of JSON. Say whether there was any."""
+    with _carrying_on(job), ExitStack() as waiting:
+        shown, values = waiting.enter_context(meter()), list[Any]()
+
+        def describe(job: Job) -> None:
+            if not values:
+                _describe(job, shown)
+
+        with job.pieces(describe) as pieces, suppress(JobFailed):
+            values += islice(pieces, 1)
+            waiting.close()  # A bar would overwrite the text.
+            print_result(map(_as_bytes, chain(values, pieces)))
+    return bool(values)
+
+
+def _as_bytes(piece: Any) -> bytes:
+    text = piece if isinstance(piece, str) else f"{json.dumps(piece, ensure_ascii=False)}\n"
+    return text.encode(errors="replace")
+
+
+@contextmanager
+def _carrying_on(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, StreamBroken):
         say(f"The job carries on. See `shepherd result {job.id}`, or `shepherd cancel {job.id}`.")
         raise
 
 
-def deliver(job: Job, folder: Path | None, *, name: str | None = None, as_json: bool = False) -> None:
+def deliver(
+    job: Job, folder: Path | None, *, name: str | None = None, as_json: bool = False, printed: bool = False
+) -> None:
+    """`printed` says that its pieces have stood for the result."""
     names = [file["name"] for file in job.outputs]
     if name is not None and name not in names:
         job.check()
@@ -91,7 +125,7 @@ def deliver(job: Job, folder: Path | None, *, name: str | None = None, as_json: 
     try:
         if folder is not None:
             _save(job, folder, name)
-        elif not as_json and (name or job.state == "done"):
+        elif not (as_json or printed) and (name or job.state == "done"):
             _print(job, name or "output")
         job.check()
     except JobFailed as error:

@@ -10,14 +10,14 @@ from shepherd.cli.inputs import gather, input_options
 from shepherd.cli.options import duration, params_options
 from shepherd.cli.progress import meter, transfer
 from shepherd.cli.remote import checked, complete_job, complete_sheep, complete_version, remote
-from shepherd.cli.result import await_job, deliver, follow_option, output_option
+from shepherd.cli.result import await_job, deliver, follow_option, output_option, print_pieces
 from shepherd.cli.terminal import examples, print_json, say
 from shepherd.client import Client, SubmitOptions, Unreachable
 from shepherd.errors import ShepherdError
 from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference
 from shepherd.names import check_job_id
 
-_NOT_WITH_EACH = ("text", "named", "detach", "follow", "id", "after", "snapshot")
+_NOT_WITH_EACH = ("text", "named", "detach", "follow", "stream", "id", "after", "snapshot")
 _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 
 
@@ -25,6 +25,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
     epilog=examples(
         "shepherd submit hello photo.jpg",
         "shepherd submit whisper:2 talk.wav -p language=cs > talk.txt",
+        "shepherd submit chat --text 'Tell me a story' --stream",
         "shepherd submit train data/ -p epochs=20 --follow -o run1/",
         "shepherd submit summarise --after $(shepherd submit whisper talk.wav --detach)",
         "shepherd submit hello photos/ --each --match '*.jpg' -o results/",
@@ -36,6 +37,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 @output_option
 @click.option("-d", "--detach", is_flag=True, help="Print the job's id, and do not wait.")
 @follow_option
+@click.option("--stream", is_flag=True, help="Print what the model yields or emits, as it comes.")
 @click.option("--json", "as_json", is_flag=True, help="Print the job, or the summary of --each.")
 @click.option("--each", is_flag=True, help="Make a job of every file, also in folders. A rerun resumes.")
 @click.option("--match", metavar="PATTERN", help="With --each: of a folder, only files named like this.")
@@ -97,9 +99,10 @@ def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) 
             say(f"The job may have been accepted. To be sure of only one, repeat with `--id {error.job_id}`.")
         raise
     if not given["detach"]:
+        has_printed = given["stream"] and print_pieces(job)
         await_job(job, follow=given["follow"])
         try:
-            deliver(job, given["output"], as_json=given["as_json"])
+            deliver(job, given["output"], as_json=given["as_json"], printed=has_printed)
         except ShepherdError as error:
             if job.error and job.error["kind"] == "input" and len(inputs) > 1 and not given["named"]:
                 advice = "The files went to one job. For a job for each, add --each -o FOLDER."
@@ -120,6 +123,9 @@ def _check_usage(files: tuple[str, ...], given: dict[str, Any]) -> None:
         raise click.UsageError("--each needs files or folders to read, and -o FOLDER for the results.")
     if given["detach"] and (given["output"] or given["follow"]):
         raise click.UsageError("--detach does not wait. Give -o or --follow to `shepherd result` later.")
+    for name in ("detach", "follow", "as_json"):
+        if given["stream"] and given[name]:
+            raise click.UsageError(f"{flags[name]} cannot go with --stream.")
 
 
 def _prepare(folder: Path) -> None:

@@ -57,8 +57,9 @@ def is_screen(stream: TextIO) -> bool:
 def print_result(chunks: Iterable[bytes]) -> None:
     """A pipe or a file gets the bytes as they are. A terminal gets only text, and a final newline."""
     if not sys.stdout.isatty():
-        sys.stdout.buffer.writelines(chunks)
-        sys.stdout.buffer.flush()
+        for chunk in chunks:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
         return
     last = "\n"
     try:

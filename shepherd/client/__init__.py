@@ -6,11 +6,12 @@ from shepherd.client.errors import (
     JobCancelled,
     JobFailed,
     RequestFailed,
+    StreamBroken,
     TransferFailed,
     Unreachable,
     WaitTimeout,
 )
-from shepherd.client.job import Job
+from shepherd.client.job import Job, Stream
 from shepherd.client.records import (
     DeploymentInfo,
     Event,
@@ -42,6 +43,8 @@ __all__ = [
     "RollbackInfo",
     "SheepInfo",
     "ShepherdError",
+    "Stream",
+    "StreamBroken",
     "SubmitOptions",
     "TransferFailed",
     "Unreachable",

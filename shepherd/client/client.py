@@ -6,13 +6,14 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from json import dumps
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
-from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable, failure_of
-from shepherd.client.job import Job
+from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable, WaitTimeout, failure_of
+from shepherd.client.job import Job, Stream
 from shepherd.client.records import DeploymentInfo, JobState, ModelInfo, OnBytes, RollbackInfo, SheepInfo
+from shepherd.client.streams import KEEP_ALIVE
 from shepherd.client.transport import LONGEST_WAIT, Reply, Transport
 from shepherd.client.uploads import Body, Inputs
 from shepherd.errors import Malformed
@@ -22,6 +23,8 @@ from shepherd.names import check_job_id, quoted
 DEFAULT_URL = "http://127.0.0.1:5000"
 _PAGE = 1000
 _FOR_A_DEPLOYMENT = 86400.0
+_TO_BEGIN = 1.0
+"""The wait of the request that begins a deployment. If a proxy cut it, its repeat would begin another."""
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -87,6 +90,27 @@ class Client:
             raise reply.foreign()
         return self._job(reply).result() if reply.status == 202 else reply.content
 
+    def stream(
+        self,
+        model: str,
+        inputs: Inputs | None = None,
+        *,
+        on_hangup: Literal["continue", "cancel"] | None = None,
+        **options: Unpack[SubmitOptions],
+    ) -> Stream:
+        """Run a job, and iterate over what the model yields or emits as it comes.
+
+        With `on_hangup="cancel"`, closing the stream before its end, or losing it, cancels the job.
+        """
+        reply = self._send("/v1/predict", model, inputs, 0, None, options, stream=1, on_hangup=on_hangup)
+        with ExitStack() as unless_handed_on:
+            unless_handed_on.enter_context(reply)
+            if "Shepherd-Job" not in reply.headers:
+                raise reply.foreign()
+            stream = Stream(self.job(reply.headers["Shepherd-Job"]), reply)
+            unless_handed_on.pop_all()
+        return stream
+
     def submit(
         self,
         model: str,
@@ -97,7 +121,12 @@ class Client:
         **options: Unpack[SubmitOptions],
     ) -> Job:
         """Return once the job is committed; with `wait`, once it is final or that many seconds later."""
-        return self._job(self._send("/v1/jobs", model, inputs, wait, on_bytes, options))
+        deadline = time.monotonic() + wait
+        job = self._job(self._send("/v1/jobs", model, inputs, min(wait, LONGEST_WAIT), on_bytes, options))
+        if (left := deadline - time.monotonic()) > 0:
+            with suppress(WaitTimeout):
+                job.wait(left)
+        return job
 
     def job(self, job_id: str) -> Job:
         return self._job(self.request("GET", f"/v1/jobs/{check_job_id(job_id)}"))
@@ -151,7 +180,7 @@ class Client:
         body = {"model": name, "version": version, "alias": alias, "weight": weight}
         body |= {"smoke": smoke.id if isinstance(smoke, Job) else smoke} if smoke else {}
         deadline = time.monotonic() + (_FOR_A_DEPLOYMENT if wait is None else wait)
-        first = LONGEST_WAIT if wait is None else min(wait, LONGEST_WAIT)
+        first = _TO_BEGIN if wait is None else min(wait, _TO_BEGIN)
         deployment: DeploymentInfo = self.request(
             "POST", "/v1/deployments", {"wait": first}, json=body
         ).json()
@@ -229,6 +258,7 @@ class Client:
         wait: float,
         on_bytes: OnBytes | None,
         options: SubmitOptions,
+        **more: Any,
     ) -> Reply:
         if unknown := options.keys() - SubmitOptions.__optional_keys__:
             raise TypeError(f"A job has no option `{min(unknown)}`. A model's own go in `params`.")
@@ -236,6 +266,7 @@ class Client:
         given, params, after = options.get("id"), options.get("params"), options.get("after")
         query = {
             **options,
+            **more,
             "model": model,
             "id": (job_id := new_job_id() if given is None else check_job_id(given)),
             "params": None if params is None else dumps(dict(params), allow_nan=False),
@@ -245,7 +276,15 @@ class Client:
         with ExitStack() as stack:
             body = Body(inputs, stack, on_bytes)
             try:
-                return self._transport.request("POST", path, query, body=body, headers=body.headers)
+                return self._transport.request(
+                    "POST",
+                    path,
+                    query,
+                    body=body,
+                    headers=body.headers,
+                    stream="stream" in more,
+                    silence=KEEP_ALIVE if "stream" in more else 0,
+                )
             except Unreachable as error:
                 error.job_id = job_id
                 raise

@@ -46,6 +46,14 @@ class TransferFailed(_Error):
     """An input changed while it was sent, or an output cannot be saved safely."""
 
 
+class StreamBroken(_Error):
+    """The pieces so far cannot be continued. The job carries on, and its result will be whole."""
+
+    def __init__(self, job_id: str, why: str) -> None:
+        super().__init__(f"The stream of job `{job_id}` is incomplete. {why}", code="stream_broken")
+        self.job_id = job_id
+
+
 class WaitTimeout(_Error, TimeoutError):
     """The wait is over, and the job carries on."""
 

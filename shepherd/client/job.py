@@ -4,16 +4,17 @@ import codecs
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from json import loads
 from pathlib import Path
 from typing import Any, Self
 
 from shepherd.client import downloads
-from shepherd.client.errors import RequestFailed, Unreachable, WaitTimeout, failure_of
+from shepherd.client.errors import RequestFailed, StreamBroken, Unreachable, WaitTimeout, failure_of
 from shepherd.client.records import FINAL, ErrorInfo, Event, FileInfo, JobInfo, JobState, OnBytes
 from shepherd.client.streams import follow_events, follow_log
-from shepherd.client.transport import LONGEST_WAIT, Transport
+from shepherd.client.transport import LONGEST_WAIT, Reply, Transport
 from shepherd.names import check_job_id
 
 _LEAST_BETWEEN = 0.25
@@ -131,12 +132,12 @@ class Job:
 
     def events(self) -> Iterator[Event]:
         """Follow the job up to its final `state`. An attempt that is run again emits its outputs again."""
-        for event in follow_events(self._transport, self._route):
-            if event.kind == "state":
-                self.info = event.data
-            elif event.kind == "progress":
-                self.info = {**self.info, "progress": event.data["progress"]}
+        for _, event in self._events(None):
             yield event
+
+    def pieces(self, on_state: Callable[["Job"], None] | None = None) -> "Stream":
+        """What the model yields or emits, from the first piece on. `on_state` is told of each state."""
+        return Stream(self, None, on_state)
 
     def logs(self, tail: int | None = None) -> str:
         """What the model has printed so far, or the last `tail` lines of it."""
@@ -163,6 +164,15 @@ class Job:
             if not (error.repeated and error.code == "unknown_job"):
                 raise
 
+    def _events(self, opened: Reply | None) -> Generator[tuple[str | None, Event], None, None]:
+        with closing(follow_events(self._transport, self._route, opened)) as events:
+            for event_id, event in events:
+                if event.kind == "state":
+                    self.info = event.data
+                elif event.kind == "progress":
+                    self.info = {**self.info, "progress": event.data["progress"]}
+                yield event_id, event
+
     def _ask(self, wait: float, deadline: float) -> Self:
         began, query = time.monotonic(), {"wait": round(wait, 3) or None}
         self.info = self._transport.request("GET", self._route, query, deadline=deadline).json("history")
@@ -178,3 +188,52 @@ class Job:
             if not (error.repeated and error.status == 409 and self.refresh() and has_happened()):
                 raise
         return self
+
+
+class Stream:
+    """The pieces of one run of a job, each once and in order, through lost connections.
+
+    It ends when the job is done, and otherwise raises `JobFailed` or `StreamBroken`.
+    """
+
+    def __init__(self, job: Job, opened: Reply | None, on_state: Callable[[Job], None] | None = None) -> None:
+        self.job = job
+        self._opened = opened
+        self._pieces = _pieces(job, opened, on_state)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._pieces)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Hang up."""
+        self._pieces.close()
+        if self._opened is not None:
+            self._opened.close()
+
+
+def _pieces(
+    job: Job, opened: Reply | None, on_state: Callable[[Job], None] | None
+) -> Generator[Any, None, None]:
+    run = None
+    with closing(job._events(opened)) as events:
+        for event_id, event in events:
+            if event.kind == "gap":
+                raise StreamBroken(
+                    job.id, "Some of its pieces were no longer kept when they were to be read."
+                )
+            if event.kind == "output":
+                if run not in (None, run := (event_id or "").partition(".")[0]):
+                    raise StreamBroken(job.id, "Its run was lost, and it has started over.")
+                yield event.data
+            elif event.kind == "state" and on_state is not None:
+                on_state(job)
+    job.check()

@@ -108,7 +108,10 @@ class RollbackInfo(TypedDict):
 
 
 class Event(NamedTuple):
-    """`state` carries the job, `progress` a dict with that key, and `output` what the model emitted."""
+    """`state` carries the job, `progress` a dict with that key, and `output` what the model emitted.
+
+    A `gap` stands for outputs that are no longer kept.
+    """
 
     kind: str
     data: Any

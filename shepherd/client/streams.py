@@ -2,47 +2,55 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from shepherd.client.records import FINAL, Event
 from shepherd.client.retry import Backoff
-from shepherd.client.transport import Broken, Transport
+from shepherd.client.transport import Broken, Reply, Transport
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?!\Z)")
 _OVERLAP = 4096
-_KEEP_ALIVE, _QUIET_LOG = 30, 300
+KEEP_ALIVE, _QUIET_LOG = 30, 300
 
 
-def follow_events(transport: Transport, route: str) -> Iterator[Event]:
-    """The last one is always the final `state`."""
+def follow_events(
+    transport: Transport, route: str, opened: Reply | None = None
+) -> Generator[tuple[str | None, Event], None, None]:
+    """With their ids. The last one is always the final `state`. `opened` is a reply that has begun them."""
     headers, patience = {"Accept": "text/event-stream"}, Backoff()
     latest: dict[str, Event] = {}
     while True:
         try:
-            with transport.request(
-                "GET", f"{route}/events", headers=headers, stream=True, silence=_KEEP_ALIVE
-            ) as reply:
+            reply, opened = (
+                opened
+                or transport.request(
+                    "GET", f"{route}/events", headers=headers, stream=True, silence=KEEP_ALIVE
+                ),
+                None,
+            )
+            with reply:
                 if reply.status == 204:
                     job = transport.request("GET", route).json()
                     if job["state"] in FINAL:
-                        yield Event("state", job)
+                        yield None, Event("state", job)
                         return
                     headers.pop("Last-Event-ID", None)  # It has been retried since.
                 for event_id, event in parse_events(reply.chunks()):
                     if event_id is not None:
                         headers["Last-Event-ID"] = event_id
                     # Every connection begins with the present state and progress, which may be no news.
-                    if event is not None and event.kind != "output" and event == latest.get(event.kind):
+                    if event and event.kind in ("state", "progress") and event == latest.get(event.kind):
                         continue
                     patience = Backoff()
                     if event is not None:
                         latest[event.kind] = event
-                        yield event
+                        yield event_id, event
                         if event.kind == "state" and event.data["state"] in FINAL:
                             return
             raise Broken(f"The events of {transport.url}{route} keep breaking off.")
         except Broken as error:
-            transport.pause(patience, error)
+            if not error.quiet:
+                transport.pause(patience, error)
 
 
 def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | None]]:
@@ -86,7 +94,7 @@ def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[b
                 return
             raise Broken(f"The log of {transport.url}{route} keeps breaking off.")
         except Broken as error:
-            if not error.silent:
+            if not (error.silent or error.quiet):
                 transport.pause(patience, error)
         if seen:
             tail = None

@@ -20,9 +20,11 @@ from shepherd.errors import Malformed
 from shepherd.names import quoted
 
 BLOCK = 2**18
-LONGEST_WAIT = 20.0
+LONGEST_WAIT = 10.0
 """Of one request. Proxies cut connections that are silent for much longer."""
 
+_A_WHILE = 2.0
+"""A connection that was cut after this much silence has met an idle limit, and not a failing node."""
 _MOST_IDLE = 1024
 _PASSING = (429, 502, 503, 504)
 
@@ -32,6 +34,8 @@ class Broken(Unreachable):
 
     silent = False
     """It was not cut; it timed out."""
+    quiet = False
+    """It was cut after a while of silence, as proxies do."""
 
 
 class Reply:
@@ -63,18 +67,24 @@ class Reply:
 
     def chunks(self) -> Iterator[bytes]:
         """The body of a streamed reply, as it arrives."""
+        heard_at = monotonic()
         try:
             while chunk := self._response.read1(BLOCK):
                 yield chunk
+                heard_at = monotonic()
         except trouble.HTTPError as error:
             broken = Broken(f"A reply from {self._url} broke off: {_cause(error)}.")
             broken.silent = _timed_out(error)
+            broken.quiet = not broken.silent and monotonic() - heard_at >= _A_WHILE
             raise broken from None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._response.close()
         self._response.release_conn()
 
@@ -126,12 +136,12 @@ class Transport:
         if self._process != os.getpid():  # After a fork, two processes would read each other's replies.
             self._renew_pool()
         options = {name: value for name, value in (query or {}).items() if value is not None}
-        target = self._prefix + path + (f"?{urlencode(options, errors='replace')}" if options else "")
         silence += float(options.get("wait", 0))
         timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + silence)
         patience, repeated = Backoff(), False
         while True:
             began, asked = monotonic(), None
+            target = self._prefix + path + (f"?{urlencode(options, errors='replace')}" if options else "")
             try:
                 response = self._pool.urlopen(
                     method,
@@ -161,6 +171,8 @@ class Transport:
                 arrived = reply.status != 429 and refusal.code != "stopping"
                 patience.spent += monotonic() - began
             repeated |= arrived
+            if arrived and _A_WHILE <= (held := monotonic() - began) < float(options.get("wait", 0)):
+                options["wait"] = round(held / 2, 3)  # A proxy may not allow a longer silence.
             if arrived and not repeatable:
                 failure = Unreachable(f"{failure} The request may have taken effect, so it was not repeated.")
             if isinstance(failure, Unreachable):
@@ -203,7 +215,13 @@ class Transport:
             message = str(problem["detail"]) if isinstance(problem["code"], str) else ""
         except (ValueError, TypeError, KeyError):
             message = ""
-        if not message:
+        if not message and reply.status == 413:
+            problem = {}
+            message = (
+                f"A proxy before {self.url} refused the request as too large (413). Raise its limit: "
+                "in nginx that is `client_max_body_size`, 1 MB by default."
+            )
+        elif not message:
             problem, moved = {}, reply.headers.get("Location")
             how = f"redirects to {quoted(moved)}" if moved else f"answered {reply.status}"
             message = f"{self.url} {how}, as no Shepherd node does. Check the URL, and any proxy."

@@ -28,14 +28,16 @@ class Cluster:
     """On SQLite there are no peers, and none of its tasks is started."""
 
     def __init__(
-        self, me: Member, reader: Lane, writer: Writer, watchers: Watchers, aliases: Aliases
+        self, me: Member, reader: Lane, relay: Relay, writer: Writer, watchers: Watchers, aliases: Aliases
     ) -> None:
         self.me = me
         self.peers: list[Peer] = []
         self.peers_changed = Signal[[]]()
         self.ended_elsewhere = Signal[[set[str]]]()
         """With the ids of jobs that other nodes have ended."""
-        self.relay = Relay(me.name, reader, writer)
+        self.relay = relay
+        self.queue_moved = asyncio.Event()
+        """Set when another node has changed the queue."""
         self._reader = reader
         self._writer = writer
         self._watchers = watchers
@@ -86,6 +88,10 @@ class Cluster:
         async for topic, words in database.news():
             if topic is Topic.QUEUE:
                 self._writer.refresh()
+                self.queue_moved.set()
+                continue
+            if topic is Topic.MESSAGES:
+                self.relay.hear(words)
                 continue
             if topic is Topic.FINAL:
                 self.ended_elsewhere(set(words))
@@ -105,7 +111,7 @@ class Cluster:
             news, self._news = self._news, {}
             if time.monotonic() >= poll_at:
                 poll_at = time.monotonic() + _POLL
-                news = {Topic.NODES: set(), Topic.MESSAGES: set(), Topic.FINAL: set(self._watchers.by_id)}
+                news = {Topic.NODES: set(), Topic.FINAL: set(self._watchers.by_id)}
                 self._writer.refresh()
             with suppress(Unavailable):
                 await self._catch_up(news)
@@ -116,8 +122,6 @@ class Cluster:
                 self._watchers.tell(job)
         if Topic.NODES in news:
             await self.look_around()
-        if Topic.MESSAGES in news:
-            await self.relay.catch_up()
 
     async def look_around(self) -> None:
         def work(db: Connection) -> tuple[list[Peer], int]:

@@ -77,6 +77,9 @@ class Database(Protocol):
 
     def session(self) -> Session: ...
 
+    def message_session(self) -> Session:
+        """Its writes wait neither for their turn nor for the disk."""
+
     def news(self) -> AsyncIterator[tuple[Topic, list[str]]]:
         """What other nodes announce. Some of it may be missed."""
 

@@ -33,6 +33,7 @@ from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
 from shepherd.ledger.deletion import Deleted
 from shepherd.ledger.marks import Marks
 from shepherd.ledger.outbox import Outbox
+from shepherd.ledger.relay import Relay
 from shepherd.ledger.reserve import Reserve
 from shepherd.ledger.roster import Member
 from shepherd.ledger.rows import chunks
@@ -65,6 +66,7 @@ class Ledger:
         writer: Lane,
         reader: Lane,
         searcher: Lane,
+        relay: Lane,
         attempts: Callable[[Target], int],
         on_reserve: Lane | None,
     ) -> None:
@@ -76,7 +78,7 @@ class Ledger:
         self.ended = self.writer.ended
         self.slices = Slices(_STEPS, reader.read, self.writer.write, self.writer.intended)
         self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
-        self.cluster = Cluster(me, reader, self.writer, self.watchers, self.aliases)
+        self.cluster = Cluster(me, reader, Relay(me.name, relay), self.writer, self.watchers, self.aliases)
         self.outbox = Outbox(me.boot, reader, self.writer)
         self.marks = Marks(reader.read, self.writer.write)
         self._on_reserve = on_reserve
@@ -135,6 +137,9 @@ class Ledger:
         """Whether that run still holds the job, after all that this node has yet to commit."""
         tokens = await self.writer.write(lambda db: lookup.holding_tokens(db, [job.key]))
         return tokens.get(job.key) == job.token
+
+    async def standings(self, keys: Sequence[str]) -> dict[str, lookup.Standing]:
+        return await self._read(lambda db: lookup.standings(db, keys))
 
     async def unnamed(self, folders: Collection[str]) -> set[str]:
         """Those of the store's folders in which no job has a file."""
@@ -251,7 +256,8 @@ async def open_ledger(
     database, me = _database(where, room), Member(node_id, name, new_key(), lease)
     await _prepare(where, if_missing)
     async with AsyncExitStack() as stack:
-        writer, reader, searcher = lanes = [Lane(database.session()) for _ in range(3)]
+        sessions = [*(database.session() for _ in range(3)), database.message_session()]
+        writer, reader, searcher, relay = lanes = [Lane(session) for session in sessions]
         for lane in lanes:
             stack.push_async_callback(lane.close)
         ledger_id, on_reserve = await _join(writer, me, database.shared, if_missing), None
@@ -259,7 +265,7 @@ async def open_ledger(
             await asyncio.to_thread(room.fill)
             on_reserve = Lane(ReserveSession(where, room))
             stack.push_async_callback(on_reserve.close)
-        ledger = Ledger(ledger_id, me, database.shared, writer, reader, searcher, attempts, on_reserve)
+        ledger = Ledger(ledger_id, me, database.shared, writer, reader, searcher, relay, attempts, on_reserve)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
         await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.
@@ -268,7 +274,12 @@ async def open_ledger(
         if database.shared:
             cluster = ledger.cluster
             await cluster.look_around()
-            chores = (cluster.keep_lease(ledger.reap), cluster.listen(database), cluster.follow())
+            chores = (
+                cluster.keep_lease(ledger.reap),
+                cluster.listen(database),
+                cluster.follow(),
+                cluster.relay.keep(),
+            )
             running += map(tasks.create_task, chores)
 
         yield ledger

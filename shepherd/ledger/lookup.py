@@ -25,6 +25,20 @@ class Filters(NamedTuple):
     """A key."""
 
 
+class Standing(NamedTuple):
+    """What may change of a job before its end."""
+
+    state: str
+    token: str | None
+    version: str
+    blocked_by: str
+
+    @classmethod
+    def of(cls, job: Job) -> "Standing":
+        token = job.token if job.state is State.RUNNING else None
+        return cls(job.state, token, job.target.version, job.blocked_by)
+
+
 def find(db: Connection, job_id: str, *, contents: bool = False, files: bool = True) -> Job | None:
     found = db.execute(f"SELECT {COLUMNS} FROM jobs WHERE id = ? AND {SHOWN}", [job_id]).fetchall()
     return to_jobs(db, found, contents=contents, files=files)[0] if found else None
@@ -86,6 +100,11 @@ def latest_time(db: Connection) -> float:
 def holding_tokens(db: Connection, keys: Sequence[str]) -> dict[str, str | None]:
     found = among(db, "SELECT key, CASE WHEN state = 'running' THEN token END FROM jobs WHERE key", keys)
     return {row[0]: row[1] for row in found}
+
+
+def standings(db: Connection, keys: Sequence[str]) -> dict[str, Standing]:
+    select = "SELECT key, state, CASE WHEN state = 'running' THEN token END, version, blocked_by FROM jobs"
+    return {row[0]: Standing(*row[1:]) for row in among(db, f"{select} WHERE key", keys)}
 
 
 def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:

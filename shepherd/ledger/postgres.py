@@ -38,6 +38,7 @@ _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # limit that is checked in a transaction holds.
 _LOCK = int.from_bytes(b"Shepherd")
 _BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_LOCK})"
+_BEGIN_MESSAGE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off"
 # No timeout of the server's covers a node that froze halfway through sending a statement.
 _EVICT_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -69,7 +70,10 @@ class PostgreSQL:
         self._sender = secrets.token_hex(4)
 
     def session(self) -> Session:
-        return _Session(self._options, self._sender)
+        return _Session(self._options, self._sender, _BEGIN_WRITE)
+
+    def message_session(self) -> Session:
+        return _Session(self._options, self._sender, _BEGIN_MESSAGE)
 
     @contextmanager
     def long_transaction(self) -> Iterator[psycopg.Connection[Any]]:
@@ -98,7 +102,8 @@ class PostgreSQL:
 
 
 class _Session:
-    def __init__(self, options: dict[str, Any], sender: str) -> None:
+    def __init__(self, options: dict[str, Any], sender: str, begin_write: str) -> None:
+        self._begin_write = begin_write
         self._options = options
         self._sender = sender
         self._connection: psycopg.Connection[Any] | None = None
@@ -106,7 +111,7 @@ class _Session:
 
     def transact(self, work: Callable[[Connection], T], write: bool) -> T:
         try:
-            self._begin(_BEGIN_WRITE if write else _BEGIN_READ)
+            self._begin(self._begin_write if write else _BEGIN_READ)
             db = Connection(self._execute)
             result = work(db)
             self._execute(f"{self._notices(db)}COMMIT")

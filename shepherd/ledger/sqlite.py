@@ -43,6 +43,8 @@ class SQLite:
     def session(self) -> Session:
         return _Session(self._path, self._reserve)
 
+    message_session = session  # A node that is alone sends none.
+
     async def news(self) -> AsyncIterator[tuple[Topic, list[str]]]:
         return
         yield

@@ -37,6 +37,7 @@ from shepherd.service.metrics import Metrics
 from shepherd.service.mirrors import Mirrors
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.operations import Operations
+from shepherd.service.remote_runs import RemoteRuns
 from shepherd.service.retention import keep_expiring, keep_removing
 from shepherd.service.store_mark import StoreMark
 from shepherd.service.streams import Streams
@@ -147,10 +148,11 @@ class Node:
         node_calls = NodeCalls(settings.node, ledger, flock)
         submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
         jobs = Jobs(ledger, store, self._sweeper, catalog, flock, admission)
-        followers = Followers(ledger, flock.live_jobs, admission)
+        remote_runs = RemoteRuns(node_calls, flock.live_jobs, tasks)
+        followers = Followers(ledger, flock.live_jobs, remote_runs, node_calls, admission, flock.waiting)
         tasks.create_task(followers.keep())
         streams = Streams(ledger, submissions, jobs, followers, tasks)
-        following = Following(ledger, jobs, node_calls, flock.live_jobs, admission)
+        following = Following(jobs, followers, flock.live_jobs, node_calls, remote_runs)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(
             self._present, ledger, self._sweeper, catalog, admission, submissions, jobs, node_calls, buckets

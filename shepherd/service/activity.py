@@ -30,7 +30,7 @@ class Activity:
         self._tallies = Tallies()
         self._silent_until: dict[str, float] = {}
         ledger.ended.connect(self._tallies.count)
-        node_calls.answers["activity"] = self._own_report
+        node_calls.register("activity", self._own_report)
 
     async def report(self, window: int) -> Document:
         nodes = [self._node_calls.node, *(peer.name for peer in self._ledger.cluster.peers if peer.live)]

@@ -35,7 +35,7 @@ class ModelCounts:
         self.ends = {state: 0 for state in State if state.final}
         self.failures = dict.fromkeys(FailureKind, 0)
         self.reruns = self.load_failures = 0
-        self.waits, self.runs, self.loads, self.wakes = (Histogram() for _ in range(4))
+        self.waits, self.runs, self.first_tokens, self.loads, self.wakes = (Histogram() for _ in range(5))
         self.used_at = clock.now()
 
 
@@ -72,6 +72,9 @@ class Counts:
             if (started_at := job.started_at) is not None:
                 counted.waits.add(started_at - (job.past[-1].at if job.past else job.created_at))
                 counted.runs.add(finished_at - started_at)
+
+    def began_to_stream(self, job: Job) -> None:
+        self._of(job.target).first_tokens.add(clock.now() - (job.past[-1].at if job.past else job.created_at))
 
     def switched(self, target: Target, seconds: float, woke: bool) -> None:
         counted = self._of(target)

@@ -58,6 +58,9 @@ class DeploymentCheck:
             raise Conflict(f"its job, `{job.id}`, was cancelled.")
         if job.failure is None:
             return None, ""
-        log = (await self.following.log(job))[-8000:].decode(errors="replace").replace("\0", "")
+        end = b""
+        async for piece in self.following.log(job, tail=8000):
+            end = (end + piece)[-8000:]
+        log = end.decode(errors="replace").replace("\0", "")
         message = f"The smoke test, job `{job.id}`, failed: {job.failure.message}"
         return replace(job.failure, message=message), log

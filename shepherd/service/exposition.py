@@ -20,6 +20,7 @@ FAMILIES = {
     "job_reruns_total": ("counter", "model", "Attempts after the first, of the jobs that have ended."),
     "job_wait_seconds": ("histogram", "model", "From entering the queue to the start of the last run."),
     "job_run_seconds": ("histogram", "model", "How long the last run of a job took."),
+    "first_token_seconds": ("histogram", "model", "From entering the queue to a job's first streamed piece."),
     "load_seconds": ("histogram", "model", "Cold starts that succeeded."),
     "wake_seconds": ("histogram", "model", "Returns to a parked runner."),
     "load_failures_total": ("counter", "model", "Times that a version could not be prepared or loaded."),

@@ -1,27 +1,27 @@
-"""A job as it goes: its log so far, and streams of its log and its events."""
+"""A job as it goes: streams of its log and its events. A reader is handed a bounded piece at a time."""
 
 import asyncio
 import json
-import math
-import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
-from typing import Literal, NamedTuple
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from shepherd.errors import NotFound, Unavailable
+from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
-from shepherd.ledger import Ledger
-from shepherd.service.admission import Admission
+from shepherd.service.body_events import BodyEvents
+from shepherd.service.followers import Follower, Followers
 from shepherd.service.jobs import Jobs
 from shepherd.service.node_calls import NodeCalls
-from shepherd.sheep.live import Emissions, Live, LiveJobs, run_name
-from shepherd.sheep.logs import Log
+from shepherd.service.remote_runs import RemoteRuns
+from shepherd.service.replay import Replay
+from shepherd.sheep.live import PIECE, Head, Live, LiveJobs, run_name
 
+KEEP_AWAKE = 10.0
+"""Proxies drop a connection that has been silent for long."""
 _GATHER = 0.02
-"""What a model says within this long is sent together."""
-_ELSEWHERE, _AT_LEAST_EVERY = 0.25, 1.0
-
-Subject = Literal["log", "events"]
+"""What a model prints within this long is sent together."""
 
 
 class Event(NamedTuple):
@@ -30,152 +30,195 @@ class Event(NamedTuple):
     id: str | None = None
 
 
-class Cursor(NamedTuple):
-    """How much of one run's log or emitted values has been seen. Another run starts from nothing."""
+_GAP = Event("gap", b"{}")
+
+
+@dataclass
+class Cursor:
+    """How much of one run has been read: bytes of its log or its reply, or emitted values."""
 
     run: str = ""
     position: int = 0
+    _body: BodyEvents | None = None
 
+    @classmethod
+    def after(cls, event_id: str) -> "Cursor":
+        run, _, position = event_id.partition(".")
+        return cls(run, int(position)) if position.isdecimal() and len(event_id) < 60 else cls()
 
-class News(NamedTuple):
-    cursor: Cursor
-    progress: float | None = None
-    data: bytes = b""
+    def enter(self, run: str) -> None:
+        """Another run starts from nothing."""
+        if run != self.run:
+            self.run, self.position, self._body = run, 0, None
+
+    def emitted(self, start: int, values: list[bytes]) -> list[Event]:
+        gap, self.position = [_GAP] if start > self.position else [], start + len(values)
+        return gap + [Event("output", value, f"{self.run}.{n}") for n, value in enumerate(values, start + 1)]
+
+    def replied(self, head: Head, start: int, piece: bytes) -> list[Event]:
+        gap, self.position = [_GAP] if start > self.position else [], start + len(piece)
+        if gap or self._body is None:
+            self._body = BodyEvents(head, start, torn=bool(gap))
+        return gap + [Event("output", value, f"{self.run}.{end}") for end, value in self._body.feed(piece)]
+
+    def read(self, live: Live) -> list[Event] | None:
+        """The next of the run's outputs, or None if there is no more of it for now."""
+        self.enter(live.run)
+        if (reply := live.reply) is None:
+            values = live.emitted.read(self.position)
+            return self.emitted(max(self.position, live.emitted.start), values) if values else None
+        piece = reply.read(self.position) if reply.head.has_events else b""
+        return self.replied(reply.head, max(self.position, reply.start), piece) if piece else None
 
 
 class Following:
     def __init__(
-        self, ledger: Ledger, jobs: Jobs, node_calls: NodeCalls, live_jobs: LiveJobs, admission: Admission
+        self,
+        jobs: Jobs,
+        followers: Followers,
+        live_jobs: LiveJobs,
+        node_calls: NodeCalls,
+        remote_runs: RemoteRuns,
     ) -> None:
-        self._ledger = ledger
         self._jobs = jobs
-        self._node_calls = node_calls
+        self._followers = followers
         self._live_jobs = live_jobs
-        self._admission = admission
-        node_calls.answers["news"] = self._answer
+        self._node_calls = node_calls
+        self._remote_runs = remote_runs
+        self._replay = Replay(jobs)
+        self._turn = asyncio.Lock()
+        node_calls.register("log", self._answer_log)
 
-    async def log(self, job: Job) -> bytes:
-        """What the job has printed so far."""
-        return (await self._news(job, "log", Cursor())).data
+    async def log(self, job: Job, tail: int | None = None) -> AsyncGenerator[bytes, None]:
+        """What the job has printed so far. Its reader is a waiter, but for a short log is never refused."""
+        async with aclosing(self._log(job, Cursor(), tail)) as pieces:
+            piece = await anext(pieces, b"")
+            with self._followers.counted(refusable=len(piece) >= PIECE):
+                yield piece
+                async for piece in pieces:
+                    yield piece
 
-    async def follow_log(self, job: Job) -> AsyncGenerator[bytes, None]:
-        """The first piece is the log so far. Raises `Unavailable` if the node stops before the job."""
+    async def follow_log(self, job: Job, tail: int | None) -> AsyncGenerator[bytes, None]:
+        """The first piece may be empty. Raises `Unavailable` if the node stops before the job."""
         cursor = Cursor()
-        async with aclosing(self._changes(job)) as changes:
-            async for job in changes:
-                cursor, _, data = await self._news_or_nothing(job, "log", cursor)
-                yield data
-
-    async def events(self, job: Job, last_id: str) -> AsyncGenerator[list[Event], None]:
-        """Yields nothing at all to a caller who has seen the end, and an empty list while all is quiet."""
-        if job.state.final and last_id == _end_id(job):
-            return
-        cursor, shown, progress = _cursor(last_id), None, None
-        async with aclosing(self._changes(job)) as changes:
-            async for job in changes:
-                news, document = await self._news_or_nothing(job, "events", cursor), self._jobs.document(job)
-                cursor, events = news.cursor, _outputs(news)
-                if news.progress not in (None, progress):
-                    progress = news.progress
-                    events.append(Event("progress", json.dumps({"progress": progress}).encode()))
-                if job.state.final:
-                    events.append(Event("state", json.dumps(document).encode(), _end_id(job)))
-                elif shown != (shown := {**document, "progress": None}):
-                    events.insert(0, Event("state", json.dumps(document).encode()))
-                yield events
-
-    async def _changes(self, job: Job) -> AsyncGenerator[Job, None]:
-        """The job, whenever there may be news of it, until it is final."""
-        if not job.state.final:
-            self._admission.check_waiter()
-        read_at = -math.inf
-
-        def wake() -> None:
-            nonlocal read_at
-            read_at = -math.inf
-            changed.set()
-
-        changed = asyncio.Event()
-        listening = self._live_jobs.listen(job.key, lambda *_: changed.set())
-        with self._ledger.watch(job.id) as watch, listening, watch.following(lambda _: wake()):
+        async with self._follow(job, files=False) as follower:
+            yield b""
             while True:
-                changed.clear()
-                if job.state is State.QUEUED or time.monotonic() - read_at >= _AT_LEAST_EVERY:
-                    read_at = time.monotonic()
-                    with suppress(Unavailable):
-                        job = await self._again(job)
-                yield job
+                job = follower.job
+                try:
+                    async with aclosing(self._log(job, cursor, tail)) as pieces:
+                        async for piece in pieces:
+                            yield piece
+                    tail = None
+                except Unavailable:  # It outlasts the loss of the job's node, but needs what is stored.
+                    if job.state.final:
+                        raise
+                    tail = None if cursor.run else tail
+                    follower.wake()
                 if job.state.final:
                     return
-                if self._ledger.watchers.dismissed:
-                    self._admission.check_open()
                 await asyncio.sleep(_GATHER)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        _AT_LEAST_EVERY if self._node_calls.is_here(job.node) else _ELSEWHERE
-                    ):
-                        await changed.wait()
+                await follower.changed()
 
-    async def _again(self, job: Job, *, contents: bool = False) -> Job:
-        now = await self._jobs.get(job.id, contents=contents)
-        if now.key != job.key:
-            raise NotFound(f"Job `{job.id}` has been deleted.", code="unknown_job")
-        return now
+    async def events(self, job: Job, last_id: str) -> AsyncGenerator[list[Event], None]:
+        """Yields nothing at all to a caller who has seen the end."""
+        if not (job.state.final and last_id == _end_id(job)):
+            async with self._follow(job) as follower, aclosing(self.events_of(follower, last_id)) as batches:
+                async for events in batches:
+                    yield events
 
-    async def _news_or_nothing(self, job: Job, subject: Subject, cursor: Cursor) -> News:
-        """A stream outlasts the loss of the job's node, but may not end without what is stored."""
-        try:
-            return await self._news(job, subject, cursor)
-        except Unavailable:
-            if job.state.final:
-                raise
-            return News(cursor)
+    async def events_of(self, follower: Follower, last_id: str = "") -> AsyncGenerator[list[Event], None]:
+        """An empty list comes after each `KEEP_AWAKE` seconds of silence."""
+        cursor, loop = Cursor.after(last_id), asyncio.get_running_loop()
+        told, shown, progress, spoke_at = None, None, None, loop.time()
+        while not (job := follower.job).state.final:
+            events = []
+            if job is not told or job.state is State.QUEUED:
+                told, document = job, self._jobs.document(job)
+                if shown != (shown := {**document, "progress": None}):
+                    events.append(Event("state", json.dumps(document).encode()))
+            live, is_behind = follower.live, False
+            if live is not None:
+                if (outputs := cursor.read(live)) is not None:
+                    events += outputs
+                    is_behind = cursor.position < (live.reply or live.emitted).end
+                if live.progress not in (None, progress):
+                    progress = live.progress
+                    events.append(Event("progress", json.dumps({"progress": progress}).encode()))
+            del live  # The reader may be slower than the job.
+            if events or loop.time() >= spoke_at + KEEP_AWAKE:
+                yield events
+                spoke_at = loop.time()
+            await (self._take_turn() if is_behind else follower.changed(spoke_at + KEEP_AWAKE))
+        async with aclosing(self._last_outputs(job, cursor)) as batches:
+            async for events in batches:
+                if events:
+                    yield events
+                await self._take_turn()
+        yield [Event("state", json.dumps(self._jobs.document(job)).encode(), _end_id(job))]
 
-    async def _news(self, job: Job, subject: Subject, cursor: Cursor) -> News:
+    @asynccontextmanager
+    async def _follow(self, job: Job, *, files: bool = True) -> AsyncIterator[Follower]:
+        """A job that has ended, and has little to tell, is read however many wait."""
+        little = sum(file.size for file in (*job.records, *job.outputs[:1], job.log) if file) <= PIECE
+        with self._followers.follow(job.id, job.key, refusable=not (job.state.final and little)) as follower:
+            follower.begin(await self._jobs.again(job, files=files))
+            yield follower
+
+    async def _take_turn(self) -> None:
+        """Of all readers who have much to catch up on, one gets a piece in each pass of the event loop."""
+        async with self._turn:
+            await asyncio.sleep(0)
+
+    async def _last_outputs(self, job: Job, cursor: Cursor) -> AsyncGenerator[list[Event], None]:
+        if job.state is State.CANCELLED and not job.records:
+            if live := await self._remote_runs.winding_down(job):
+                while (events := cursor.read(live)) is not None:
+                    yield events
+                return
+            job = await self._jobs.again(job)
+        cursor.enter(run_name(job))
+        if (stored := await self._replay.reply(job)) is None:
+            async with aclosing(self._replay.emitted(job, cursor.position)) as lists:
+                async for start, values in lists:
+                    yield cursor.emitted(start, values)
+        elif (reply := stored[0]).head.has_events:
+            skipped = max(cursor.position - reply.start, 0)
+            async with aclosing(self._replay.pieces(stored[1], skipped)) as pieces:
+                async for piece in pieces:
+                    yield cursor.replied(reply.head, max(cursor.position, reply.start), piece)
+
+    async def _log(self, job: Job, cursor: Cursor, tail: int | None) -> AsyncGenerator[bytes, None]:
+        """From the cursor, or the last `tail` lines, to the end that the log has now."""
         if job.state is State.QUEUED:
-            return News(cursor)
-        if answer := await self._node_calls.ask_about(job, "news", subject, cursor):
-            head, _, data = answer.partition(b"\n")
-            run, position, progress = json.loads(head)
-            return News(Cursor(run, position), progress, data)
-        job = await self._again(job, contents=True)  # It may have finished in between.
-        live = Live(run_name(job))
-        if subject == "log" and job.log:
-            live.log = Log.restore(await self._jobs.content(job.log))
-        for record in job.records:
-            if subject == record.name == "events":
-                first, *lines = (await self._jobs.content(record)).split(b"\n")
-                live.emitted = Emissions(int(first))
-                for line in lines:
-                    live.emitted.add(line)
-        return _since(live, subject, cursor) if job.state.final else News(cursor)
+            return
+        size, end = PIECE if self._node_calls.is_here(job.node) else 2 * PIECE, None
+        while answer := await self._node_calls.ask_about(job, "log", cursor.run, cursor.position, tail, size):
+            head, _, answer = answer.partition(b"\n")
+            cursor.run, cursor.position, written = json.loads(head)
+            tail, end = None, min(end or written, written)
+            for start in range(0, len(answer), PIECE):
+                yield answer[start : start + PIECE]
+            if cursor.position >= end:
+                return
+            await self._take_turn()
+        job = await self._jobs.again(job, files=False)  # It may have finished in between.
+        if job.state.final and job.log is not None:
+            cursor.enter(run_name(job))
+            async with aclosing(self._replay.log(job.log, cursor.position, tail)) as pieces:
+                async for piece in pieces:
+                    yield piece
+                    await self._take_turn()
+            cursor.position = sys.maxsize  # A follower has yet to hear of the end.
 
-    async def _answer(self, token: str, subject: Subject, cursor: tuple[str, int]) -> bytes:
+    async def _answer_log(self, token: str, run: str, start: int, tail: int | None, size: int) -> bytes:
         if (live := self._live_jobs.lives.get(token)) is None:
             return b""
-        news = _since(live, subject, Cursor(*cursor))
-        return json.dumps([*news.cursor, news.progress]).encode() + b"\n" + news.data
-
-
-def _since(live: Live, subject: Subject, cursor: Cursor) -> News:
-    start = cursor.position if cursor.run == live.run else 0
-    if subject == "events":
-        return News(
-            Cursor(live.run, live.emitted.end), live.progress, b"\n".join(live.emitted.read(start, 2**30))
-        )
-    log = live.log or Log()
-    return News(Cursor(live.run, log.written), live.progress, log.content(start))
-
-
-def _outputs(news: News) -> list[Event]:
-    lines = news.data.split(b"\n") if news.data else []
-    run, count = news.cursor
-    return [Event("output", line, f"{run}.{n}") for n, line in enumerate(lines, count - len(lines) + 1)]
-
-
-def _cursor(event_id: str) -> Cursor:
-    run, _, position = event_id.partition(".")
-    return Cursor(run, int(position)) if position.isdecimal() and len(event_id) < 60 else Cursor()
+        if (log := live.log) is None:
+            return json.dumps([live.run, 0, 0]).encode()
+        start = log.start_of_last(tail) if tail is not None else start if run == live.run else 0
+        piece, position = log.read(start, size)
+        return json.dumps([live.run, position, log.written]).encode() + b"\n" + piece
 
 
 def _end_id(job: Job) -> str:

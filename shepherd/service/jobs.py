@@ -62,6 +62,13 @@ class Jobs:
             return job._replace(outputs=(output,) if output else ())
         return await self.get(job_id, wait, contents=True, owner=owner)
 
+    async def again(self, job: Job, *, files: bool = True) -> Job:
+        """As it is now, with its contents, and not another that has taken its id."""
+        now = await self.get(job.id, contents=True, files=files)
+        if now.key != job.key:
+            raise NotFound(f"Job `{job.id}` has been deleted.", code="unknown_job")
+        return now
+
     async def newest(
         self,
         limit: int,

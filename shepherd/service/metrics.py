@@ -25,6 +25,7 @@ class Metrics:
         self._flock = flock
         self._counts = counts = Counts()
         self._meter = GpuMeter()
+        flock.live_jobs.began_to_stream.connect(counts.began_to_stream)
         ledger.ended.connect(counts.ended)
         flock.profiles.measured_switch.connect(counts.switched)
         flock.prefetcher.failed.connect(counts.failed_to_load)
@@ -87,6 +88,7 @@ class Metrics:
             yield "load_failures_total", (model,), counted.load_failures
             yield "job_wait_seconds", (model,), Spread.of(counted.waits)
             yield "job_run_seconds", (model,), Spread.of(counted.runs)
+            yield "first_token_seconds", (model,), Spread.of(counted.first_tokens)
             yield "load_seconds", (model,), Spread.of(counted.loads)
             yield "wake_seconds", (model,), Spread.of(counted.wakes)
 

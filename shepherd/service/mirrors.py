@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, Sequence
 
 from shepherd.config.settings import RegistrySettings
@@ -10,7 +11,7 @@ from shepherd.images.mirroring import Need, Outcome, Progress, copy_all, named_v
 from shepherd.jobs import Target
 from shepherd.ledger import DeploymentState
 from shepherd.ledger.aliases import Aliases
-from shepherd.service.following import Event
+from shepherd.service.following import KEEP_AWAKE, Event
 
 _HISTORY = 1000
 _TELL_EVERY = 0.25
@@ -39,11 +40,14 @@ class Mirrors:
 
         async with open_mirror(self._registry, self._registry.fallback) as mirror:
             copying = asyncio.create_task(copy_all(mirror, wanted, tell))
+            spoke_at = time.monotonic()
             try:
                 while untold or not copying.done():
                     await asyncio.wait([copying], timeout=_TELL_EVERY)
                     events, untold[:] = list(map(_event, untold)), []
-                    yield events
+                    if events or time.monotonic() - spoke_at >= KEEP_AWAKE:
+                        yield events
+                        spoke_at = time.monotonic()
                 copying.result()
             finally:
                 copying.cancel()

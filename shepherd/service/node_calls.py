@@ -1,5 +1,7 @@
 """What only the node that has a sheep can do for it. Asked of this node, or relayed to the other."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -11,18 +13,25 @@ from shepherd.names import quoted
 from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.flock import Flock
 
+_AT_ONCE, _TO_GET_A_TURN = 4, 30.0
+"""Of questions to one node about its jobs, whose answers are large."""
+
 
 class NodeCalls:
     def __init__(self, node: str, ledger: Ledger, flock: Flock) -> None:
         self.node = node
         self._flock = flock
-        self.answers: dict[str, Callable[..., Awaitable[bytes]]] = {
+        self._answers: dict[str, Callable[..., Awaitable[bytes]]] = {
             "sheep_log": self._log,
             "drain": self._drain,
         }
-        """By name. Their arguments are JSON values, and they raise nothing."""
         self._ledger = ledger
-        ledger.cluster.relay.answer = self._answer
+        self._turns = defaultdict[str | None, asyncio.Semaphore](lambda: asyncio.Semaphore(_AT_ONCE))
+        ledger.cluster.relay.answer_with(self._answer)
+
+    def register(self, name: str, answer: Callable[..., Awaitable[bytes]]) -> None:
+        """Its arguments are JSON values, and it raises nothing."""
+        self._answers[name] = answer
 
     def sheep(self) -> list[Report]:
         return sorted(
@@ -52,18 +61,31 @@ class NodeCalls:
     async def ask_about(self, job: Job, name: str, *arguments: Any) -> bytes:
         """Ask the node that has the job's run, by its token. Empty if the ledger has all that there is."""
         if job.state is State.RUNNING:
-            return await self.ask(job.node, name, job.token, *arguments)
-        if _may_be_winding_down(job) and (self.is_here(job.node) or self._is_alive(job.node)):
+            return await self._ask_in_turn(job.node, name, job.token, *arguments)
+        if self.may_have_run(job):
             with suppress(Unavailable):
-                return await self.ask(job.node, name, job.token, *arguments)
+                return await self._ask_in_turn(job.node, name, job.token, *arguments)
         return b""
+
+    def may_have_run(self, job: Job) -> bool:
+        """Whether a final job's node may still hold what it has said."""
+        return _may_be_winding_down(job) and (self.is_here(job.node) or self._is_alive(job.node))
+
+    async def _ask_in_turn(self, node: str | None, *question: Any) -> bytes:
+        if self.is_here(node):
+            return await self.ask(node, *question)
+        try:
+            async with asyncio.timeout(_TO_GET_A_TURN), self._turns[node]:
+                return await self.ask(node, *question)
+        except TimeoutError:
+            raise Unavailable(f"The node {node} has too many questions to answer.") from None
 
     def _is_alive(self, node: str | None) -> bool:
         return any(sheep.slot.node == node for sheep in self._flock.peers.live())
 
     async def _answer(self, question: list[Any]) -> bytes:
         """A node of a later version may ask what this one does not know."""
-        answer = self.answers.get(question[0])
+        answer = self._answers.get(question[0])
         return await answer(*question[1:]) if answer else b""
 
     async def _log(self, name: str) -> bytes:

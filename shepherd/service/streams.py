@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from shepherd.errors import Conflict, NotFound, ShepherdError, Unavailable
 from shepherd.jobs import FOR_EVER, File, Job, State, Target
@@ -10,9 +10,10 @@ from shepherd.ledger import Ledger
 from shepherd.names import new_key
 from shepherd.service.followers import Follower, Followers
 from shepherd.service.jobs import Jobs
+from shepherd.service.replay import Replay
 from shepherd.service.submission import Request, Submissions, Submitted
 from shepherd.service.uploads import Body
-from shepherd.sheep.live import BODY, EVENTS, HEAD, KEPT_SIZE, Emissions, Head, Live, Reply, run_name
+from shepherd.sheep.live import KEPT_SIZE, Head, Live, Reply, run_name
 
 __all__ = ["BrokenStream", "Head", "Item", "Stream", "Streams"]
 
@@ -27,9 +28,9 @@ class BrokenStream(Unavailable):
 class Stream:
     """One caller's reading of one run, which skips nothing."""
 
-    def __init__(self, follower: Follower, jobs: Jobs) -> None:
+    def __init__(self, follower: Follower, replay: Replay) -> None:
         self._follower = follower
-        self._jobs = jobs
+        self._replay = replay
         self._run: str | None = None
         """That of which something has been read."""
         self._position = 0
@@ -50,25 +51,16 @@ class Stream:
         A head comes with its body's first bytes, and unless it is a 2xx only when the job is final.
         """
         follower, loop = self._follower, asyncio.get_running_loop()
-        spoke_at = loop.time()
-        timer = loop.call_at(spoke_at + quiet, follower.wake)
-        try:
-            while not (job := follower.job).state.final:
-                live = follower.live
-                if self._run is not None and (live is None or live.run != self._run):
-                    raise self._lost()
-                if live is not None and (item := self._next(live)):
-                    yield item
-                    spoke_at = loop.time()
-                elif (now := loop.time()) < timer.when():
-                    await follower.changed()
-                else:
-                    if now >= spoke_at + quiet:
-                        yield None
-                        spoke_at = now
-                    timer = loop.call_at(spoke_at + quiet, follower.wake)
-        finally:
-            timer.cancel()
+        until = loop.time() + quiet
+        while not (job := follower.job).state.final:
+            live = follower.live
+            if self._run is not None and (live is None or live.run != self._run):
+                raise self._lost()
+            if (item := live and self._next(live)) or loop.time() >= until:
+                yield item or None
+                until = loop.time() + quiet
+            else:
+                await follower.changed(until)
         async with aclosing(self._rest(job)) as rest:
             async for item in rest:
                 yield item
@@ -94,28 +86,22 @@ class Stream:
                 raise self._too_slow()
         elif self._run not in (None, run_name(job)):
             raise self._lost()
-        elif stored := await stored_reply(self._jobs, job):
+        elif stored := await self._replay.reply(job):
             reply, body = stored
             if reply.start > self._position:
                 raise self._too_slow()
             if self._run is None:
                 yield reply.head
-            async with aclosing(self._jobs.read(body, self._position - reply.start)) as pieces:
+            async with aclosing(self._replay.pieces(body, self._position - reply.start)) as pieces:
                 async for piece in pieces:
-                    if piece:
-                        yield piece
+                    yield piece
         else:
-            live = Live(run_name(job), emitted=await self._emitted(job))
-            while item := self._next(live):
-                yield item
-
-    async def _emitted(self, job: Job) -> Emissions:
-        record = next((file for file in job.records if file.name == EVENTS), None)
-        start, *lines = (await self._jobs.content(record)).split(b"\n") if record else [b"0"]
-        emitted = Emissions(int(start))
-        for line in lines:
-            emitted.add(line)
-        return emitted
+            async with aclosing(self._replay.emitted(job, self._position)) as lists:
+                async for start, values in lists:
+                    if start > self._position:
+                        raise self._too_slow()
+                    self._position += len(values)
+                    yield values
 
     def _lost(self) -> ShepherdError:
         why = self.job.past[-1].reason if self.job.past else None
@@ -145,6 +131,7 @@ class Streams:
         self._ledger = ledger
         self._submissions = submissions
         self._jobs = jobs
+        self._replay = Replay(jobs)
         self._followers = followers
         self._tasks = tasks
 
@@ -152,52 +139,76 @@ class Streams:
     async def open(self, request: Request, body: Body, target: Target | None = None) -> AsyncIterator[Stream]:
         """Commit a job. It is cancelled if the block is left before its end, or its reader falls behind."""
         assert request.id is None
-        key, stream, abandoned = new_key(), None, False
+        async with self._submit(request, body, target, cancel=True) as (follower, _):
+            stream = Stream(follower, self._replay)
 
-        def abandon() -> None:
-            nonlocal abandoned
-            if not abandoned and not (stream and stream.job.state.final):
-                abandoned = True
-                self._tasks.create_task(self._cancel(key, key))
+            def check_reader() -> None:
+                if stream.is_behind:
+                    follower.alert = None
+                    self._abandon(follower.job)
 
-        def check_reader() -> None:
-            if stream is not None and stream.is_behind:
-                abandon()
-
-        with self._followers.follow(key, key, check_reader) as follower, ExitStack() as stack:
-            follower.begin((await self._submit(request, body, target, key)).job)
-            stack.callback(abandon)
-            yield (stream := Stream(follower, self._jobs))
+            follower.alert = check_reader
+            try:
+                yield stream
+            finally:
+                self._abandon(follower.job)
 
     async def wait(
         self, request: Request, body: Body, wait: float = FOR_EVER, target: Target | None = None
     ) -> Submitted:
         """As `Submissions.submit`, but the job is cancelled if the calling task is."""
-        key = new_key()
-        with self._followers.follow(request.id or key, key) as follower:
-            job, new = await self._submit(request, body, target, key)
-            follower.begin(job)
+        async with self._submit(request, body, target, cancel=True) as (follower, new):
+            loop = asyncio.get_running_loop()
+            until = loop.time() + wait
             try:
-                with suppress(TimeoutError, Unavailable):
-                    async with asyncio.timeout(wait):
-                        while not follower.job.state.final:
-                            await follower.changed()
+                with suppress(Unavailable):
+                    while not follower.job.state.final and loop.time() < until:
+                        await follower.changed(until)
             except asyncio.CancelledError:
-                self._tasks.create_task(self._cancel(job.id, job.key))
+                if not self._ledger.watchers.dismissed:
+                    self._abandon(follower.job)
                 raise
             return Submitted(follower.job, new)
 
+    @asynccontextmanager
+    async def follow(self, request: Request, body: Body, *, cancel: bool) -> AsyncIterator[Follower]:
+        """Commit a job. With `cancel`, it does not outlast the block, unless it is the node that leaves."""
+        async with self._submit(request, body, None, cancel=cancel) as (follower, _):
+            try:
+                yield follower
+            finally:
+                if cancel and not self._ledger.watchers.dismissed:
+                    self._abandon(follower.job)
+
     async def reply(self, job: Job) -> tuple[Head, File] | None:
         """What the server of a final job has answered, if it has. `Jobs.read` reads the body."""
-        stored = await stored_reply(self._jobs, job)
+        stored = await self._replay.reply(job)
         return (stored[0].head, stored[1]) if stored and not stored[0].start else None
 
-    async def _submit(self, request: Request, body: Body, target: Target | None, key: str) -> Submitted:
-        try:
-            return await self._submissions.submit(request, body, 0, target, key)
-        except asyncio.CancelledError:
-            self._tasks.create_task(self._cancel(request.id or key, key, in_doubt=True))
-            raise
+    @asynccontextmanager
+    async def _submit(
+        self, request: Request, body: Body, target: Target | None, *, cancel: bool
+    ) -> AsyncIterator[tuple[Follower, bool]]:
+        """The job is followed from before it starts. The flag says whether it is new."""
+        key = new_key()
+        with self._followers.follow(request.id or key, key) as follower:
+            try:
+                job, new = await self._submissions.submit(request, body, 0, target, key)
+            except asyncio.CancelledError:
+                if cancel:
+                    self._tasks.create_task(self._cancel(request.id or key, key, in_doubt=True))
+                raise
+            if new:
+                follower.begin(job)
+                yield follower, True
+                return
+        with self._followers.follow(job.id, job.key) as follower:
+            follower.begin(await self._jobs.again(job))
+            yield follower, False
+
+    def _abandon(self, job: Job) -> None:
+        if not job.state.final:
+            self._tasks.create_task(self._cancel(job.id, job.key))
 
     async def _cancel(self, job_id: str, key: str, *, in_doubt: bool = False) -> None:
         with suppress(Conflict, NotFound, Unavailable):
@@ -205,13 +216,3 @@ class Streams:
                 await self._ledger.check()  # The job's own commit, if it has one, is not behind this one.
             if (await self._jobs.get(job_id)).key == key:
                 await self._jobs.cancel(job_id)
-
-
-async def stored_reply(jobs: Jobs, job: Job) -> tuple[Reply, File] | None:
-    """The file holds the body from the reply's `start` on."""
-    files = {file.name: file for file in job.records}
-    if HEAD not in files:
-        return None
-    output = next((file for file in job.outputs if file.name == "output"), None)
-    body = files.get(BODY) or output or File(BODY, 0, "", None, b"")
-    return Reply.restore(await jobs.content(files[HEAD])), body

@@ -30,7 +30,8 @@ class Tasks:
         self._jobs = jobs
         self._ask = node_calls.ask_about
         self._lives = live_jobs.lives
-        node_calls.answers |= {"graphs": self._answer_graphs, "out": self._answer_out}
+        node_calls.register("graphs", self._answer_graphs)
+        node_calls.register("out", self._answer_out)
 
     async def graphs(self, job: Job) -> Graphs:
         if answer := await self._ask(job, "graphs"):

@@ -11,24 +11,29 @@ from shepherd.config.settings import MiB
 from shepherd.jobs import ContainerReport, File, Job
 from shepherd.sheep.logs import Log
 from shepherd.sheep.workdir import Workdir
+from shepherd.signals import Signal
 
 KEPT_SIZE, MOST_EMITTED = 4 * MiB, 100_000
 """How far a reader may fall behind."""
-PIECE = 64 * 1024
-"""About the most that a reader is handed at once."""
+PIECE, MOST_AT_ONCE = 64 * 1024, 500
+"""About the most bytes, and the most values, that a reader is handed at once."""
 EVENTS, HEAD, BODY = "events", "head", "body"
 """The names of a finished job's records."""
+_JSON_LINES = ("application/x-ndjson", "application/jsonl")
 
 
 class Emissions:
     """The latest values that a job has emitted, as lines of JSON. They are numbered from 0."""
 
-    def __init__(self, start: int = 0) -> None:
+    def __init__(self, start: int = 0, on_first: Callable[[], None] = lambda: None) -> None:
         self.start = self.end = start
+        self.on_first = on_first
         self._kept: dict[int, bytes] = {}
         self._size = 0
 
     def add(self, line: bytes) -> None:
+        if not self.end:
+            self.on_first()
         self._kept[self.end] = line
         self.end += 1
         self._size += len(line)
@@ -36,12 +41,17 @@ class Emissions:
             self._size -= len(self._kept.pop(self.start))
             self.start += 1
 
-    def read(self, start: int, size: int = PIECE) -> list[bytes]:
-        """From that number on, or from the first that is kept, until they take `size` bytes."""
-        lines = []
-        for number in range(max(start, self.start), self.end):
+    def since(self, start: int) -> list[bytes]:
+        """From that number, or from the first that is kept, to the last."""
+        return [self._kept[number] for number in range(max(start, self.start), self.end)]
+
+    def read(self, start: int) -> list[bytes]:
+        """The first of those, as many as make a piece."""
+        lines: list[bytes] = []
+        size, start = 0, max(start, self.start)
+        for number in range(start, min(self.end, start + MOST_AT_ONCE)):
             lines.append(line := self._kept[number])
-            if (size := size - len(line) - 64) <= 0:  # However short, each will be framed as an event.
+            if (size := size + len(line)) >= PIECE:
                 break
         return lines
 
@@ -61,6 +71,13 @@ class Head(NamedTuple):
     @property
     def is_event_stream(self) -> bool:
         return self.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+    @property
+    def has_events(self) -> bool:
+        """The body is a stream of events that Shepherd can read: server-sent, or as JSON Lines."""
+        is_lines = self.headers.get("content-type", "").lower().startswith(_JSON_LINES)
+        is_plain = self.headers.get("content-encoding", "identity") == "identity"
+        return self.ok and is_plain and (self.is_event_stream or is_lines)
 
 
 class Reply:
@@ -126,6 +143,8 @@ class Live:
 
     def write(self, piece: bytes) -> None:
         assert self.reply is not None
+        if piece and not self.reply.end and self.reply.head.has_events:
+            self.emitted.on_first()  # Its events count as emitted.
         self.reply.add(piece)
         self.notify()
 
@@ -155,12 +174,16 @@ class LiveJobs:
     def __init__(self) -> None:
         self.lives: dict[str | None, Live] = {}
         """By token, from a job's first word until its end is committed."""
+        self.began_to_stream = Signal[[Job]]()
         self.listeners: dict[str, set[Listener]] = {}
 
     def of(self, job: Job) -> Live:
         """For changing it at once: the job's followers will look."""
         if (live := self.lives.get(job.token)) is None:
-            live = self.lives[job.token] = Live(run_name(job), partial(self.notify, job), job=job)
+            emitted = Emissions(on_first=partial(self.began_to_stream, job))
+            live = self.lives[job.token] = Live(
+                run_name(job), partial(self.notify, job), emitted=emitted, job=job
+            )
         self.notify(job)
         return live
 

@@ -1,13 +1,14 @@
 """Progress, emitted values and logs reach whoever follows a job, on its node or on another."""
 
 import itertools
+import json
+import time
+from urllib.parse import quote
 
 import pytest
 import requests
 
-from shepherd.api import live_routes
-from shepherd.service.following import Event
-from tests.fixtures.events import follow, next_of
+from tests.fixtures.events import connect, follow, next_of, read_events, waiters
 from tests.fixtures.node import Node, storage_section, write_puppet
 from tests.fixtures.support import until
 
@@ -114,14 +115,90 @@ def test_followers_count_as_waiters_and_a_stopping_node_does_not_pass_for_the_jo
         list(reply.iter_content())
 
 
-async def test_a_quiet_stream_is_kept_awake(monkeypatch):
-    async def stream():
-        async def batches():
-            yield [Event("output", b"1", "r.1")]
-            yield []
+def stream(node, *steps, **options):
+    query = {"model": "puppet:1", "stream": 1, "params": json.dumps({"do": "narrate", "steps": steps})}
+    return node.request("POST", "/v1/predict", params=query | options, stream=True)
 
-        return [piece async for piece in live_routes.as_event_stream(batches())]
 
-    assert await stream() == [b"id: r.1\nevent: output\ndata: 1\n\n"]
-    monkeypatch.setattr(live_routes, "KEEP_AWAKE", 0)
-    assert (await stream())[1:] == [b":\n\n"]
+def test_predict_streams_the_events_of_a_job_that_is_committed(node):
+    reply = stream(node, "one", gate := next(_gates), "two")
+    job, events = reply.headers["Shepherd-Job"], read_events(reply)
+    assert node.job(job)["id"] == job
+    assert words([next_of(events, "output")]) == ["one"]
+    node.tell(gate)
+    *rest, last = events
+    assert (words(rest), last.data, last.data["state"]) == (["two"], node.job(job), "done")
+
+
+def test_a_repeated_stream_tells_the_same_jobs_story_from_the_start(node):
+    name = gate = next(_gates)
+    first = read_events(stream(node, "one", gate, "two", id=name))
+    next_of(first, "output")
+    second = read_events(stream(node, "one", gate, "two", id=name))
+    assert words([next_of(second, "output")]) == ["one"]
+    node.tell(gate)
+    assert words(first) == words(second) == ["two"]
+    assert words(read_events(stream(node, "one", gate, "two", id=name))) == ["one", "two"]
+    assert node.starts().count(name) == 1
+
+
+@pytest.mark.parametrize("option", ["stream=1", "", "wait=100"])
+@pytest.mark.parametrize(("on_hangup", "state"), [("cancel", "cancelled"), ("continue", "done")])
+def test_a_caller_who_hangs_up_takes_the_job_along_only_on_request(node, option, on_hangup, state):
+    name = gate = next(_gates)
+    route, params = "jobs" if "wait" in option else "predict", quote(json.dumps({"gate": gate}))
+    query = f"model=puppet:1&id={name}&params={params}&on_hangup={on_hangup}&{option}"
+    with connect(node, f"POST /v1/{route}?{query}"):
+        until(lambda: name in node.starts())
+    until(lambda: waiters(node) == 0)
+    if state == "cancelled":
+        node.wait(name)
+    node.tell(gate)
+    assert node.wait(name)["state"] == state
+
+
+def test_a_wait_that_runs_out_is_no_hangup(node):
+    reply = node.predict(params={"gate": (gate := next(_gates))}, wait=0.1, on_hangup="cancel")
+    assert reply.status_code == 202
+    node.tell(gate)
+    assert node.wait(reply.json()["id"])["state"] == "done"
+    assert node.predict(do="echo", data=b"whole", on_hangup="cancel").content == b"whole"
+
+
+def test_callers_who_hang_up_at_once_leave_no_job_behind(node):
+    held = node.hold(gate=(gate := next(_gates)))
+    for number in range(40):
+        with connect(node, f"POST /v1/predict?model=puppet:1&on_hangup=cancel&stream={number % 2}"):
+            time.sleep(number / 10_000)  # So that some leave while their job is being committed.
+    node.submit(id=(last := next(_gates)))
+    until(lambda: waiters(node) == 0)
+    until(
+        lambda: (
+            {job["id"] for job in node.get("/v1/jobs").json()["jobs"] if not job["finished_at"]}
+            == {held, last}
+        )
+    )
+    node.tell(gate)
+    node.wait(last)
+    assert node.starts()[-2:] == [held, last]
+
+
+@pytest.mark.parametrize(
+    ("route", "query", "cause"),
+    [
+        ("predict", {"stream": 1, "wait": 5}, "cannot go with `wait`"),
+        ("predict", {"stream": "please"}, "must be 1 or 0"),
+        ("predict", {"on_hangup": "stop"}, "cancel or continue"),
+        ("jobs", {"stream": 1}, "no option `stream`"),
+    ],
+)
+def test_a_way_to_wait_that_makes_no_sense_is_refused(node, route, query, cause):
+    reply = node.send(f"/v1/{route}", **query)
+    assert (reply.status_code, cause in reply.json()["detail"]) == (400, True)
+
+
+def test_the_time_to_the_first_piece_is_measured_for_jobs_that_stream(serve):
+    node = serve()
+    node.run(do="echo")
+    node.wait(narrate(node, "one", "two"))
+    assert 'shepherd_first_token_seconds_count{model="puppet"} 1.0' in node.get("/metrics").text

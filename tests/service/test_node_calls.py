@@ -23,7 +23,7 @@ async def test_a_cancelled_run_is_asked_for_until_it_is_stored_however_long_that
     async def echo(token):
         return token.encode()
 
-    ledger = SimpleNamespace(shared=False, cluster=SimpleNamespace(relay=SimpleNamespace()))
+    ledger = SimpleNamespace(shared=False, cluster=SimpleNamespace(relay=SimpleNamespace(answer_with=id)))
     node_calls = NodeCalls("barn", ledger, flock=None)
-    node_calls.answers["echo"] = echo
+    node_calls.register("echo", echo)
     assert await node_calls.ask_about(job, "echo") == answer

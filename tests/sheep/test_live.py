@@ -6,4 +6,4 @@ def test_the_latest_emitted_values_are_kept_and_keep_their_numbers():
     for line in lines:
         emitted.add(line)
     assert (emitted.start, emitted.end) == (2, 6)
-    assert [emitted.read(start, 2 * KEPT_SIZE) for start in (0, 5, 6, 99)] == [lines[2:], lines[5:], [], []]
+    assert [emitted.since(start) for start in (0, 5, 6, 99)] == [lines[2:], lines[5:], [], []]

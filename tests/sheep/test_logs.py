@@ -33,16 +33,27 @@ def test_a_note_says_who_wrote_it():
     assert log.content() == b"[shepherd] loading ?\n"
 
 
+def read(log, start, size=2):
+    pieces = []
+    while start < log.written:
+        piece, start = log.read(start, size)
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
 def test_a_reader_carries_on_from_where_it_was():
     log = written(Log(4, 3), b"abcdefghijkl", 1)
     assert log.written == 12
-    assert log.content(2) == b"cd\n[shepherd] 5 bytes were left out here\njkl"
-    assert log.content(7) == b"\n[shepherd] 2 bytes were left out here\njkl"
-    assert [log.content(start) for start in (9, 11, 12)] == [b"jkl", b"l", b""]
+    assert read(log, 1) == b"bcd\n[shepherd] 5 bytes were left out here\njkl"
+    assert read(log, 7) == b"\n[shepherd] 2 bytes were left out here\njkl"
+    assert [read(log, start) for start in (9, 11, 12)] == [b"jkl", b"l", b""]
 
 
-@pytest.mark.parametrize("size", [0, 10, JOB_LOG_SIZE - 100, 2 * JOB_LOG_SIZE])
-def test_a_stored_log_has_the_positions_that_it_had_while_live(size):
-    log = written(Log(), b"first" + bytes(size) + b"last", 2**20)
-    restored = Log.restore(log.content())
-    assert (restored.written, restored.content(size + 5)) == (size + 9, b"last")
+@pytest.mark.parametrize(
+    "text", [b"", b"\n", b"a\n\nb", b"a\nb\n\n", b"%s\n" % bytes(2**16 - 1) * 4, b"ab\n" * 10**5], ids=len
+)
+@pytest.mark.parametrize("head", [1, JOB_LOG_SIZE])
+def test_the_last_lines_are_found_wherever_they_start(text, head):
+    log, lines = written(Log(head), text, 2**16), text.splitlines(keepends=True)
+    for count in (0, 1, 2, 3, 50_000):
+        assert read(log, log.start_of_last(count), 2**16) == b"".join(lines[-count:] if count else [])

@@ -68,10 +68,25 @@ _JOBS = {
         {
             **{status: each for status, each in RESULT.items() if status not in (206, 416)},
             **_REFUSALS,
+            200: with_headers(
+                reply(
+                    "The output named `output`; with `stream`, the job's events.",
+                    ANYTHING,
+                    "*/*",
+                    "text/event-stream",
+                ),
+                "Shepherd-Job",
+                "Shepherd-Model",
+            ),
             409: problem("The job was cancelled, or another request has that `id`."),
             422: problem("The model refused its input, or no sheep could ever run it."),
         },
-        SUBMISSION,
+        [
+            *SUBMISSION,
+            option(
+                "stream", {"type": "boolean", "default": False}, "Answer with its events. Not with `wait`."
+            ),
+        ],
         INPUTS,
     ),
     "GET /v1/jobs": Operation(
@@ -109,7 +124,9 @@ _JOBS = {
         "Follow a job's events",
         {
             200: reply(
-                "`state`, `progress` and `output`, up to the final state.", ANYTHING, "text/event-stream"
+                "`state`, `progress`, `output` and `gap`, up to the final state.",
+                ANYTHING,
+                "text/event-stream",
             ),
             204: reply("The caller has had the final event."),
             429: TOO_MANY,

@@ -91,6 +91,11 @@ SUBMISSION = [
     ),
     option("path", TEXT, "Where on an HTTP model's server the body goes: its `path`, or one of its `paths`."),
     WAIT,
+    option(
+        "on_hangup",
+        {"enum": ["continue", "cancel"], "default": "continue"},
+        "What becomes of the job if its caller leaves while it waits.",
+    ),
 ]
 INPUTS = {
     "description": "Any body becomes the input named `input`; a form gives one input for each part.",

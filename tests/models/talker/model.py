@@ -1,5 +1,7 @@
 """A model that says what it is told to: in its log, its events, its errors and the names of its files."""
 
+import os
+import sys
 import time
 
 from shepherd.runner import BadInput, Model
@@ -12,6 +14,16 @@ class Talker(Model):
                 print(value)
             elif step == "emit":
                 job.emit(value)
+            elif step == "count":
+                for number in range(value):
+                    job.emit(f"{number:030}")
+            elif step == "lines":
+                sys.stdout.write("".join(f"{number:063}\n" for number in range(value)))
+                sys.stdout.flush()
+            elif step == "crash once":
+                if not (self.cache / value).exists():
+                    (self.cache / value).touch()
+                    os._exit(1)
             elif step == "progress":
                 job.progress(value)
             elif step == "write":
