@@ -2,21 +2,24 @@
 
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import openai
 import psutil
 import pynvml
 import pytest
 
 from shepherd import examples
 from shepherd.sheep.layout import discover_gpus
+from tests.examples import chatting
 from tests.examples.embedding import embed_directly, fetch_weights
 from tests.fixtures.docker import locked
-from tests.fixtures.node import on_docker, storage_section, write_puppet
+from tests.fixtures.node import Node, on_both, on_docker, storage_section, write_puppet
 from tests.fixtures.support import until
 
 SENTENCES = [
@@ -62,6 +65,51 @@ def test_an_image_is_built_pushed_pulled_and_embeds_sentences_kept_in_minio(
     assert all(
         embedding in [json.loads(data) for data in stored if data[:1] == b"["] for embedding in embeddings
     )
+
+
+@pytest.fixture
+def chat_node(request, kind, tmp_path):
+    node, weights = Node(tmp_path, f"chat-{os.getpid()}"), chatting.fetch_weights()
+    if kind == "docker":
+        request.getfixturevalue("build_model")(examples.FOLDER / "chat/1", node.model, "1")
+        model = {"mounts": [f"{weights}:/weights:ro"], "env": {"CHAT_WEIGHTS": "/weights"}}
+    else:
+        shutil.copytree(examples.FOLDER / "chat", node.models / node.model)
+        model = {"env": {"CHAT_WEIGHTS": str(weights)}}
+    try:
+        yield node.configure(pools={"cpu": {"type": kind}}, models={"*": model}).start()
+    finally:
+        node.close()
+
+
+@on_both
+def test_a_language_model_answers_several_callers_at_once_word_by_word(chat_node):
+    node, question = chat_node, "What is the capital of France?"
+    command = [sys.executable, "-m", "shepherd", "submit", node.model, "--stream", "-p", "max_tokens=2000"]
+    command += ["--text", "Write a very long story about a sheep, in ten chapters."]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env={**os.environ, "SHEPHERD_URL": node.url}
+    ) as story:
+        try:
+            opening = story.stdout.read(10)
+            (job,) = node.get("/v1/jobs", state="running").json()["jobs"]
+
+            with openai.OpenAI(base_url=f"{node.url}/v1", api_key="none") as client:
+                chunks = client.chat.completions.create(
+                    model=node.model,
+                    messages=[{"role": "user", "content": question}],
+                    max_tokens=7,
+                    stream=True,
+                )
+                words = [choice.delta.content for chunk in chunks for choice in chunk.choices]
+            assert "".join(filter(None, words)) == "The capital of France is Paris."
+
+            assert node.job(job["id"])["state"] == "running"
+            node.post(f"/v1/jobs/{job['id']}/cancel")
+            assert len((opening + story.stdout.read()).split()) > 5
+            assert story.wait() != 0
+        finally:
+            story.kill()
 
 
 def test_a_folder_with_requirements_runs_in_an_environment_of_its_own(serve):
