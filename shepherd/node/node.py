@@ -128,7 +128,7 @@ class Node:
         self._start_upkeep(tasks)
         if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
-                await docker.remove_leftovers()
+                await docker.containers.remove_leftovers()
         with suppress(Unavailable):  # Notes which are there, so that their absence will be an outage.
             await catalog.check_folders()
         await flock.start(slots)

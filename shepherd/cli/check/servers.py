@@ -76,7 +76,7 @@ class _Trial:
                 "servers", "failed", f"{target}: there is no program `{http.command[0]}`. {advice}"
             )
         try:
-            absent = http.image and not await local_id(self.runners.docker.engine, http.image)
+            absent = http.image and not await local_id(self.runners.docker.containers.engine, http.image)
             if absent and not self.start:
                 advice = "A node pulls it when it is first needed, and `--start` now."
                 return Finding("servers", "warning", f"{target}: Docker has no {http.image} yet. {advice}")

@@ -51,13 +51,13 @@ class Runners:
         if recipe.mode is Mode.HTTP:
             return partial(HttpRunner, launcher, self.settings, recipe)
         if recipe.mode is Mode.TASK:
-            return partial(TaskRunner, self.docker, self.settings, self.holds, recipe)
+            return partial(TaskRunner, self.docker.containers, self.settings, self.holds, recipe)
         if recipe.mode is Mode.RUNNER and await launcher.has_runner(recipe.target):
             return partial(NativeRunner, launcher, recipe)
         if recipe.models_dir is not None:
-            return partial(ClassicProcess, self.bare(recipe.models_dir), classic, recipe)
+            return partial(ClassicProcess, self.bare(recipe.models_dir).run, classic, recipe)
         if recipe.mode is Mode.CLASSIC or self.settings().classic:
-            return partial(ClassicContainer, self.docker, self.folders.guard, classic, recipe)
+            return partial(ClassicContainer, self.docker.containers, self.folders.guard, classic, recipe)
         raise BrokenVersion(
             f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
             "or give its model `mode: http` or `mode: task`."

@@ -22,7 +22,7 @@ from docker.types import Mount
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
 from shepherd.sheep.folders import remove
-from shepherd.sheep.launchers import DockerLauncher, LaunchSpec
+from shepherd.sheep.launchers import Containers, LaunchSpec
 from shepherd.sheep.launchers.users import has_option
 
 _INSIDE = "/run/shepherd/folder"
@@ -41,7 +41,7 @@ _IDLE = {
 }
 
 
-async def hand_back(launcher: DockerLauncher, spec: LaunchSpec, image_id: str, folder: Path) -> None:
+async def hand_back(containers: Containers, spec: LaunchSpec, image_id: str, folder: Path) -> None:
     """Afterwards the node can read, move and remove all in `folder`. Raises `Unavailable`.
 
     No container may be able to put a link in the place of `folder` itself. Any image will do.
@@ -50,23 +50,23 @@ async def hand_back(launcher: DockerLauncher, spec: LaunchSpec, image_id: str, f
         return
     options = {**_IDLE, "labels": {}, "mounts": [Mount(_INSIDE, str(folder), type="bind")]}
     try:
-        container = await launcher.run(spec, image_id, options)
+        container = await containers.run(spec, image_id, options)
         try:
             await container.wait()
-            await launcher.engine.call(lambda client: _take_over(client, container.name, folder))
+            await containers.engine.call(lambda client: _take_over(client, container.name, folder))
         finally:
             await container.stop(0)
     except (APIError, BrokenVersion) as error:
         raise Unavailable(f"Docker cannot hand a container's files to the node's user: {error}") from error
 
 
-async def clear_leftovers(launcher: DockerLauncher, spec: LaunchSpec, image_id: str) -> None:
+async def clear_leftovers(containers: Containers, spec: LaunchSpec, image_id: str) -> None:
     """Remove the folders of a killed node's runners, which its next start had no right to remove."""
     this_boot = "-".join(spec.work.name.split("-")[:2])
     for folder in await asyncio.to_thread(lambda: list(spec.work.parent.glob("runner-*"))):
         if not folder.name.startswith(this_boot):
             with suppress(Unavailable):  # The next runner tries again, or another is at it now.
-                await hand_back(launcher, spec, image_id, folder)
+                await hand_back(containers, spec, image_id, folder)
                 await remove(folder)
 
 

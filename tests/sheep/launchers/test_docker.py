@@ -163,7 +163,7 @@ async def test_first_start_removes_this_nodes_leftovers_and_no_others(docker, do
     try:
         await docker.start("hang()")
         [own] = containers(docker_client, node_id)
-        await docker.launcher.remove_leftovers()
+        await docker.launcher.containers.remove_leftovers()
         assert [each["Id"] for each in containers(docker_client, node_id)] == [own["Id"]]
         assert containers(docker_client, f"{node_id}-2")
     finally:

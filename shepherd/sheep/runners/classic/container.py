@@ -13,7 +13,7 @@ from docker.types import DeviceRequest, Mount
 
 from shepherd.config.settings import ClassicSheep, KiB
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.sheep.launchers import DockerLauncher, Guard, LaunchSpec, Process
+from shepherd.sheep.launchers import Containers, Guard, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.foreign import FOLLOWED_LOG, follow_output, write_secrets
 from shepherd.sheep.launchers.host_paths import own_network
@@ -38,25 +38,25 @@ class ClassicContainer(ClassicRunner):
     _last_output = b""
 
     def __init__(
-        self, launcher: DockerLauncher, guard: Guard, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets
+        self, containers: Containers, guard: Guard, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets
     ) -> None:
         super().__init__(sheep, recipe, outlets)
-        self._launcher = launcher
+        self._containers = containers
         self._guard = guard
 
     async def _begin(self, spec: LaunchSpec) -> Process:
-        launcher = self._launcher
-        self._engine, self._keep = launcher.engine, self._sheep.keep_containers
-        image_id = (await launcher.image(spec.target))["Id"]
-        await clear_leftovers(launcher, spec, image_id)
-        self._hand_back = partial(hand_back, launcher, spec, image_id, self._root)
+        containers = self._containers
+        self._engine, self._keep = containers.engine, self._sheep.keep_containers
+        image_id = (await containers.image(spec.target))["Id"]
+        await clear_leftovers(containers, spec, image_id)
+        self._hand_back = partial(hand_back, containers, spec, image_id, self._root)
         secrets = await asyncio.to_thread(write_secrets, self._secrets, spec.link / "secrets")
         info = await self._engine.ask(lambda client: client.info()) if spec.gpus else {}
         mounts = [Mount(ROOT, str(self._root), type="bind"), *secrets]
         port, self._network = self._sheep.port, await self._engine.ask(own_network)
         options = container_options(spec, port, self._network, mounts, list(info.get("Runtimes") or ()))
         try:
-            self._container = container = await launcher.run(spec, image_id, options)
+            self._container = container = await containers.run(spec, image_id, options)
         except (BrokenVersion, Unavailable) as error:
             if port and _PORT_TAKEN.search(str(error)):
                 raise await self._port_taken(spec.sheep, port) from error

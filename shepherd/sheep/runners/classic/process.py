@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shepherd.config.settings import ClassicSheep
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.launchers import BareLauncher, LaunchSpec, Process
+from shepherd.sheep.launchers import LaunchSpec, Process
 from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
 from shepherd.sheep.runners.runner import Outlets, Recipe
 from shepherd.sheep.runners.secrets import Mask
@@ -31,9 +31,15 @@ class ClassicProcess(ClassicRunner):
     _group: Process | None = None
     _streams: tuple["_Stream", ...] = ()
 
-    def __init__(self, launcher: BareLauncher, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets) -> None:
+    def __init__(
+        self,
+        run: Callable[[LaunchSpec, Sequence[str]], Process],
+        sheep: ClassicSheep,
+        recipe: Recipe,
+        outlets: Outlets,
+    ) -> None:
         super().__init__(sheep, recipe, outlets)
-        self._launcher = launcher
+        self._run_program = run
 
     async def _begin(self, spec: LaunchSpec) -> Process:
         assert self.recipe.models_dir is not None
@@ -46,7 +52,7 @@ class ClassicProcess(ClassicRunner):
             self._streams += (_Stream(pipe, self._printed, file, mask),)
         secrets = {name: os.fsdecode(value) for name, value in self._secrets.items()}
         command = [*_REDIRECTED, *map(str, pipes), program, "-p", str(port), config]
-        self._group = self._launcher.run(replace(spec, env={**spec.env, **secrets}), command)
+        self._group = self._run_program(replace(spec, env={**spec.env, **secrets}), command)
         return self._group
 
     async def _address(self) -> str:

@@ -14,7 +14,7 @@ from shepherd.images.snapshot import take_snapshot
 from shepherd.images.source import Refused
 from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
-from shepherd.sheep.launchers import DockerLauncher
+from shepherd.sheep.launchers import Containers
 from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.task.files import ARCHIVE
 from shepherd.sheep.workdir import Workdir
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Artifacts:
-    docker: DockerLauncher
+    containers: Containers
     container: str
     image_id: str
     note: Callable[[str], None]
@@ -51,24 +51,26 @@ class Artifacts:
 
     async def _archive(self, path: str, job_folder: Path, room: int) -> None:
         await self._insist(
-            partial(save_archive, self.docker.engine, self.container, path, job_folder / ARCHIVE, room)
+            partial(save_archive, self.containers.engine, self.container, path, job_folder / ARCHIVE, room)
         )
 
     async def _publish(self, name: str) -> None:
         model, version, _ = Reference.parse(name)
         self.note(f"Committing the container as {name}.")
-        image = await self._insist(partial(take_snapshot, self.docker.engine, self.container, self.image_id))
+        image = await self._insist(
+            partial(take_snapshot, self.containers.engine, self.container, self.image_id)
+        )
 
         async def publish() -> None:
             # The ledger drops a late result, but a registry would take a late push over the right one.
             if not await retrying(self.is_ours):
                 raise Conflict("The job has been cancelled, or given to another node.")
-            await self.docker.images.publish(image, model, version or "", self.note)
+            await self.containers.images.publish(image, model, version or "", self.note)
 
         await self._insist(publish)
 
     async def _insist(self, step: Callable[[], Awaitable[T]]) -> T:
-        return await insist(step, self.docker.engine.check, self.note)
+        return await insist(step, self.containers.engine.check, self.note)
 
 
 async def insist(

@@ -14,7 +14,7 @@ from shepherd.jobs import ContainerReport, FailureKind, Job
 from shepherd.runner.protocol import VERSION, Answer, Answers, Fault, Ready
 from shepherd.sheep.events import Capacity, Disowned, Held, Timed
 from shepherd.sheep.folders import remove
-from shepherd.sheep.launchers import DockerLauncher, Exit, LaunchSpec
+from shepherd.sheep.launchers import Containers, Exit, LaunchSpec
 from shepherd.sheep.launchers.container import Container
 from shepherd.sheep.launchers.foreign import follow_output, write_secrets
 from shepherd.sheep.live import Live
@@ -45,14 +45,14 @@ class TaskRunner(Runner):
 
     def __init__(
         self,
-        docker: DockerLauncher,
+        containers: Containers,
         settings: Callable[[], Settings],
         holds: Callable[[Job], Awaitable[bool]],
         recipe: Recipe,
         outlets: Outlets,
     ) -> None:
         super().__init__(recipe, outlets)
-        self._docker = docker
+        self._containers = containers
         self._settings = settings
         self._holds = holds
         self._called_off = asyncio.Event()
@@ -66,17 +66,17 @@ class TaskRunner(Runner):
 
     async def _launch(self, spec: LaunchSpec) -> None:
         self._spec = spec
-        image = await self._docker.image(spec.target)
+        image = await self._containers.image(spec.target)
         self._image_id = image["Id"]
         self._process = process_options(spec, self.recipe.task, image["Config"])
-        await clear_leftovers(self._docker, spec, self._image_id)
+        await clear_leftovers(self._containers, spec, self._image_id)
         self.ready = Ready(VERSION, max_batch=1, can_sleep=False)
 
     async def _end(self) -> None:
         await self._remove_container()
         if self._image_id:
             with suppress(Unavailable):  # Then the node's next run clears them.
-                await hand_back(self._docker, self._spec, self._image_id, self.work)
+                await hand_back(self._containers, self._spec, self._image_id, self.work)
 
     async def _run(self, held: Held) -> None:
         """Only the container's run is timed: neither the start of that, nor an archive or a snapshot."""
@@ -107,7 +107,7 @@ class TaskRunner(Runner):
         await asyncio.to_thread(fill, workdir, folder, job.params)
         secrets = await asyncio.to_thread(write_secrets, self._secrets, self._spec.link / "secrets")
         options = container_options(self._spec, self.recipe.task, job, workdir.path, secrets)
-        container = self._container = await self._docker.run(
+        container = self._container = await self._containers.run(
             self._spec, self._image_id, options | self._process
         )
 
@@ -118,10 +118,10 @@ class TaskRunner(Runner):
             raise Unavailable("Docker does not say that its container has stopped.")
         fault = None
         if not self._called_off.is_set():
-            fault = await fault_of(ending, self._docker.engine, container.name, self.recipe.memory)
+            fault = await fault_of(ending, self._containers.engine, container.name, self.recipe.memory)
             if fault is None:
                 artifacts = Artifacts(
-                    self._docker, container.name, self._image_id, self._note, partial(self._is_ours, job)
+                    self._containers, container.name, self._image_id, self._note, partial(self._is_ours, job)
                 )
                 limit = self._settings().limits.output_size
                 keeping = artifacts.keep(
@@ -137,7 +137,7 @@ class TaskRunner(Runner):
         return ours
 
     async def _watch(self, ticket: int, container: Container, live: Live, workdir: Workdir) -> Exit | None:
-        engine, meter = self._docker.engine, Meter(container.name)
+        engine, meter = self._containers.engine, Meter(container.name)
         self._report(Timed(ticket, runs=True))
 
         async def measure() -> None:
@@ -163,7 +163,7 @@ class TaskRunner(Runner):
     async def _collect(self, ticket: int, folder: Path, workdir: Workdir, fault: Fault | None) -> Answer:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TO_HAND_BACK):
-                await retrying(partial(hand_back, self._docker, self._spec, self._image_id, workdir.path))
+                await retrying(partial(hand_back, self._containers, self._spec, self._image_id, workdir.path))
         notes: list[str] = []
         has_loss, last_words = False, self._last_text()
         try:
