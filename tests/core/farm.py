@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config import load_settings
 from shepherd.jobs import FailureKind, Job, Target
@@ -87,6 +88,7 @@ def on_a_fake_clock(test):
             loop.set_exception_handler(lambda _, context: problems.append(context))
             stack.enter_context(patch("time.monotonic", loop.time))
             stack.enter_context(patch("time.time", lambda: 1.7e9 + loop.now))
+            stack.enter_context(patch.object(clock, "_course", clock.Course(time.time(), loop.now)))
             stack.enter_context(patch("shepherd.ledger.ledger.Lane", InlineLane))
             stack.enter_context(
                 patch.object(ledger_file, "_PRAGMAS", ("synchronous = OFF", "foreign_keys = ON"))
