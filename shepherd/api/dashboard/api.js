@@ -3,10 +3,15 @@
 import { noteNodeTime } from "./format.js";
 import { token } from "./session.js";
 
+const UNEXPLAINED = {
+  0: "The node does not answer.",
+  413: "A proxy before the node refused this as too large. Raise its limit: in nginx that is `client_max_body_size`.",
+};
+
 /** A refusal, with the fields of the node's reply. Status 0 means that there was no reply. */
 export class Problem extends Error {
   constructor(status, reply = {}) {
-    super(reply.detail ?? (status ? `The node answered with status ${status}.` : "The node does not answer."));
+    super(reply.detail ?? reply.error?.message ?? UNEXPLAINED[status] ?? `The node answered with status ${status}.`);
     this.status = status;
     this.reply = reply;
   }
@@ -84,7 +89,7 @@ export async function* textChunks(reply) {
 export async function* events(reply) {
   let [rest, fields] = ["", {}];
   for await (const chunk of textChunks(reply)) {
-    const lines = (rest + chunk).split("\n");
+    const lines = (rest + chunk).split(/\r?\n/);
     rest = lines.pop();
     for (const line of lines) {
       const [, name, value] = /^(event|data|id): ?(.*)$/s.exec(line) ?? [];

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { showBar } from "./bar.js";
+import { chatPage, forgetChat } from "./chat.js";
 import { h } from "./dom.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
@@ -19,6 +20,7 @@ const PAGES = new Map([
   ["jobs", jobsPage],
   ["models", modelsPage],
   ["sheep", sheepPage],
+  ["chat", chatPage],
 ]);
 
 const main = document.getElementById("page");
@@ -42,7 +44,7 @@ function route() {
   if (!me.role) return;
   const [, path, query] = /^#?\/?([^?]*)\??(.*)$/.exec(location.hash);
   const [first, id] = path.split("/");
-  const section = may.read() ? first || "overview" : "jobs";
+  const section = may.read() || first === "chat" ? first || "overview" : "jobs";
   showBar(section, signOut);
   if (first === "jobs" && id) open(path, id, jobPage, id);
   else if (!PAGES.has(section)) open(path, "Not found", unknownPage);
@@ -61,6 +63,7 @@ async function identify(signal) {
 
 function signOut() {
   forgetToken();
+  forgetChat();
   me.role = null;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   showBar(null);

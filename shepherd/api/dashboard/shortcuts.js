@@ -25,6 +25,7 @@ const SHORTCUTS = [
   ["g j", "Go to the jobs", goTo("jobs")],
   ["g m", "Go to the models", goTo("models"), may.read],
   ["g s", "Go to the sheep", goTo("sheep"), may.read],
+  ["g c", "Go to the chat", goTo("chat"), may.submit],
   ["n", "Submit a job", () => openSubmit(), may.submit],
   ["/", "Filter, or find a job", search],
   ["j", "Next job in a list", () => step(1)],

@@ -9,7 +9,7 @@ import { may } from "./session.js";
 import { jobHref, meter } from "./widgets.js";
 
 /** Every way to name each model: bare, with a version and with an alias. */
-const references = (models) =>
+export const references = (models) =>
   models.flatMap(({ name, versions, aliases }) => [
     name,
     ...versions.map((version) => `${name}:${version}`),
