@@ -43,8 +43,11 @@ class Follower:
 
     def begin(self, job: Job) -> None:
         self.job, self.begun = self._running or job, True
-        self._moved(self)
-        self.ended(job if job.state.final else self._final)
+        if job.state.final:
+            self.saw(job)
+        else:
+            self._moved(self)
+            self.ended(self._final)
         self._running = self._final = None
 
     def close(self) -> None:
@@ -98,7 +101,8 @@ class Follower:
         if not self.begun:
             self._final = final
             return
-        job = self.job
+        if (job := self.job).state.final:  # Other nodes' news comes again every second.
+            return
         if final is not None and final.key == job.key and (not job.past or job.past[-1] in final.past):
             self.saw(final)
         self.wake()

@@ -47,9 +47,15 @@ def streams(run: Run) -> Outcome:
             return await _stream(server, session, chunks)
 
         began, spent = time.monotonic(), sum(server.process.cpu_times()[:2])
-        delays = [delay for each in await asyncio.gather(*map(caller, range(STREAMS))) for delay in each.delays]
+        delays = [
+            delay for each in await asyncio.gather(*map(caller, range(STREAMS))) for delay in each.delays
+        ]
         seconds, spent = time.monotonic() - began, sum(server.process.cpu_times()[:2]) - spent
-        return len(delays) / seconds, 1000 * statistics.quantiles(delays, n=100)[-1], 1e6 * spent / len(delays)
+        return (
+            len(delays) / seconds,
+            1000 * statistics.quantiles(delays, n=100)[-1],
+            1e6 * spent / len(delays),
+        )
 
     ours, direct = _race(run, many_callers)
     rates = [Figure("Shepherd", "chunks/s", ours[0]), Figure("direct", "chunks/s", direct[0])]

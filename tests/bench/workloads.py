@@ -43,7 +43,9 @@ WORKLOADS = {
     "steps": Workload(f"{NO_OP}: the calls that it costs the node", steps.measure),
     "batching": Workload("10 ms a batch and 0.2 ms a job, 32 at most", races.batching, (require_wrk,)),
     "real-model": Workload("all-MiniLM-L6-v2 on the CPU, 64 connections", real_model.measure, (require_wrk,)),
-    "first-token": Workload("one caller of a server that streams at once, by the gateway", streams.first_token),
+    "first-token": Workload(
+        "one caller of a server that streams at once, by the gateway", streams.first_token
+    ),
     "streams": Workload("64 streams of 100 chunks a second, by the gateway", streams.streams),
     "docker": Workload("overhead on a Docker sheep", setups.on_docker, (require_wrk, require_docker)),
     "minio": Workload("overhead with files in MinIO", setups.on_minio, (require_wrk, require_minio)),

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import shutil
 import wave
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,8 +14,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.conftest import wait_until_whole
+from tests.fixtures.nginx import nginx
 from tests.fixtures.node import write_puppet
-from tests.fixtures.support import until
+from tests.fixtures.support import ROOT, until
 
 HOSTILE = "<img src=x onerror=localStorage.owned=1><script>localStorage.owned=1</script>'&amp;"
 SCRIPT = "<script>localStorage.owned=1</script>"
@@ -226,6 +228,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, node):
         "overview": "Timeline",
         "models": "Deployments",
         "sheep": "Cold starts",
+        "chat": "No messages yet",
     }.items():
         go(page, place)
         expect(page.get_by_role("main")).to_contain_text(text)
@@ -256,6 +259,72 @@ def test_outputs_are_previewed_by_their_bytes_and_cannot_run_script(page, node):
         assert other.evaluate("[origin, document.querySelectorAll('script').length]") == ["null", 1]
     other.close()
     assert page.evaluate("localStorage.owned") is None
+
+
+def say(page, node, message, model="parrot:1"):
+    shutil.copytree(ROOT / "tests/models/parrot", node.models / "parrot/1", dirs_exist_ok=True)
+    page.get_by_role("combobox", name="Model").fill(model)
+    page.get_by_label("Message").fill(message)
+    page.keyboard.press("Enter")
+    return page.locator(".exchange").last
+
+
+def job_of(exchange):
+    return exchange.get_by_role("link").get_attribute("title")
+
+
+def test_a_chat_is_shown_as_it_streams_and_is_remembered_until_it_starts_anew(page, node):
+    go(page, "chat")
+    exchange = say(page, node, f"{HOSTILE} gate:chat and more")
+    expect(exchange.locator(".answer")).to_have_text(HOSTILE)
+    expect(button(page, "Stop")).to_be_visible()
+    (node.data / "cache/parrot/chat").touch()
+    expect(button(page, "Send")).to_be_visible()
+    expect(exchange.locator(".answer")).to_have_text(f"{HOSTILE} and more")
+    expect(exchange).to_contain_text(re.compile("parrot:1.*First word after"))
+    assert page.evaluate("localStorage.owned") is None
+
+    exchange.get_by_role("link").click()
+    expect(state(page)).to_have_text("done")
+    page.go_back()
+    expect(say(page, node, "again").locator(".answer")).to_have_text("again")
+    sent = node.get(f"/v1/jobs/{job_of(exchange)}/inputs/input").json()["messages"]
+    assert [message["role"] for message in sent] == ["user", "assistant", "user"]
+    button(page, "New chat").click()
+    expect(page.get_by_role("heading", name="No messages yet")).to_be_visible()
+
+
+def test_a_chat_that_is_stopped_cancels_its_job_and_one_that_fails_says_why(page, node):
+    go(page, "chat")
+    expect((exchange := say(page, node, "half gate:never")).locator(".answer")).to_have_text("half")
+    button(page, "Stop").click()
+    expect(exchange).to_contain_text("Stopped")
+    assert node.wait(job_of(exchange))["state"] == "cancelled"
+
+    expect(say(page, node, "so far fail").locator(".notice")).to_contain_text("that is no good")
+    expect(say(page, node, "not lost", "nobody").locator(".notice")).to_contain_text("nobody")
+    expect(page.get_by_label("Message")).to_have_value("not lost")
+    button(page, "New chat").click()
+
+
+def test_it_works_under_a_proxys_prefix_and_explains_the_proxys_limit(browser, node, tmp_path):
+    with nginx(tmp_path, node, client_max_body_size="1m") as url, browser.new_context() as context:
+        (page := context.new_page()).goto(url)
+        wait_until_whole(page)
+        go(page, "chat")
+        expect(say(page, node, "through gate:prefix").locator(".answer")).to_have_text("through")
+        button(page, "Stop").click()
+        button(page, "Submit job").click()
+        page.keyboard.type("puppet:1")
+        for size in (2**21, 1):
+            page.get_by_label("Files").set_input_files(
+                {"name": "a", "mimeType": "x/y", "buffer": bytes(size)}
+            )
+            button(page.get_by_role("dialog"), "Submit").click()
+            if size > 1:
+                expect(page.get_by_role("dialog")).to_contain_text("client_max_body_size")
+        expect(state(page)).to_have_text("done")
+        assert page.url.startswith(f"{url}/#/jobs/")
 
 
 def test_a_page_of_another_origin_can_neither_submit_nor_frame(browser, node, tmp_path):
@@ -361,7 +430,7 @@ def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(page, node, r
 
     sign_in("submit")
     expect(page.get_by_role("heading", name="No jobs yet")).to_be_visible()
-    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs"])
+    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs", "Chat"])
     button(page, "Submit a job").click()
     page.keyboard.type("puppet:1")
     files = [{"name": name, "mimeType": "image/gif", "buffer": ONE_PIXEL} for name in ("á.gif", "b.gif")]

@@ -95,6 +95,15 @@ async def test_a_reply_comes_as_it_was_sent_and_ends_with_the_committed_job(rig)
     assert (rest, job.state, (await rig.ledger.find(job.id)).state) == (b"two", State.DONE, State.DONE)
 
 
+async def test_an_end_that_is_told_again_changes_nothing(rig):
+    async with rig.open() as stream:
+        rig.live.emitted.add(b"1")
+        await rig.end(b"1")
+        assert await anext(items := stream.items()) == [b"1"]
+        rig.ledger.watchers.tell(await rig.jobs.again(stream.job))
+        assert await anext(items) is stream.job
+
+
 async def test_a_refusal_comes_whole_and_only_once_it_is_committed(rig):
     async with rig.open() as stream:
         items = stream.items(quiet=0.01)
