@@ -7,6 +7,7 @@ import os
 import psutil
 import pytest
 
+from tests.fixtures.events import follow, next_of
 from tests.fixtures.node import write_puppet
 from tests.fixtures.servers import mimic
 from tests.fixtures.support import free_port, until
@@ -168,6 +169,15 @@ def test_a_smoke_test_goes_to_the_path_of_its_sample(node):
 def test_a_body_that_ends_with_its_connection_is_whole_only_if_the_server_lives(node):
     assert node.call("judged", {"do": "unframed"}).text == "so far"
     assert node.end_of("judged", {"do": "unframed", "then": "exit"})["error"]["kind"] == "crash"
+
+
+def test_the_events_of_a_stream_are_emitted_as_they_come(node):
+    job = node.send_job("app", {"pieces": 3, "gate": "stream"})
+    events = follow(node, job)
+    assert next_of(events, "output").data == {"piece": 0, "label": ""}
+    node.open("app", "stream")
+    result = node.get(f"/v1/jobs/{job}/result", wait=60)
+    assert result.text.count("data: ") == 4 and result.headers["Content-Type"] == "text/event-stream"
 
 
 def test_a_cancel_or_a_timeout_hangs_up_and_spares_the_others(node):

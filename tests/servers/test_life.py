@@ -40,9 +40,9 @@ def test_a_server_that_cannot_load_says_why_with_its_log(herd, kind, image, tmp_
     (tmp_path / "key").write_text("hunter2-hunter2\n")
     causes = {"exit": "exited with code 3 while loading", "garbage": "GET /health is not HTTP"}
     if kind == "bare":
-        causes |= {"never": "2 s (`load_timeout`). GET /health answers 503: still", "deaf": "Nothing answers"}
+        causes |= {"never": "5 s (`load_timeout`). GET /health answers 503: still", "deaf": "Nothing answers"}
     models = {
-        f"{load}:1": mimic(image, {"LOAD": load}, load_timeout=2 if load in ("never", "deaf") else 90)
+        f"{load}:1": mimic(image, {"LOAD": load}, load_timeout=5 if load in ("never", "deaf") else 90)
         for load in causes
     }
     models |= {
@@ -75,8 +75,8 @@ def test_on_a_gpu_a_server_is_parked_only_if_it_can_sleep_and_only_between_jobs(
 
 def test_an_unused_server_is_stopped_awake_or_parked(herd):
     node = herd({"*": {"idle_timeout": 1}, "a:1": mimic(**PARKS), "b:1": mimic()})
-    servers = [psutil.Process(node.call(model).json()["pid"]) for model in "ab"]
-    until(lambda: not any(map(is_alive, servers)))
+    servers = [node.call(model).json()["pid"] for model in "ab"]
+    until(lambda: not any(map(psutil.pid_exists, servers)))
     assert node.call("a").status_code == 200
 
 
