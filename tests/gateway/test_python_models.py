@@ -45,7 +45,9 @@ def client(node):
         yield client
 
 
-@pytest.mark.parametrize("script", ["Příliš žluťoučký", 'return "Příliš žluťoučký "'])
+@pytest.mark.parametrize(
+    "script", ["Příliš žluťoučký", "emit Příliš žluťoučký ", 'return "Příliš žluťoučký "']
+)
 def test_text_that_is_yielded_or_returned_is_a_completion_or_a_stream(node, client, script):
     reply = client.chat.completions.with_raw_response.create(**asking(script))
     completion = openai.types.chat.ChatCompletion.model_validate(reply.http_response.json())

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import zlib
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -15,8 +16,6 @@ from shepherd.api.gateway.events import Events
 from shepherd.api.gateway.python_models import (
     PLAIN_TEXT,
     BadAnswer,
-    Chat,
-    Document,
     Embeddings,
     Wording,
     check_text,
@@ -47,7 +46,8 @@ class Answer:
         """None while what goes out is not an event stream."""
         self._head: Head | None = None
         self._begun = False
-        self._said: list[str] = []
+        self._said = self._checksum = 0
+        """Of a Python model's text that has gone out: its length, and its CRC."""
         self._emitted = False
 
     async def whole(self, asked: Request, body: Part, target: Target | None = None) -> web.StreamResponse:
@@ -151,22 +151,20 @@ class Answer:
 
     def _say(self, job: Job, value: Any) -> bytes:
         if isinstance(piece := check_text(job, value), str):
-            self._said.append(piece)
-        return _event(self._words(job).piece(job, piece))
+            self._said += len(piece)
+            self._checksum = _checksum(piece, self._checksum)
+        return self._words(job).piece(job, piece)
 
     async def _ending(self, job: Job) -> bytes:
         if self._head is not None:
             return bytes(self._events.held) if self._events else b""
-        value, said, rest = result_of(*await self._output(job)), "".join(self._said), b""
-        if not self._emitted or (isinstance(value, dict) and not said):
+        value, wording, rest = result_of(*await self._output(job)), self._words(job), b""
+        text = value if isinstance(value, str) else ""
+        if not self._emitted or (isinstance(value, dict) and not self._said):
             rest = self._say(job, value)
-        elif isinstance(value, str) and len(value) > len(said) and value.startswith(said):
-            rest = self._say(job, value[len(said) :])  # It has emitted only the beginning of its result.
-        wording = self._words(job)
-        ending = wording.ending(job, value if isinstance(value, str) else said)
-        return (
-            rest + b"".join(map(_event, ending)) + (b"data: [DONE]\n\n" if isinstance(wording, Chat) else b"")
-        )
+        elif len(text) > self._said and _checksum(text[: self._said]) == self._checksum:
+            rest = self._say(job, text[self._said :])  # It has emitted only the beginning of its result.
+        return rest + wording.ending(job, text)
 
     async def _write(self, piece: bytes, *, last: bool = False) -> None:
         if self._reply is None:
@@ -212,5 +210,5 @@ class Answer:
         return self._wording
 
 
-def _event(document: Document) -> bytes:
-    return b"data: %s\n\n" % json.dumps(document).encode()
+def _checksum(text: str, before: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="replace"), before)

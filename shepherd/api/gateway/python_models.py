@@ -22,6 +22,7 @@ PLAIN_TEXT = "text/plain; charset=utf-8"
 _STRINGS = re.compile(
     rb"\s*(?:%s|\[\s*%s\s*(?:,\s*%s\s*){0,%d}+\])\s*" % (STRING, STRING, STRING, MOST_STRINGS - 1), re.S
 )
+_DONE = b"data: [DONE]\n\n"
 _UNCOUNTED = {"prompt_tokens": 0, "total_tokens": 0}
 
 
@@ -59,8 +60,8 @@ class Wording(Protocol):
     """How a route says a text: all at once, or as the events of a stream."""
 
     def whole(self, job: Job, text: str) -> Document | str: ...
-    def piece(self, job: Job, piece: str | Document) -> Document: ...
-    def ending(self, job: Job, text: str) -> list[Document]: ...
+    def piece(self, job: Job, piece: str | Document) -> bytes: ...
+    def ending(self, job: Job, text: str) -> bytes: ...
 
 
 @dataclass
@@ -74,24 +75,28 @@ class Chat:
         usage = {**_UNCOUNTED, "completion_tokens": 0}
         return {**_completion(job, "chat.completion", message=message, finish_reason="stop"), "usage": usage}
 
-    def piece(self, job: Job, piece: str | Document) -> Document:
+    def piece(self, job: Job, piece: str | Document) -> bytes:
         if isinstance(piece, dict):
             self._finished = True  # A model that speaks the protocol says itself why it stops.
-            return _as_chunk(piece)
+            return _events(_as_chunk(piece))
         self._finished = False
-        return self._chunk(job, {"content": piece}, None)
+        return _events(self._chunk(job, {"content": piece}, None))
 
-    def ending(self, job: Job, text: str) -> list[Document]:
+    def ending(self, job: Job, text: str) -> bytes:
         if self._finished:
-            return []
+            return _DONE
         last = self._chunk(job, {}, "stop")
         usage = {**last, "choices": [], "usage": {**_UNCOUNTED, "completion_tokens": 0}}
-        return [last, usage] if self.with_usage else [last]
+        return (_events(last, usage) if self.with_usage else _events(last)) + _DONE
 
     def _chunk(self, job: Job, delta: Document, finish_reason: str | None) -> Document:
         if not self._begun:
             self._begun, delta = True, {"role": "assistant", "content": "", **delta}
         return _completion(job, "chat.completion.chunk", delta=delta, finish_reason=finish_reason)
+
+
+def _events(*documents: Document) -> bytes:
+    return b"".join(b"data: %s\n\n" % json.dumps(document).encode() for document in documents)
 
 
 def _completion(job: Job, kind: str, **choice: Any) -> Document:
@@ -130,11 +135,11 @@ class Transcription:
     def whole(self, job: Job, text: str) -> Document | str:
         return text if self.response_format in ("text", "srt", "vtt") else {"text": text}
 
-    def piece(self, job: Job, piece: str | Document) -> Document:
-        return piece if isinstance(piece, dict) else {"type": "transcript.text.delta", "delta": piece}
+    def piece(self, job: Job, piece: str | Document) -> bytes:
+        return _events({"type": "transcript.text.delta", "delta": piece} if isinstance(piece, str) else piece)
 
-    def ending(self, job: Job, text: str) -> list[Document]:
-        return [{"type": "transcript.text.done", "text": text}]
+    def ending(self, job: Job, text: str) -> bytes:
+        return _events({"type": "transcript.text.done", "text": text})
 
 
 def form_params(form: Multipart) -> Document:

@@ -6,7 +6,8 @@ A chat's last message is a script, a word a step:
     flood       Say 64 KiB at a time, until cancelled.
     crash, fail, reject; crash-once, which crashes on the first attempt only
 
-Any other word is said. A script that starts with `return` gives the rest, read as JSON, all at once.
+Any other word is said. A script that starts with `return` gives the rest, read as JSON, all at once; one
+that starts with `emit` emits the next word, and returns the rest.
 """
 
 import hashlib
@@ -28,6 +29,9 @@ class Parrot(Model):
             list(self.follow(job, job.text()))
             return [len(job.text()), 0.5, int(Path(__file__).parent.name)]
         script = job.json()["messages"][-1]["content"]
+        if script.startswith("emit "):
+            job.emit(script.split()[1])
+            return script[5:]
         return json.loads(script[7:]) if script.startswith("return ") else self.follow(job, script)
 
     def follow(self, job, script):
