@@ -1,14 +1,14 @@
 """Makes jobs of the gateway's requests, and has them deleted early."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from shepherd.catalog import Catalog
 from shepherd.config.servers import HttpSettings
-from shepherd.errors import Unavailable
+from shepherd.errors import TooLarge, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, FOR_EVER, FailureKind, Job, Options, Pin, Reference, State, Target
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
@@ -103,13 +103,13 @@ class Gateway:
             job = earlier
         return job
 
-    async def run_each(self, request: Request, inputs: Sequence[Part]) -> list[Job]:
+    async def run_each(self, request: Request, read_inputs: Callable[[], Awaitable[list[Part]]]) -> list[Job]:
         """A job for each input, in one commit, and in the end all on one version.
 
         The list stops at the first job that has not succeeded. The others are then cancelled.
         """
         while True:
-            jobs = await self._run_each(request, inputs)
+            jobs = await self._run_each(await self._prepare(request, await read_inputs()))
             if jobs[-1].state is not State.DONE or len({job.target for job in jobs}) == 1:
                 return jobs
             # The alias has moved under them, and vectors of two versions cannot be compared.
@@ -117,7 +117,11 @@ class Gateway:
                 params=request.params
             )
 
-    async def _run_each(self, request: Request, inputs: Sequence[Part]) -> list[Job]:
+    async def _prepare(self, request: Request, inputs: list[Part]) -> list[Sequence[Job]]:
+        if len(inputs) > (most := self._admission.limits.queued_jobs):
+            raise TooLarge(
+                f"Each string is a job, and {most} may be queued (`limits.queued_jobs`). Send fewer."
+            )
         self._admission.check_room(len(inputs))
         chains: list[Sequence[Job]] = [()] * len(inputs)
 
@@ -130,7 +134,9 @@ class Gateway:
         await prepare(0)
         for start in range(1, len(inputs), _STORED_AT_ONCE):
             await asyncio.gather(*map(prepare, range(start, min(start + _STORED_AT_ONCE, len(inputs)))))
+        return chains
 
+    async def _run_each(self, chains: list[Sequence[Job]]) -> list[Job]:
         ended: list[Job] = []
         with ExitStack() as stack:
             watches = [stack.enter_context(self._ledger.watch(chain[-1].id)) for chain in chains]
@@ -139,10 +145,14 @@ class Gateway:
                 self._ledger.accept(chain, unhurried=len(chains) == 1, limit=limit) for chain in chains
             ]
             committed = asyncio.gather(*(accepted for _, accepted in accepts))
+            # The wait may be long, and the inputs are the ledger's now.
+            chains[:] = [[job.without_contents() for job in chain] for chain in chains]
+            jobs = [job.without_contents() for job, _ in accepts]
+            del accepts
             try:
                 if not all(await asyncio.shield(committed)):
                     raise self._admission.full()
-                for watch, (job, _) in zip(watches, accepts, strict=True):
+                for watch, job in zip(watches, jobs, strict=True):
                     job = await watch.wait(job, FOR_EVER)
                     self.check_final(job)
                     ended.append(job)

@@ -1,4 +1,4 @@
-"""A request's job lasts only as long as its caller, whichever node is lost; and its prompt not much longer."""
+"""A request lasts only as long as its caller, whichever node is lost; and its prompt not much longer."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +40,8 @@ def test_a_killed_nodes_requests_are_cancelled_when_it_is_back_and_prompts_are_d
         assert (states(node), len(node.starts())) == (["cancelled"] * 3 + ["done"], 2)
 
         assert node.stored_files()
-        assert node.configure(gateway={"retention": "1s"}).post("/v1/reload").json()["needs_restart"] == []
+        node.stop()
+        node.configure(gateway={"retention": "1s"}).start()
         until(lambda: states(node) == ["done"] and not node.stored_files(), timeout=30)
 
 

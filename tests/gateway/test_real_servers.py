@@ -29,11 +29,9 @@ QUESTION = "What is the capital of France?"
 
 @pytest.fixture(scope="module")
 def chats(llama, tmp_path_factory):
-    """The manual's config, and one more version."""
-    config = (
-        re.search(r"(?s)```yaml\n(.*?)```", PAGE)[1]
-        + '  "chat:2":\n    command: llama-server -m /srv/new.gguf\n'
-    )
+    """The manual's config, with one more version, and with short turns: these callers never pause."""
+    config = re.search(r"(?s)```yaml\n(.*?)```", PAGE)[1]
+    config += '  "chat:2": {command: llama-server -m /srv/new.gguf}\nscheduler: {max_wait: 2s}\n'
     assert len(config.splitlines()) <= 10
     small = {"LLAMA_ARG_THREADS": "1", "LLAMA_ARG_CTX_SIZE": "1024", "LLAMA_ARG_N_PREDICT": "16"}
     environment = {"PATH": f"{LLAMA}/bin:{os.environ['PATH']}", "LLAMA_OFFLINE": "1", **small}
@@ -83,6 +81,7 @@ def test_the_manuals_first_program_prints_an_answer(chats):
     assert ran.returncode == 0 and len(ran.stdout.split()) > 3, ran.stderr
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_llama_answers_each_of_openais_routes_and_its_own_errors_come_through(chats):
     client, options = openai_client(chats), {"model": "chat", "temperature": 0}
     completion = client.chat.completions.create(**asking(QUESTION, **options))

@@ -134,8 +134,10 @@ def test_a_request_that_a_rollback_moves_gets_the_name_of_its_new_version(node):
 
 
 def test_pre_processing_sees_the_served_name_and_gives_the_body(node):
-    first = json.loads(node.post(CHAT, {"model": "mimic:late"}).json()["body"])
-    assert (first["path"], json.loads(first["body"])) == ("/do", {"model": "late"})
+    seen = node.post(CHAT, {"model": "mimic:late", "reply": "prepared"})
+    assert (seen.json()["path"], seen.json()["body"]) == (CHAT, "prepared")
+    first = node.job(seen.headers["Shepherd-Job"])["after"]
+    assert node.get(f"/v1/jobs/{first}/inputs/input").json()["model"] == "late"
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -61,8 +61,7 @@ class Answer:
         if jobs[-1].state is not State.DONE:
             self._request[JOB] = jobs[-1]
             fault = await self._fault(jobs[-1])
-            where = f"`input[{len(jobs) - 1}]`: " if len(embeddings.inputs) > 1 else ""
-            return fault._replace(message=where + fault.message).reply(self._request)
+            return fault._replace(message=f"`input[{len(jobs) - 1}]`: {fault.message}").reply(self._request)
         self._request[JOB] = jobs[0]
         outputs = [await self._output(job) for job in jobs]
         if sum(len(content) for _, content in outputs) > SMALL:

@@ -160,7 +160,7 @@ def form_params(form: Multipart) -> Document:
 
 @dataclass(frozen=True)
 class Embeddings:
-    inputs: list[Part]
+    body: JsonBody
     params: Document
     as_base64: bool
 
@@ -171,9 +171,13 @@ class Embeddings:
         others = [name for name in body.fields if name not in ("model", "input", "encoding_format")]
         if sum(len(name) + body.fields[name][1] - body.fields[name][0] for name in others) > LONGEST_FIELD:
             raise TooLarge(f"The fields beside `input` may take {format_size(LONGEST_FIELD)} together.")
-        texts = body.spool.scan(lambda view: _texts(view, *body.fields.get("input", (0, 0))))
         params = {name: body.value(name) for name in others}
-        return cls([Part("input", PLAIN_TEXT, text) for text in texts], params, encoding == "base64")
+        return cls(body, params, encoding == "base64")
+
+    async def inputs(self) -> list[Part]:
+        spool, span = self.body.spool, self.body.fields.get("input", (0, 0))
+        texts = await spool.study(lambda: spool.scan(lambda view: _texts(view, *span)))
+        return [Part("input", PLAIN_TEXT, text) for text in texts]
 
     def answer(self, jobs: Sequence[Job], outputs: Sequence[tuple[str, bytes]]) -> bytes:
         """Each entry is encoded by itself, so that a thread that does this lets others run."""
