@@ -260,7 +260,7 @@ def test_errors_have_the_shape_of_their_protocol(node, client):
     for path, status in (
         ("/v2/models/parrot/infer", 400),
         ("/v2/models/nobody/infer", 404),
-        ("/v2/other", 404),
+        ("/v2/repository/index", 404),
     ):
         reply = node.post(path, {})
         assert (reply.status_code, type(reply.json()["error"])) == (status, str)

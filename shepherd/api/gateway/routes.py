@@ -56,13 +56,7 @@ class GatewayRoutes:
                 embeddings = await spool.study(partial(Embeddings.read, body))
                 asked = chosen.request._replace(params=as_params(embeddings.params))
                 return await Answer(self._service, request).embeddings(asked, embeddings)
-            if chosen.server is None and path == CHAT:
-                asked = chosen.with_options(streamed=streamed)
-                content = spool.drain((body.start, spool.size))
-            else:
-                asked, content = _for_server(
-                    request, chosen, spool, body.start, body.fields["model"], streamed
-                )
+            asked, content = _as_sent(request, chosen, spool, body.start, body.fields["model"], streamed)
             usage = (
                 isinstance(options := said["stream_options"], dict) and options.get("include_usage") is True
             )
@@ -88,7 +82,7 @@ class GatewayRoutes:
                 wording = Transcription(params.get("response_format"))
             else:
                 assert model is not None
-                asked, content = _for_server(request, chosen, spool, 0, model.span, streamed)
+                asked, content = _as_sent(request, chosen, spool, 0, model.span, streamed)
                 body = Part("input", content_type, content)
             answer = Answer(self._service, request, wording)
             return await (answer.streamed(asked, body) if streamed else answer.whole(asked, body))
@@ -153,14 +147,15 @@ def _named_in_path(request: web.Request) -> str:
     return re.sub(r"/versions/([^/]+)\Z", r":\1", request.match_info["name"])
 
 
-def _for_server(
+def _as_sent(
     request: web.Request, chosen: Chosen, spool: Spool, start: int, model: Span, streamed: bool
 ) -> tuple[Request, AsyncIterator[bytes]]:
     """The runner puts in `served_name`, since a job may yet move to a version that has another.
 
     But what comes out of pre-processing is not what went in, so that is given the name beforehand.
     """
-    options = _addressed(request, chosen, request.path)
+    python_chat = chosen.server is None and request.path == CHAT
+    options = {"path": CHAT} if python_chat else _addressed(request, chosen, request.path)
     if not chosen.preprocessed:
         asked = chosen.with_options(
             model_at=(model[0] - start, model[1] - start), streamed=streamed, **options
