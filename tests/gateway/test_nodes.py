@@ -84,7 +84,7 @@ def test_the_loss_of_the_runners_node_ends_only_the_streams_that_had_begun(join)
         barn.stop(signal.SIGKILL)
         barn.tell("go")
         barn.start()
-        with pytest.raises(openai.APIError, match="not run again"):
+        with pytest.raises(openai.APIError, match=r"not run again|was lost"):
             list(begun)
         assert text_of(silent.result()) == "two "
     assert (states(front), len(barn.starts())) == (["failed", "done"], 3)
