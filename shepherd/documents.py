@@ -1,10 +1,11 @@
-"""A job as the JSON that callers see, in replies, events and webhooks."""
+"""A job or a group as the JSON that callers see, in replies, events and webhooks."""
 
 import json
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from shepherd.groups import Group, Intake, Stop
 from shepherd.jobs import File, Job, Waiting
 
 Document = dict[str, Any]
@@ -18,6 +19,8 @@ def job_document(job: Job, waiting: Waiting | None = None, progress: float | Non
         "revision": job.revision or job.target.digest or None,
         "state": job.state,
         "owner": job.owner,
+        "group": job.group,
+        "name": job.name,
         "priority": job.priority,
         "params": json.loads(job.params),
         "after": job.options.after,
@@ -44,6 +47,26 @@ def job_document(job: Job, waiting: Waiting | None = None, progress: float | Non
             }
             for change in job.history
         ],
+    }
+
+
+def group_document(group: Group, now: float) -> Document:
+    template, eta = group.template, group.eta(now)
+    return {
+        "id": group.id,
+        "owner": group.owner,
+        "state": group.state,
+        "open": group.intake is Intake.OPEN,
+        "models": list(dict.fromkeys(str(route[-1]) for route in template.routes.values())),
+        "priority": template.priority,
+        "params": json.loads(template.params),
+        "total": group.total,
+        "counts": group.counts,
+        "eta": eta and round(eta, 1),
+        "error": "It had not finished when it expired." if group.stopped is Stop.EXPIRED else group.error,
+        "created_at": timestamp(group.created_at),
+        "expires_at": timestamp(group.expires_at),
+        "finished_at": timestamp(group.finished_at),
     }
 
 

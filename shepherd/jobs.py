@@ -4,16 +4,20 @@ The records that are made several times for every job are named tuples, which ar
 dataclasses and a few times quicker to copy.
 """
 
+import json
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from shepherd.names import check_model, check_version
+from shepherd.errors import Malformed, TooLarge
+from shepherd.names import check_model, check_version, quoted
 
 DEFAULT_ALIAS = "default"
 MIN_PRIORITY, MAX_PRIORITY = -1000, 1000
 FOR_EVER = 365 * 86400.0
 """The longest wait, in seconds."""
+LONGEST_PARAMS = 64 * 1024
+DEEPEST_PARAMS = 64
 
 
 class State(StrEnum):
@@ -205,6 +209,12 @@ class Job(NamedTuple):
     failure: Failure | None = None
     past: tuple[Change, ...] = ()
     """The runs that did not count. The rest of the history follows from the fields above."""
+    group: str | None = None
+    """The id of the group of which it is an item, or an item's pre-processing."""
+    name: str | None = None
+    """The item's. Pre-processing has none."""
+    number: int | None = None
+    """The item's place in the list, from 1."""
 
     @property
     def history(self) -> list[Change]:
@@ -271,3 +281,26 @@ class Job(NamedTuple):
     def _after(self, *changes: Change) -> Self:
         """A job that has once started, or that a user wants again, no longer expires."""
         return self._replace(past=(*self.past, *changes)[-100:], expires_at=None)
+
+
+def params_text(text: str) -> str:
+    """A caller's `params` as a job has them."""
+    if len(text.encode(errors="replace")) > LONGEST_PARAMS:
+        raise TooLarge(f"`params` may take {LONGEST_PARAMS} bytes. Send larger data as an input.")
+    too_deep = Malformed(f"`params` may be nested {DEEPEST_PARAMS} deep.")
+    try:
+        params = json.loads(text)
+        normal = json.dumps(params, allow_nan=False)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Malformed(f"`params` is not strict JSON: {error}. Is it URL-encoded?") from None
+    if not isinstance(params, dict):
+        raise Malformed(f'`params` must be a JSON object, such as {{"language": "cs"}}, not {quoted(text)}.')
+    level: list[Any] = [params]
+    for _ in range(DEEPEST_PARAMS):
+        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+        level = [value for value in inner if isinstance(value, dict | list)]
+        if not level:
+            return normal
+    raise too_deep

@@ -52,10 +52,10 @@ def check_version(name: str, what: str = "version") -> str:
     return name
 
 
-def check_job_id(job_id: str) -> str:
+def check_job_id(job_id: str, what: str = "job") -> str:
     if not JOB_ID.fullmatch(job_id):
         raise Malformed(
-            f"{quoted(job_id)} is not a job id: use 1 to 128 letters, digits, `.`, `_` and `-`, "
+            f"{quoted(job_id)} is not a {what} id: use 1 to 128 letters, digits, `.`, `_` and `-`, "
             "starting with a letter or digit."
         )
     return job_id

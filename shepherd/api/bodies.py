@@ -51,17 +51,19 @@ class Arrival:
         content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
         if content_type[:19].lower() == "multipart/form-data":
             whole = partial(Part, "input", fit_content_type(content_type))
-            return Form(self._parts(), lambda: whole(self._raw_chunks(), request.content_length))
+            return Form(self._parts(), lambda: whole(self.chunks(), request.content_length))
         content_type = fit_content_type(content_type)
         gzip = request.headers.get(hdrs.CONTENT_ENCODING, "").lower() in ("gzip", "x-gzip")
         if request.content.is_eof() and request.content.total_bytes <= _WHOLE:  # It came with the headers.
             return Part("input", content_type, request.content.read_nowait(), gzip=gzip)
-        return Part("input", content_type, self._raw_chunks(), request.content_length, gzip=gzip)
+        return Part("input", content_type, self.chunks(), request.content_length, gzip=gzip)
 
     def __exit__(self, *_: object) -> None:
         self._uploads.discard(self)
 
-    async def _raw_chunks(self) -> AsyncIterator[bytes]:
+    close = __exit__
+
+    async def chunks(self) -> AsyncIterator[bytes]:
         self._begin()
         while chunk := await self._receive(self._request.content.readany):
             yield chunk

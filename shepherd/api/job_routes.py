@@ -9,6 +9,7 @@ from aiohttp import web
 from shepherd.api.access import CALLER, Forbidden
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_file, send_stream
+from shepherd.api.group_routes import controlled
 from shepherd.api.live_routes import send_events
 from shepherd.api.problems import problem
 from shepherd.api.query import (
@@ -18,27 +19,30 @@ from shepherd.api.query import (
     integer,
     job_id,
     public_path,
+    choice,
+    page_cursor,
     read_query,
     read_submission,
     seconds,
 )
 from shepherd.errors import Malformed
 from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
-from shepherd.names import KEY, quoted
-from shepherd.service.following import Following
-from shepherd.service.jobs import Jobs
-from shepherd.service.streams import Streams
-from shepherd.service.submission import Submissions
+from shepherd.names import check_job_id
+from shepherd.service import Service
+from shepherd.service.submission import Request, Submitted
+from shepherd.service.uploads import Body
 
 T = TypeVar("T")
 
 
 class JobRoutes:
-    def __init__(self, submissions: Submissions, jobs: Jobs, streams: Streams, following: Following) -> None:
-        self._streams = streams
-        self._following = following
-        self._submissions = submissions
-        self._jobs = jobs
+    def __init__(self, service: Service) -> None:
+        self._submissions = service.submissions
+        self._jobs = service.jobs
+        self._groups = service.groups
+        self._intakes = service.intakes
+        self._streams = service.streams
+        self._following = service.following
         self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
@@ -59,7 +63,10 @@ class JobRoutes:
         submission, (wait, _, cancels) = read_submission(request.rel_url, request[CALLER], SUBMIT_OPTIONS)
         submit = self._streams.wait if cancels else self._submissions.submit
         with Arrival(request, self._uploads) as body:
-            job, new = await submit(submission, body, wait or 0)
+            if submission.group is None:
+                job, new = await submit(submission, body, wait or 0)
+            else:
+                job, new = await self._add(request, submission, body, wait or 0)
         status = 200 if not new or (wait is not None and job.state.final) else 202
         return web.json_response(self._jobs.document(job), status=status, headers=_location(request, job))
 
@@ -74,8 +81,15 @@ class JobRoutes:
                     events = self._following.events_of(follower, request.headers.get("Last-Event-ID", ""))
                     return await send_events(request, events, headers)
             submit = self._streams.wait if cancels else self._submissions.submit
-            job, _ = await submit(submission, body, FOR_EVER if wait is None else wait)
+            if submission.group is None:
+                job, _ = await submit(submission, body, FOR_EVER if wait is None else wait)
+            else:
+                job, _ = await self._add(request, submission, body, FOR_EVER if wait is None else wait)
         return await self._result(request, job)
+
+    async def _add(self, request: web.Request, submission: Request, body: Body, wait: float) -> Submitted:
+        group = await controlled(self._groups, submission.group or "", request[CALLER])
+        return await self._intakes.add(group, submission, body, wait)
 
     async def status(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait") or 0
@@ -88,19 +102,21 @@ class JobRoutes:
         return await self._result(request, job)
 
     async def newest(self, request: web.Request) -> web.StreamResponse:
-        query = read_query(request, ["state", "model", "limit", "cursor", "files"])
+        query = read_query(request, ["state", "model", "limit", "cursor", "files", "group", "items"])
         files = "files" not in query or flag(query, "files")
-        state, model, cursor = (query.get(name) or None for name in ("state", "model", "cursor"))
-        if state is not None and state not in list(State):
-            raise Malformed(f"`state` must be one of {', '.join(State)}, not {quoted(state)}.")
-        if cursor is not None and not KEY.fullmatch(cursor):
-            raise Malformed(f"{quoted(cursor)} is not a cursor. Use the `next` of an earlier reply.")
+        state, cursor, owner = choice(query, "state", list(State)), page_cursor(query), request[CALLER].sees
+        model, group = query.get("model") or None, query.get("group") or None
+        items = flag(query, "items") if query.get("items") else None
+        if group is not None:
+            if model is not None or items is False:
+                raise Malformed("A group's jobs can be chosen only by their `state`.")
+            await self._groups.get(check_job_id(group, "group"), owner=owner)
         if model is not None and "@" in model:
             raise Malformed("Jobs are listed by `NAME` or `NAME:VERSION`, and not by alias.")
         name, version, _ = Reference.parse(model) if model else (None, None, None)
         limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
         jobs, cursor = await self._jobs.newest(
-            limit or 100, State(state) if state else None, name, version, cursor, owner=request[CALLER].sees
+            limit or 100, state, name, version, cursor, owner, items=items, group=group
         )
         if files:
             return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))

@@ -1,27 +1,34 @@
 """Reads query strings. This is on every job's path, so it is plain code and not a schema."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from aiohttp import web
 from yarl import URL
 
 from shepherd.api.access import Caller, Forbidden
 from shepherd.config.settings import Role
-from shepherd.errors import Malformed, TooLarge
-from shepherd.jobs import FOR_EVER, MAX_PRIORITY, MIN_PRIORITY, NO_OPTIONS, Options, Pin, Reference
-from shepherd.names import check_job_id, quoted
+from shepherd.errors import Malformed
+from shepherd.jobs import (
+    FOR_EVER,
+    MAX_PRIORITY,
+    MIN_PRIORITY,
+    NO_OPTIONS,
+    Options,
+    Pin,
+    Reference,
+    params_text,
+)
+from shepherd.names import KEY, check_file_name, check_job_id, quoted
 from shepherd.service.submission import Request
 
 Query = Mapping[str, str]
+T = TypeVar("T", bound=str)
 
 LONGEST_URL = 256 * 1024
-LONGEST_PARAMS = 64 * 1024
-DEEPEST_PARAMS = 64
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~%@:+-]+)+/?")
 
 SUBMIT_OPTIONS = frozenset(
@@ -38,6 +45,8 @@ SUBMIT_OPTIONS = frozenset(
         "webhook",
         "snapshot",
         "path",
+        "group",
+        "name",
         "wait",
         "on_hangup",
     }
@@ -77,13 +86,23 @@ def _checked(url: URL, allowed: Collection[str]) -> Query:
 def read_submission(url: URL, caller: Caller, allowed: frozenset[str]) -> tuple[Request, Attendance]:
     """A busy caller sends the same URL again and again, so it is remembered."""
     query = _checked(url, allowed)
-    if "model" not in query:
+    if "model" not in query and "group" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
-    request = Request(
-        model=Reference.parse(query["model"]),
-        written=query["model"],
+    if "name" in query and "group" not in query:
+        raise Malformed("`name` names an item of a group, so it needs `group`. A job's own name is its `id`.")
+    attendance = _attendance(query)
+    if "group" in query and (attendance.stream or attendance.cancels):
+        raise Malformed("A group's item takes neither `stream` nor `on_hangup`. Follow it at its `/events`.")
+    return read_request(query, caller), attendance
+
+
+def read_request(query: Query, caller: Caller) -> Request:
+    """A group, and an item of one, may leave out the model."""
+    return Request(
+        model=Reference.parse(query["model"]) if "model" in query else Reference("", None, None),
+        written=query.get("model", ""),
         id=check_job_id(query["id"]) if "id" in query else None,
-        params=_params(query["params"]) if "params" in query else "{}",
+        params=params_text(query["params"]) if "params" in query else "{}",
         priority=integer(query, "priority", MIN_PRIORITY, MAX_PRIORITY) or 0,
         timeout=_span(query, "timeout"),
         expires=_span(query, "expires"),
@@ -91,8 +110,9 @@ def read_submission(url: URL, caller: Caller, allowed: frozenset[str]) -> tuple[
         owner=caller.name,
         options=_options(query, caller),
         sees=caller.sees,
+        group=check_job_id(query["group"], "group") if "group" in query else None,
+        name=check_file_name(query["name"]) if "name" in query else None,
     )
-    return request, _attendance(query)
 
 
 def public_path(request: web.Request, path: str) -> str:
@@ -105,6 +125,20 @@ def flag(query: Query, name: str) -> bool:
     if (text := query.get(name, "0").lower()) not in ("0", "1", "false", "true"):
         raise Malformed(f"`{name}` must be 1 or 0, not {quoted(text)}.")
     return text in ("1", "true")
+
+
+def choice(query: Query, name: str, choices: Collection[T]) -> T | None:
+    if not (text := query.get(name)):
+        return None
+    if text not in choices:
+        raise Malformed(f"`{name}` must be one of {', '.join(choices)}, not {quoted(text)}.")
+    return next(each for each in choices if each == text)
+
+
+def page_cursor(query: Query) -> str | None:
+    if (cursor := query.get("cursor")) and not KEY.fullmatch(cursor):
+        raise Malformed(f"{quoted(cursor)} is not a cursor. Use the `next` of an earlier reply.")
+    return cursor or None
 
 
 def job_id(request: web.Request) -> str:
@@ -165,25 +199,3 @@ def _place(query: Query, name: str) -> str:
     if name in query and not re.fullmatch(r"[A-Za-z0-9_.-]{1,400}", query[name]):
         raise Malformed(f"{quoted(query[name])} is not the name of a {name}. `GET /v1/sheep` lists them.")
     return query.get(name, "")
-
-
-def _params(text: str) -> str:
-    if len(text.encode(errors="replace")) > LONGEST_PARAMS:
-        raise TooLarge(f"`params` may take {LONGEST_PARAMS} bytes. Send larger data as an input.")
-    too_deep = Malformed(f"`params` may be nested {DEEPEST_PARAMS} deep.")
-    try:
-        params = json.loads(text)
-        normal = json.dumps(params, allow_nan=False)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise Malformed(f"`params` is not strict JSON: {error}. Is it URL-encoded?") from None
-    if not isinstance(params, dict):
-        raise Malformed(f'`params` must be a JSON object, such as {{"language": "cs"}}, not {quoted(text)}.')
-    level: list[Any] = [params]
-    for _ in range(DEEPEST_PARAMS):
-        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
-        level = [value for value in inner if isinstance(value, dict | list)]
-        if not level:
-            return normal
-    raise too_deep

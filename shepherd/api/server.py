@@ -14,6 +14,7 @@ from shepherd.api.flock_routes import FlockRoutes
 from shepherd.api.gateway.errors import in_callers_protocol
 from shepherd.api.gateway.listings import ListingRoutes
 from shepherd.api.gateway.routes import GatewayRoutes
+from shepherd.api.group_routes import GroupRoutes
 from shepherd.api.job_routes import JobRoutes
 from shepherd.api.live_routes import LiveRoutes
 from shepherd.api.mirror_routes import MirrorRoutes
@@ -28,7 +29,8 @@ from shepherd.service import Service
 def make_server(service: Service) -> web.AppRunner:
     app = web.Application()
     for route in (
-        *JobRoutes(service.submissions, service.jobs, service.streams, service.following).table(),
+        *JobRoutes(service).table(),
+        *GroupRoutes(service.intakes, service.groups).table(),
         *LiveRoutes(service.jobs, service.following).table(),
         *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),

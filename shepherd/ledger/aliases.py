@@ -150,7 +150,7 @@ def move(db: Connection, subject: str, progress: list[Any]) -> More | None:
     limit = db.allowance * _MOVES_PER_JOB
     found = db.execute(
         "SELECT key, alias, digest FROM jobs WHERE model = ? AND version = ? AND state = 'queued' "
-        "AND key > ? ORDER BY key LIMIT ?",
+        f"AND {lookup.SINGLE} AND key > ? ORDER BY key LIMIT ?",
         [source.model, source.version, so_far.after, limit],
     ).fetchall()
     db.allowance -= len(found) // _MOVES_PER_JOB

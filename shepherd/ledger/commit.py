@@ -12,6 +12,7 @@ from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger import chains, notices, queue, roster
 from shepherd.ledger.claims import Share
 from shepherd.ledger.database import AT_ONCE, Connection, Topic
+from shepherd.ledger.groups import cursor
 from shepherd.ledger.roster import Member
 
 _JOB, _KEY, _OPTIONS = attrgetter("job"), attrgetter("key"), attrgetter("options")
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     """One for each of the group's `writes`."""
     overruled: list[Job]
     """The jobs that it has made final other than by the end of a run."""
+    ended_groups: list[str]
     intended: bool
     backlog: tuple[list[queue.Backlog], Counter[str]] | None
     """None if it is as it was."""
@@ -78,13 +80,18 @@ class Commit:
         _follow_up(db)
         if self.shares:
             self.claimed = [_claim(db, share) for share in self.shares]
+        while db.tallies:
+            cursor.settle(db)
+            _follow_up(db, db.allowance)
         touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
-        return Outcome(results, db.overruled, db.intended, queue.backlog(db) if touched else None)
+        return Outcome(
+            results, db.overruled, db.ended_groups, db.intended, queue.backlog(db) if touched else None
+        )
 
 
-def _follow_up(db: Connection) -> None:
+def _follow_up(db: Connection, allowance: int = AT_ONCE) -> None:
     """What follows from a job's end is committed with it; or, where that is much, the intent to do it."""
-    db.allowance = AT_ONCE
+    db.allowance = allowance
     while db.ended or db.awaited:
         ended, awaited, db.ended, db.awaited = db.ended, db.awaited, [], []
         if list(map(_OPTIONS, ended)).count(NO_OPTIONS) < len(ended):

@@ -1,6 +1,6 @@
 """The SQL that overrules a job's own course: cancel, retry, expiry, a failed version, a lost node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -8,7 +8,7 @@ from shepherd import clock
 from shepherd.jobs import Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import Connection
-from shepherd.ledger.rows import COLUMNS, options_text, to_jobs
+from shepherd.ledger.rows import COLUMNS, chunks, marks, options_text, to_jobs
 from shepherd.ledger.slices import Intent, Kind, More
 
 _DUE = "token IS NULL AND finished_at IS NULL AND expires_at <= ? ORDER BY expires_at"
@@ -31,14 +31,21 @@ def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
         if job.state in (State.FAILED, State.CANCELLED)
     ]
     retried = [job.retried(digest, now) for job in jobs]
-    for job in retried:
-        db.execute("DELETE FROM files WHERE job = ? AND role <> 'input'", [job.key])
-        db.execute("UPDATE jobs SET digest = ? WHERE key = ?", [digest, job.key])
+    requeue(db, jobs, retried)
+    return retried
+
+
+def requeue(db: Connection, jobs: Sequence[Job], retried: Sequence[Job]) -> None:
+    """Write final jobs as they are after a retry."""
+    for keys in chunks([job.key for job in jobs]):
+        db.execute(f"DELETE FROM files WHERE role <> 'input' AND job IN {marks(len(keys))}", keys)
+    for before, job in zip(jobs, retried, strict=True):
+        if job.target != before.target:
+            db.execute("UPDATE jobs SET digest = ? WHERE key = ?", [job.target.digest, job.key])
         if job.options.caller == "":
             options = options_text(job.options)
             db.execute("UPDATE jobs SET options = ?, caller = '' WHERE key = ?", [options, job.key])
     queue.overwrite(db, jobs, retried)
-    return retried
 
 
 def any_due_to_expire(db: Connection, now: float) -> bool:

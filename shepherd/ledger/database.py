@@ -6,6 +6,7 @@ The SQL is one set. It takes `?` for a parameter, `ledger_clock()` for the datab
 
 import asyncio
 import threading
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -13,7 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Job
+from shepherd.jobs import Job, State
 
 T = TypeVar("T")
 
@@ -53,6 +54,9 @@ class Connection:
         """The keys of the jobs that it has made others wait for, likewise."""
         self.overruled: list[Job] = []
         """The jobs that it has made final other than by the end of a run."""
+        self.tallies: dict[str, Counter[State]] = {}
+        """By the id of each group that it has touched: how its counts are yet to change."""
+        self.ended_groups: list[str] = []
         self._execute = execute
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:

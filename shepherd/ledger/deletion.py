@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shepherd.jobs import State
 from shepherd.ledger import slices
 from shepherd.ledger.database import Connection
-from shepherd.ledger.lookup import FEW_FILES, SHOWN, among
+from shepherd.ledger.lookup import FEW_FILES, SHOWN, SINGLE, among
 from shepherd.ledger.rows import chunks, marks
 from shepherd.ledger.slices import FILES_PER_JOB, Intent, Kind, More
 from shepherd.names import new_key
@@ -22,7 +22,8 @@ _AWAITED = (
 )
 _BIG = f"EXISTS (SELECT 1 FROM files WHERE job = key AND role = 'output' AND position = {FEW_FILES})"
 _HIDE = (
-    "UPDATE jobs SET id = '/' || key, model = '', owner = NULL, params = '{}', options = NULL, caller = NULL"
+    "UPDATE jobs SET id = '/' || key, model = '', owner = NULL, params = '{}', options = NULL, "
+    "caller = NULL, group_id = NULL, item_name = NULL"
 )
 
 
@@ -40,21 +41,27 @@ def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
         for state in State
         if state.final
         for (key,) in db.execute(
-            f"SELECT key FROM jobs WHERE state = ? AND key < ? AND finished_at < ? AND {SHOWN} "
-            "ORDER BY key LIMIT ?",
+            f"SELECT key FROM jobs WHERE state = ? AND {SINGLE} AND key < ? AND finished_at < ? "
+            f"AND {SHOWN} ORDER BY key LIMIT ?",
             [state.value, new_key(max(moment, 0)), moment, limit],
         )
     ]
 
 
-def delete(db: Connection, keys: Sequence[str], before: float = float("inf")) -> list[Deleted]:
-    """Those of the jobs that finished before that time: as many as the commit can afford, at least one."""
+def delete(
+    db: Connection, keys: Sequence[str], before: float = float("inf"), *, items: bool = False
+) -> list[Deleted]:
+    """Those of the jobs that finished before that time: as many as the commit can afford, at least one.
+
+    A group's `items` go only with the group.
+    """
     deleted: dict[str, Deleted] = {}
+    allowed = SHOWN if items else f"{SHOWN} AND coalesce(group_id, '') = ''"
     for chunk in chunks(keys):
         if deleted and db.allowance <= 0:
             break
         found, _ = slices.take(
-            db, f"finished_at < ? AND {SHOWN} AND key IN {marks(len(chunk))}", [before, *chunk]
+            db, f"finished_at < ? AND {allowed} AND key IN {marks(len(chunk))}", [before, *chunk]
         )
         deleted |= {key: Deleted(key, job_id, set()) for key, job_id, *_ in found}
     keys = list(deleted)

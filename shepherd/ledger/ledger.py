@@ -31,6 +31,8 @@ from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
 from shepherd.ledger.deletion import Deleted
+from shepherd.ledger.groups import changes, cursor
+from shepherd.ledger.groups.groups import Groups
 from shepherd.ledger.marks import Marks
 from shepherd.ledger.outbox import Outbox
 from shepherd.ledger.relay import Relay
@@ -53,6 +55,8 @@ _STEPS: dict[Kind, Step] = {
     Kind.FAIL: control.fail,
     Kind.FOLLOW: chains.follow,
     Kind.PURGE: deletion.purge,
+    Kind.FEED: cursor.feed,
+    Kind.STOP: changes.cancel_jobs,
 }
 _TO_COME_UP = 60.0
 
@@ -79,6 +83,7 @@ class Ledger:
         self.slices = Slices(_STEPS, reader.read, self.writer.write, self.writer.intended)
         self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
         self.cluster = Cluster(me, reader, Relay(me.name, relay), self.writer, self.watchers, self.aliases)
+        self.groups = Groups(reader, searcher, self.writer, self.slices)
         self.outbox = Outbox(me.boot, reader, self.writer)
         self.marks = Marks(reader.read, self.writer.write)
         self._on_reserve = on_reserve

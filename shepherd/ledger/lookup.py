@@ -11,6 +11,8 @@ from shepherd.ledger.rows import COLUMNS, Row, chunks, marks, to_jobs
 
 SHOWN = "(model <> '')"
 """False for what is left of a deleted job."""
+SINGLE, ITEM = "(group_id IS NULL) = TRUE", "(group_id IS NULL) = FALSE"
+"""As the indexes have it, just before the key."""
 _FILES_AT_ONCE = 4096
 FEW_FILES = 64
 """Only a job's later files are in the index of names."""
@@ -23,6 +25,10 @@ class Filters(NamedTuple):
     owner: str | None = None
     before: str | None = None
     """A key."""
+    items: bool | None = None
+    """Only the jobs of groups, or only the others."""
+    group: str | None = None
+    """An id. Then the order is that of its list, backwards."""
 
 
 class Standing(NamedTuple):
@@ -110,6 +116,7 @@ def standings(db: Connection, keys: Sequence[str]) -> dict[str, Standing]:
 def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
     """Those of the store's folders that are no job's own, and hold no other job's inputs."""
     owners = among(db, f"SELECT key FROM jobs WHERE ({SHOWN} OR state = 'done') AND key", folders)
+    owners += among(db, "SELECT key FROM job_groups WHERE key", folders)
     free = set(folders) - {key for (key,) in owners}
     lent = "SELECT 1 FROM files WHERE lender = ? LIMIT 1"
     return {key for key in free if not db.execute(lent, [key]).fetchone()}
@@ -119,11 +126,15 @@ def newest(db: Connection, limit: int, filters: Filters, *, files: bool = True) 
     """A model's or an owner's jobs are merged from one range of an index for each version and state, so that
     a filter that few jobs pass costs no more than any other.
     """
+    if filters.group is not None:
+        return _newest_items(db, limit, filters, files=files)
     ranges = [filters]
     if filters.model is not None and not filters.version:
         ranges = [filters._replace(version=version) for version in _versions(db, filters.model)]
-    if filters.state is None and (filters.model is not None or filters.owner is not None):
+    if filters.state is None and (filters.model, filters.owner, filters.items) != (None, None, None):
         ranges = [each._replace(state=state) for each in ranges for state in State]
+    if filters.items is None and ranges and ranges[0].state is not None:
+        ranges = [each._replace(items=items) for each in ranges for items in (False, True)]
     keys: list[str] = []
     for each in ranges:
         after = keys[-1] if len(keys) == limit else None
@@ -162,13 +173,31 @@ def output_totals(db: Connection, keys: Sequence[str]) -> dict[str, tuple[int, i
 
 def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
     conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
-    values = (*filters, after)
+    values = (*filters[:5], after)
     given = {sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None}
-    where = " AND ".join([*given, SHOWN])
+    where = " AND ".join(
+        [*given, SHOWN, *([] if filters.items is None else [ITEM if filters.items else SINGLE])]
+    )
     found = db.execute(
         f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
     )
     return [key for (key,) in found]
+
+
+def _newest_items(db: Connection, limit: int, filters: Filters, *, files: bool) -> list[Job]:
+    """The other filters are for the caller to check against the group."""
+    where, values = "group_id = ? AND item_name IS NOT NULL", [filters.group]
+    if filters.state is not None:
+        where += (
+            " AND state || '' = 'done'"
+            if filters.state is State.DONE
+            else f" AND state = '{filters.state}' AND state <> 'done'"
+        )
+    if filters.before is not None:
+        where += " AND item_number < (SELECT item_number FROM jobs WHERE key = ?)"
+        values.append(filters.before)
+    select = f"SELECT {COLUMNS} FROM jobs WHERE {where} ORDER BY item_number DESC LIMIT ?"
+    return to_jobs(db, db.execute(select, [*values, limit]).fetchall(), files=files)
 
 
 def _versions(db: Connection, model: str) -> Iterator[str]:
@@ -184,8 +213,9 @@ def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int)
         (key, state == "failed")
         for state in ("done", "failed")
         for (key,) in db.execute(
-            "SELECT key FROM jobs WHERE state = ? AND key > ? AND alias = ? AND model = ? AND version = ? "
-            "AND digest = ? AND coalesce(error_kind, '') <> 'input' ORDER BY key DESC LIMIT ?",
+            f"SELECT key FROM jobs WHERE state = ? AND {SINGLE} AND key > ? AND alias = ? AND model = ? "
+            "AND version = ? AND digest = ? "
+            "AND coalesce(error_kind, '') <> 'input' ORDER BY key DESC LIMIT ?",
             [state, after, alias, *target, limit],
         )
     ]

@@ -6,7 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from shepherd.documents import job_document, timestamp
+from shepherd.documents import Document, group_document, job_document
+from shepherd.groups import Group
 from shepherd.jobs import NO_OPTIONS, Job
 from shepherd.ledger.database import Connection
 from shepherd.ledger.rows import execute_values
@@ -30,7 +31,15 @@ class Notice(NamedTuple):
 
 
 def post(db: Connection, ended: Sequence[Job]) -> None:
-    notices = [row for job in ended if job.options != NO_OPTIONS for row in _owed(job)]
+    _post(db, [row for job in ended if job.options != NO_OPTIONS for row in _owed(job)])
+
+
+def post_group(db: Connection, group: Group) -> None:
+    if url := group.template.webhook:
+        _post(db, [_webhook(url, "group", group_document(group, 0))])
+
+
+def _post(db: Connection, notices: Sequence[tuple[str, ...]]) -> None:
     execute_values(
         db, "INSERT INTO notices VALUES {values}", [(new_key(), *row, 0, 0.0, "") for row in notices]
     )
@@ -38,14 +47,14 @@ def post(db: Connection, ended: Sequence[Job]) -> None:
 
 def _owed(job: Job) -> Iterator[tuple[str, str, str, str, str]]:
     if url := job.options.webhook:
-        event = {
-            "type": f"job.{job.state}",
-            "timestamp": timestamp(job.finished_at),
-            "data": job_document(job),
-        }
-        yield NoticeKind.WEBHOOK.value, urlsplit(url).netloc.lower(), job.id, url, json.dumps(event)
+        yield _webhook(url, "job", job_document(job))
     if job.options.write_back:
         yield NoticeKind.WRITE_BACK.value, "", job.id, job.key, ""
+
+
+def _webhook(url: str, what: str, ended: Document) -> tuple[str, str, str, str, str]:
+    event = {"type": f"{what}.{ended['state']}", "timestamp": ended["finished_at"], "data": ended}
+    return NoticeKind.WEBHOOK.value, urlsplit(url).netloc.lower(), ended["id"], url, json.dumps(event)
 
 
 def due(

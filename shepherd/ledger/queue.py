@@ -78,7 +78,7 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
         keys = {key for (key,) in ended}
         held += [job.key in keys for job in chunk]
     _add_files(db, list(compress(jobs, held)))
-    _account(db, [], list(compress(jobs, held)))
+    _account(db, [], list(compress(jobs, held)), ran=True)
     return [was_held or _counts_anyway(db, job) for job, was_held in zip(jobs, held, strict=True)]
 
 
@@ -178,11 +178,19 @@ def _add_files(db: Connection, jobs: Sequence[Job], *, inputs: bool = False) -> 
     execute_values(db, "INSERT INTO files VALUES {values}", files)
 
 
-def _account(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
-    """Every change of state passes here, so the counts of the queues and the news are never behind."""
+def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran: bool = False) -> None:
+    """Every change of state passes here, so the counts of queues and groups, and the news, are never behind.
+
+    With `ran`, the jobs were running before.
+    """
     lines: dict[tuple[object, ...], int] = {}
     for change, jobs in ((1, after), (-1, before)):
         for job in jobs:
+            if job.name is not None and job.group is not None:
+                if (tally := db.tallies.get(job.group)) is None:
+                    tally = db.tallies[job.group] = Counter()
+                tally[job.state] += change
+                tally[State.RUNNING] -= ran
             if job.state is State.QUEUED:
                 line = (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
                 lines[line] = lines.get(line, 0) + change

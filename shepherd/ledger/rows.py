@@ -30,7 +30,7 @@ CHUNK = 64
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
-    "owner, options, caller, created_at"
+    "owner, options, caller, created_at, group_id, item_name, item_number"
 )
 _TIME = "DOUBLE PRECISION"
 PROGRESS_TYPES = {
@@ -51,7 +51,8 @@ def request_row(job: Job) -> tuple[Any, ...]:
     options = None if job.options == NO_OPTIONS else options_text(job.options)
     return (
         job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
-        job.fingerprint, job.owner, options, job.options.caller, job.created_at,
+        job.fingerprint, job.owner, options, job.options.caller, job.created_at, job.group, job.name,
+        job.number,
     )  # fmt: skip
 
 
@@ -154,9 +155,9 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, owner, options, _, created_at, token, state, attempts, crowd, expires_at, blocked_by,
-        holder, node, sheep, revision, started_at, finished_at, error_kind, error_message, error_traceback,
-        container, past,
+        fingerprint, owner, options, _, created_at, group, name, number, token, state, attempts, crowd,
+        expires_at, blocked_by, holder, node, sheep, revision, started_at, finished_at, error_kind,
+        error_message, error_traceback, container, past,
     ) = row  # fmt: skip
     return Job(
         key=key,
@@ -190,4 +191,7 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         container=container and ContainerReport(**json.loads(container)),
         failure=error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
         past=tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
+        group=group,
+        name=name,
+        number=number,
     )

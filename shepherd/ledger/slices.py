@@ -37,6 +37,10 @@ class Kind(StrEnum):
     """The jobs that come after one which has ended are released, or fail."""
     PURGE = "purge"
     """A deleted job's rows go."""
+    FEED = "feed"
+    """A group queues more items than one commit could."""
+    STOP = "stop"
+    """A group's jobs are cancelled."""
 
 
 class Intent(NamedTuple):

@@ -1,7 +1,7 @@
 """Waiting for a job's end. The commit wakes the waiter, and hands it the job: nobody polls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -18,6 +18,12 @@ class Watchers:
     def tell(self, job: Job) -> None:
         for watch in self.by_id.get(job.id, ()):
             watch.tell(job)
+
+    def wake(self, ids: Iterable[str]) -> None:
+        """Tell those who watch these groups that they have ended. Jobs' ids among them are passed over."""
+        for each in self.by_id.keys() & ids:
+            for watch in self.by_id[each] if "/" in each else ():
+                watch.wake()
 
     def dismiss(self) -> None:
         """End all waits, now and later: no more jobs will finish here."""

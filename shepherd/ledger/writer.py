@@ -228,6 +228,8 @@ class Writer:
             _resolve(other.done, result)
         if final or outcome.overruled:
             self.tell_of(final + outcome.overruled)
+        if outcome.ended_groups:
+            self._watchers.wake(outcome.ended_groups)
         if outcome.intended:
             self.intended.set()
         if outcome.backlog is None:

@@ -30,6 +30,7 @@ from shepherd.service.deployments import Deployments
 from shepherd.service.followers import Followers
 from shepherd.service.following import Following
 from shepherd.service.gateway import Gateway
+from shepherd.service.groups import Groups, Intakes
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
@@ -148,6 +149,7 @@ class Node:
         node_calls = NodeCalls(settings.node, ledger, flock)
         submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
         jobs = Jobs(ledger, store, self._sweeper, catalog, flock, admission)
+        groups = Groups(ledger, self._sweeper, catalog, admission)
         remote_runs = RemoteRuns(node_calls, flock.live_jobs, tasks)
         followers = Followers(ledger, flock.live_jobs, remote_runs, node_calls, admission, flock.waiting)
         tasks.create_task(followers.keep())
@@ -163,6 +165,8 @@ class Node:
         return Service(
             submissions,
             jobs,
+            Intakes(ledger, submissions, groups, admission, DataRoot(settings.data_root).scratch),
+            groups,
             following,
             streams,
             Gateway(ledger, catalog, admission, submissions, DataRoot(settings.data_root).scratch, tasks),
@@ -184,6 +188,7 @@ class Node:
         tasks.create_task(self._sweeper.mark.keep())
         tasks.create_task(self._sweeper.keep_sweeping(lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(keep_expiring(ledger))
+        tasks.create_task(self._service.groups.keep(retention))
         tasks.create_task(
             keep_removing(
                 "gateway's jobs",

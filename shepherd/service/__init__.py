@@ -8,6 +8,7 @@ from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
 from shepherd.service.following import Following
 from shepherd.service.gateway import Gateway
+from shepherd.service.groups import Groups, Intakes
 from shepherd.service.jobs import Jobs
 from shepherd.service.metrics import Metrics
 from shepherd.service.mirrors import Mirrors
@@ -23,6 +24,8 @@ __all__ = ["Alias", "Deployment", "DeploymentState", "Service"]
 class Service:
     submissions: Submissions
     jobs: Jobs
+    intakes: Intakes
+    groups: Groups
     following: Following
     streams: Streams
     gateway: Gateway

@@ -77,10 +77,13 @@ class Jobs:
         version: str | None,
         cursor: str | None,
         owner: str | None = None,
+        *,
+        items: bool | None = None,
+        group: str | None = None,
     ) -> tuple[list[Job], str | None]:
         """A page of jobs without their inputs and outputs, and the cursor of the next page, if any."""
         jobs = await self._ledger.newest(
-            limit + 1, Filters(state, model, version, owner, cursor), files=False
+            limit + 1, Filters(state, model, version, owner, cursor, items, group), files=False
         )
         return jobs[:limit], jobs[limit - 1].key if len(jobs) > limit else None
 
@@ -153,6 +156,10 @@ class Jobs:
 
     async def delete(self, job_id: str, owner: str | None = None) -> None:
         job = await self.get(job_id, files=False, owner=owner)
+        if job.group is not None:
+            raise Conflict(
+                f"Job `{job_id}` is an item of the group `{job.group}`. Delete the group.", code="in_group"
+            )
         if not (deleted := await self._ledger.delete_if_final(job.key)):
             raise Conflict(
                 f"Job `{job_id}` has not finished. Cancel it, or wait, and then delete it.", code="not_final"

@@ -41,6 +41,9 @@ class Request(NamedTuple):
     """The only owner whose jobs it may come after, or None for all."""
     chosen: tuple[Target, int] | None = None
     """What `model` has been resolved to already, and the epoch of the aliases until which that holds."""
+    group: str | None = None
+    """The id of the open group to which it adds an item."""
+    name: str | None = None
 
 
 class Plan(NamedTuple):
@@ -121,9 +124,13 @@ class Submissions:
         """
         self._admission.check_open()
         self._admission.check_room()
-        plan = Plan(unchecked, request.options) if unchecked else await self._plan(request, None)
+        plan = Plan(unchecked, request.options) if unchecked else await self.plan(request, None)
         with self._upload(new_key(), request) as upload:
+            if isinstance(body, Form):
+                body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
             await upload.receive(body)
+            if request.options.after and isinstance(body, Part) and not upload.size:
+                upload.files.clear()
             upload.wanted = True
             await commit(
                 make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
@@ -153,7 +160,7 @@ class Submissions:
         """None if the id is taken. All that can be refused is refused before the upload, but for a repeat."""
         try:
             self._admission.check_room()
-            plan = await self._plan(request, target)
+            plan = await self.plan(request, target)
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
             if not (request.id and (earlier := await self._ledger.find(request.id, files=False))):
                 raise
@@ -165,7 +172,7 @@ class Submissions:
         if request.options.after and isinstance(body, Part) and not upload.size:
             upload.files.clear()
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
-            plan = await self._plan(request, target)
+            plan = await self.plan(request, target)
         if isinstance(body, Part) and body.gzip:
             plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
         chain = make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
@@ -187,7 +194,8 @@ class Submissions:
     def _upload(self, key: str, request: Request) -> Upload:
         return Upload(self.uploads, key, self._admission.limits.input_size, hashed=bool(request.id))
 
-    async def _plan(self, request: Request, given: Target | None) -> Plan:
+    async def plan(self, request: Request, given: Target | None = None) -> Plan:
+        """Check all of a request but its inputs."""
         admission, epoch = self._admission, self._ledger.aliases.epoch
         chosen = request.chosen[0] if request.chosen and request.chosen[1] == epoch else None
         target = given or chosen or await self._catalog.resolve(request.model)
@@ -211,8 +219,10 @@ class Submissions:
             raise Malformed(f"Only a task has a container of its own to snapshot, and {target} is none.")
         if options.path is not None:
             self._check_path(options.path, target, gateway=options.gateway)
-        allowed = self._settings().webhooks.allow
-        return options._replace(webhook=options.webhook and check_webhook(options.webhook, allowed))
+        return options._replace(webhook=self.webhook(options))
+
+    def webhook(self, options: Options) -> str | None:
+        return options.webhook and check_webhook(options.webhook, self._settings().webhooks.allow)
 
     def _check_path(self, path: str, target: Target, *, gateway: bool) -> None:
         if (http := self._admission.settings(target).http) is None:
@@ -241,7 +251,7 @@ class Submissions:
         job = await self._ledger.find(job_id, contents=True)
         if job is None:
             raise Conflict(f"Job `{job_id}` was deleted just now. Send the request again.", code="id_in_use")
-        if job.fingerprint != _fingerprint(request, upload.digest):
+        if job.fingerprint != fingerprint(request, upload.digest):
             raise Conflict(
                 f"The id `{job_id}` is that of a job with another model, options or inputs. Choose another.",
                 code="id_in_use",
@@ -262,7 +272,7 @@ def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], di
         pin=request.pin,
         timeout=request.timeout,
         alias=request.model.alias,
-        fingerprint=_fingerprint(request, digest) if request.id else None,
+        fingerprint=fingerprint(request, digest) if request.id else None,
         owner=request.owner,
         options=plan.options,
         expires_at=None if request.expires is None else now + request.expires,
@@ -270,7 +280,7 @@ def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], di
     )
 
 
-def _fingerprint(request: Request, inputs: str) -> str:
+def fingerprint(request: Request, inputs: str) -> str:
     """Options that are not given are left out, so that a later option changes no stored fingerprint."""
     options = {
         name: getattr(request, name) for name in ("written", "priority", "timeout", "expires", "owner")

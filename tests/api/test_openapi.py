@@ -31,6 +31,9 @@ CHECKS = [
 ]
 
 
+schemathesis.serializer.alias("application/jsonl", "application/json")
+
+
 def bearer(role):
     return {"Authorization": f"Bearer token-of-{role}"}
 
@@ -47,6 +50,11 @@ def node(tmp_path_factory):
     try:
         node.start().run(id="done", do="echo", data=b"some bytes")
         node.run(id="failed", do="fail")
+        for name in ("done", "failed"):
+            node.request(
+                "POST", f"/v1/groups?model=puppet:1&id={name}", data=b'{}\n{"params": {"do": "fail"}}'
+            )
+            node.get(f"/v1/groups/{name}", wait=PATIENCE)
         yield node
     finally:
         node.close()
@@ -158,6 +166,12 @@ def test_the_replies_of_a_working_day_match(node, api, request):
     node.tell("load-3", "raise")
     for version, weight, status in (("1", 100, 200), ("2", 10, 200), ("3", 100, 422)):
         ask("POST /v1/deployments", status, body={"model": "puppet", "version": version, "weight": weight})
+    ask("POST /v1/groups", 202, query={"model": "puppet:1", "id": "open", "open": True})
+    send("POST /v1/jobs", 202, group="open", name="a")
+    ask("POST /v1/groups/{id}/cancel", 200, {"id": "open"})
+    ask("POST /v1/groups/{id}/close", 200, {"id": "open"})
+    ask("DELETE /v1/groups/{id}", 204, {"id": "open"})
+    ask("POST /v1/groups/{id}/retry", 200, {"id": "failed"})
     ask("GET /v1/models", 200)
     ask("POST /v1/rollbacks", 200, body={"model": "puppet"})
     ask("POST /v1/sheep/{id}/drain", 200, {"id": "cpu-0"})

@@ -68,6 +68,8 @@ def test_a_job_is_accepted_runs_and_tells_its_story(node):
         "version": "1",
         "state": "done",
         "owner": None,
+        "group": None,
+        "name": None,
         "expires_at": None,
         "priority": 5,
         "params": {"do": "echo"},

@@ -2,6 +2,7 @@
 
 from shepherd.api.gateway.listings import PAGING
 from shepherd.api.openapi.gateway import LISTED
+from shepherd.api.openapi.groups import GROUPS
 from shepherd.api.openapi.parts import (
     FILE,
     INPUTS,
@@ -24,6 +25,7 @@ from shepherd.api.openapi.parts import (
 from shepherd.api.openapi.shapes import (
     ANYTHING,
     COUNT,
+    ID,
     MODEL,
     MODEL_PARTS,
     TEXT,
@@ -55,7 +57,7 @@ _JOBS = {
                 reply("A repeat, or a job that ended within `wait`.", named("Job")), "Location"
             ),
             202: with_headers(reply("The job is committed, with its inputs.", named("Job")), "Location"),
-            409: problem("Another request has that `id`."),
+            409: problem("Another request has that `id` or `name`, or the group is not open."),
             422: problem("No sheep could ever run it."),
             429: TOO_MANY,
         },
@@ -99,11 +101,14 @@ _JOBS = {
                     jobs=many({"anyOf": [named("Job"), named("BriefJob")]}),
                     next=about(or_null(TEXT), "A `cursor`."),
                 ),
-            )
+            ),
+            404: problem("There is no such group."),
         },
         [
             option("state", one_of(State), "Only those in this state."),
             option("model", matching(f"{MODEL_PARTS}(?::{VERSION_NAME.pattern})?"), "NAME or NAME:VERSION."),
+            option("group", ID, "Only this group's items, from the last to the first. Not with `model`."),
+            option("items", {"type": "boolean"}, "Off: no jobs of groups. On: only those."),
             LIMIT,
             option("cursor", matching(KEY.pattern), "The `next` of the page before."),
             option("files", {"type": "boolean", "default": True}, "Off: jobs come as `BriefJob`."),
@@ -149,7 +154,7 @@ _JOBS = {
     "DELETE /v1/jobs/{id}": Operation(
         "deleteJob",
         "Delete a job and its files",
-        {204: reply("It is gone."), 409: problem("It is not final.")},
+        {204: reply("It is gone."), 409: problem("It is not final, or is a group's.")},
     ),
 }
 
@@ -274,4 +279,11 @@ _NODE = {
     ),
 }
 
-OPERATIONS = {"jobs": _JOBS, "tasks": _TASKS, "versions": _VERSIONS, "flock": _FLOCK, "node": _NODE}
+OPERATIONS = {
+    "jobs": _JOBS,
+    "groups": GROUPS,
+    "tasks": _TASKS,
+    "versions": _VERSIONS,
+    "flock": _FLOCK,
+    "node": _NODE,
+}

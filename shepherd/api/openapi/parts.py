@@ -56,7 +56,7 @@ def with_headers(response: Schema, *names: str) -> Schema:
 
 
 _HEADERS = {
-    "Location": "The job's path.",
+    "Location": "The path of the job, or the group.",
     "Shepherd-Job": "The job's id.",
     "Shepherd-Model": "The NAME:VERSION of the job.",
     "Retry-After": "Seconds.",
@@ -74,8 +74,7 @@ SUBMISSION = [
     option(
         "model",
         matching(f"{MODEL_PARTS}(?:[:@]{_VERSION})?"),
-        "NAME:VERSION, NAME@ALIAS, or NAME for NAME@default.",
-        required=True,
+        "NAME:VERSION, NAME@ALIAS, or NAME for NAME@default. Only a group's item may leave it out.",
     ),
     option("id", ID, "Your name for the job, which makes the request safe to repeat."),
     {"name": "params", "in": "query", "description": "For the model.", **content({"type": "object"})},
@@ -90,6 +89,8 @@ SUBMISSION = [
         "snapshot", matching(f"{MODEL_PARTS}:{_VERSION}"), "What a task's container becomes. For `admin`."
     ),
     option("path", TEXT, "Where on an HTTP model's server the body goes: its `path`, or one of its `paths`."),
+    option("group", ID, "Add the job to this open group, whose options are its defaults."),
+    option("name", TEXT, "Its name in that group, which makes the request safe to repeat."),
     WAIT,
     option(
         "on_hangup",

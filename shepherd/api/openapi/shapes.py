@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shepherd.config.settings import Role
+from shepherd.groups import SHOWN
 from shepherd.jobs import DEFAULT_ALIAS, MAX_PRIORITY, MIN_PRIORITY, FailureKind, State
 from shepherd.names import JOB_ID, MODEL_NAME, VERSION_NAME
 from shepherd.scheduling import SheepState
@@ -69,6 +70,40 @@ _SHARES = about(by_name(between(1, 100)), "By version: its percentage of the job
 _SPREAD = or_null(record(p50=NUMBER, p95=NUMBER, p99=NUMBER))
 
 SCHEMAS: dict[str, Schema] = {
+    "Group": record(
+        id=ID,
+        owner=about(or_null(TEXT), "The name of the token that submitted it."),
+        state=about(one_of(SHOWN), "`done`: every item is final. `failed`: the list could not be read."),
+        open=about({"type": "boolean"}, "Whether items can be added."),
+        models=about(many(TEXT), "Each NAME:VERSION that its items run on."),
+        priority=PRIORITY,
+        params={"type": "object"},
+        total=about(or_null(COUNT), "Its items, once that is known."),
+        counts=record(**{str(state): COUNT for state in State}),
+        eta=about(or_null(NUMBER), "Seconds until its end, at its recent pace."),
+        error=or_null(TEXT),
+        created_at=TIME,
+        expires_at=or_null(TIME),
+        finished_at=or_null(TIME),
+    ),
+    "Item": record(
+        "name",
+        "input",
+        "params",
+        "model",
+        name=about(TEXT, "Unique, and fit to name a file. Default: its number, from 1."),
+        input=about(ANYTHING, "Text, or any other JSON value."),
+        params=about({"type": "object"}, "Laid over the group's."),
+        model=about(TEXT, "In place of the group's."),
+    ),
+    "ItemResult": record(
+        name=TEXT,
+        job=about(or_null(ID), "Null for an item that was cancelled before it became a job."),
+        state=one_of(state for state in State if state.final),
+        output=about(ANYTHING, "The value of a text or JSON result of up to 64 KiB; otherwise null."),
+        url=about(or_null(TEXT), "Where the result of an item that is done is."),
+        error=or_null(record(kind=one_of(FailureKind), message=TEXT)),
+    ),
     "Job": record(
         id=ID,
         model=TEXT,
@@ -76,6 +111,8 @@ SCHEMAS: dict[str, Schema] = {
         revision=about(or_null(TEXT), "The image's digest, or the hash of the folder's code that ran it."),
         state=one_of(State),
         owner=about(or_null(TEXT), "The name of the token that submitted it."),
+        group=about(or_null(TEXT), "The id of the group that it belongs to."),
+        name=about(or_null(TEXT), "Its name as an item of that group."),
         priority=PRIORITY,
         params={"type": "object"},
         after=about(or_null(TEXT), "The id of the job whose outputs it takes."),

@@ -18,10 +18,6 @@ CREATE INDEX intents_pausing ON intents (pauses) WHERE pauses IS NOT NULL;
 -- The sum keeps a planner from taking the primary key for the later ones.
 CREATE INDEX files_by_name ON files (job, role, name) WHERE position + 0 >= 64;
 
-DROP INDEX jobs_by_owner;
-CREATE INDEX jobs_by_owner ON jobs (owner, state, key) WHERE owner IS NOT NULL;
-CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, key) WHERE owner IS NOT NULL;
-
 -- A registry's signature tag, such as sha256-HEX.sig, could be taken for a model's highest version.
 -- The next use of the bare name chooses again.
 DELETE FROM first_uses WHERE substr(version, 1, 7) IN ('sha256-', 'sha512-') AND length(version) >= 71;
@@ -41,3 +37,62 @@ CREATE TABLE boots (
     place TEXT NOT NULL,            -- where the ledger was. A copy is in another place
     PRIMARY KEY (tag, place)
 );
+
+-- Many jobs as one thing. Its list is turned into jobs a slice at a time, and its counts are kept with every change.
+CREATE TABLE job_groups (
+    key TEXT NOT NULL PRIMARY KEY,  -- also its folder in the store
+    id TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,             -- '' unless an adapter made it
+    owner TEXT,
+    created_at DOUBLE PRECISION NOT NULL,
+    template TEXT NOT NULL,         -- JSON: what its jobs have in common
+    fingerprint TEXT,
+    expires_at DOUBLE PRECISION,
+
+    state TEXT NOT NULL CHECK (state IN ('arriving', 'running', 'done', 'cancelled', 'failed', 'deleted')),
+    intake TEXT NOT NULL CHECK (intake IN ('', 'open', 'listing')),  -- how more items may come
+    bookmark TEXT NOT NULL,         -- how far the listing has got
+    stopped TEXT NOT NULL CHECK (stopped IN ('', 'cancelled', 'expired')),
+    error TEXT,
+    listed BIGINT NOT NULL,
+    made BIGINT NOT NULL CHECK (made <= listed),  -- the items up to this one have been turned into jobs
+    retry_after BIGINT,             -- the unsuccessful jobs after this item are yet to be retried
+    queued BIGINT NOT NULL,         -- these five count only items that have been turned into jobs
+    running BIGINT NOT NULL,
+    done BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    cancelled BIGINT NOT NULL,
+    pace TEXT NOT NULL,             -- JSON: two earlier times, each with how many items were final
+    due_at DOUBLE PRECISION,        -- when it closes, expires or is given up, unless it is touched
+    finished_at DOUBLE PRECISION
+);
+CREATE INDEX groups_by_kind ON job_groups (kind, key);
+CREATE INDEX groups_by_owner ON job_groups (owner, key) WHERE owner IS NOT NULL;
+CREATE INDEX groups_by_state ON job_groups (state, key);
+CREATE INDEX groups_due ON job_groups (due_at) WHERE due_at IS NOT NULL;
+
+-- The part of a group's list that has not been turned into jobs.
+CREATE TABLE group_pages (
+    group_key TEXT NOT NULL,
+    last BIGINT NOT NULL,           -- the number of its last item, from 1
+    items BYTEA NOT NULL,           -- JSON
+    PRIMARY KEY (group_key, last)
+);
+
+ALTER TABLE jobs ADD COLUMN group_id TEXT;
+ALTER TABLE jobs ADD COLUMN item_name TEXT;  -- null for an item's pre-processing, which has the item's number
+ALTER TABLE jobs ADD COLUMN item_number BIGINT;
+CREATE INDEX items_in_order ON jobs (group_id, item_number) WHERE group_id IS NOT NULL;
+CREATE INDEX items_not_done ON jobs (group_id, state, item_number) WHERE group_id IS NOT NULL AND state <> 'done';
+-- Only items that were added one by one have a fingerprint. A list's names are checked as it arrives.
+CREATE UNIQUE INDEX items_by_name ON jobs (group_id, item_name) WHERE group_id IS NOT NULL AND fingerprint IS NOT NULL;
+
+-- Single jobs are found without walking past groups' items.
+DROP INDEX jobs_by_owner;
+DROP INDEX jobs_by_state;
+DROP INDEX jobs_by_version;
+CREATE INDEX jobs_by_state ON jobs (state, (group_id IS NULL), key);
+CREATE INDEX jobs_by_version ON jobs (model, version, state, (group_id IS NULL), key);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, (group_id IS NULL), key) WHERE owner IS NOT NULL;
+CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, (group_id IS NULL), key)
+    WHERE owner IS NOT NULL;

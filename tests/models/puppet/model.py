@@ -112,6 +112,9 @@ class Puppet(Model):
     def echo(self, job):
         return job.bytes()
 
+    def text(self, job):
+        return job.text()
+
     def params(self, job):
         return job.params
 

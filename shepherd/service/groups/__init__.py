@@ -1,0 +1,6 @@
+"""Groups: how one is made, what can be asked about it, and its upkeep."""
+
+from shepherd.service.groups.groups import Groups
+from shepherd.service.groups.intake import Intakes, NewGroup
+
+__all__ = ["Groups", "Intakes", "NewGroup"]
