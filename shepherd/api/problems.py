@@ -44,7 +44,8 @@ def explain(request: web.Request, error: Exception, settings: Settings) -> web.R
         # It may quote a driver or a server, and `/readyz` shows it to anyone.
         return problem(503, error.code, _without_credentials(str(error), settings))
     if isinstance(error, errors.ShepherdError):
-        return problem(_STATUS.get(type(error), 500), error.code, str(error))
+        status = next((_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), 500)
+        return problem(status, error.code, str(error))
     if isinstance(error, web.HTTPNotFound):
         return problem(404, "unknown_route", f"There is no route {quoted(request.path)}.")
     if isinstance(error, web.HTTPMethodNotAllowed):
