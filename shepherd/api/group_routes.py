@@ -9,7 +9,16 @@ from shepherd import clock
 from shepherd.api.access import CALLER, Caller, Forbidden
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_stream
-from shepherd.api.query import choice, flag, integer, page_cursor, public_path, read_query, read_request, seconds
+from shepherd.api.query import (
+    choice,
+    flag,
+    integer,
+    page_cursor,
+    public_path,
+    read_query,
+    read_request,
+    seconds,
+)
 from shepherd.documents import group_document
 from shepherd.errors import Malformed
 from shepherd.groups import SHOWN, Group, Intake
@@ -74,7 +83,11 @@ class GroupRoutes:
 
     async def results(self, request: web.Request) -> web.StreamResponse:
         state = choice(read_query(request, ["state"]), "state", [state for state in State if state.final])
-        return await send_stream(request, JSON_LINES, self._lines(await self._seen(request), state, public_path(request, "/v1/jobs")))
+        return await send_stream(
+            request,
+            JSON_LINES,
+            self._lines(await self._seen(request), state, public_path(request, "/v1/jobs")),
+        )
 
     async def _lines(self, group: Group, state: State | None, jobs: str) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._groups.results(group, state)) as pages:
