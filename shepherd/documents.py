@@ -16,7 +16,7 @@ def job_document(job: Job, waiting: Waiting | None = None, progress: float | Non
         "id": job.id,
         "model": job.target.model,
         "version": job.target.version,
-        "revision": job.revision or job.target.digest or None,
+        "revision": job.revision or job.target.plain.digest or None,
         "state": job.state,
         "owner": job.owner,
         "group": job.group,

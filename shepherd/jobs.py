@@ -79,6 +79,18 @@ class Target(NamedTuple):
     def __str__(self) -> str:
         return f"{self.model}:{self.version}"
 
+    def on_trial(self, deployment: str) -> "Target":
+        """The same version, with a queue and runners of its own. So it loads beside those that serve."""
+        return self._replace(digest=f"{self.digest}#{deployment}")
+
+    @property
+    def trial(self) -> str:
+        return self.digest.partition("#")[2]
+
+    @property
+    def plain(self) -> "Target":
+        return self._replace(digest=self.digest.partition("#")[0]) if "#" in self.digest else self
+
 
 class Pin(NamedTuple):
     """Where the caller wants a job to run. Empty means anywhere."""

@@ -9,6 +9,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest_plugins = [
     "tests.fixtures.minio",
     "tests.fixtures.postgres",
+    "tests.fixtures.disk",
     "tests.fixtures.docker",
     "tests.fixtures.node",
     "tests.fixtures.servers",

@@ -38,12 +38,24 @@ class _Weight(BaseType):  # type: ignore[misc]
         return int(value)
 
 
-class RollbackBody(Model):  # type: ignore[misc]
+class _Flag(BaseType):  # type: ignore[misc]
+    def to_native(self, value: Any, context: Any = None) -> bool:
+        if not isinstance(value, bool):
+            raise ConversionError("It must be true or false.")
+        return value
+
+
+class _AliasBody(Model):  # type: ignore[misc]
     model = _Name(check_model, required=True)
     alias = _Name(lambda name: check_version(name, "alias"), default=DEFAULT_ALIAS)
 
 
-class DeploymentBody(RollbackBody):
+class RollbackBody(_AliasBody):
+    version = _Name(check_version)
+    dry_run = _Flag(default=False)
+
+
+class DeploymentBody(_AliasBody):
     version = _Name(check_version, required=True)
     weight = _Weight(default=100)
     smoke = _Name(check_job_id)

@@ -42,8 +42,14 @@ class VersionRoutes:
     async def roll_back(self, request: web.Request) -> web.Response:
         read_query(request)
         body = await read_json(request, RollbackBody)
-        undone = await self._deployments.roll_back(**body)
-        aliases = aliases_document(self._operations.aliases(body["model"]))
+        undone, after = await self._deployments.roll_back(**body)
+        alias = body["alias"]
+        shares = aliases_document({alias: after})[alias]
         return web.json_response(
-            {**body, "versions": aliases[body["alias"]], "undone": deployment_document(undone)}
+            {
+                "model": body["model"],
+                "alias": alias,
+                "versions": shares,
+                "undone": deployment_document(undone),
+            }
         )

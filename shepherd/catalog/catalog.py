@@ -175,7 +175,7 @@ class Catalog:
         if entry := self.entries.get(target):
             return self.entries.has_looked_at(entry)
         keys = [(models_dir, target.model, target.version) for models_dir in self._folders]
-        found = target.digest or any(map(self._revisions.last, keys))
+        found = target.plain.digest or any(map(self._revisions.last, keys))
         if not found and any(map(self._revisions.failed, keys)):
             return False
         return all(key in self._revisions for key in keys)
@@ -187,7 +187,7 @@ class Catalog:
         if self.entries.is_elsewhere(target):
             return None
         if pool.models_dir is None:
-            return target.digest or None
+            return target.plain.digest or None
         return self._revisions.last((pool.models_dir, target.model, target.version))
 
     async def models(self, most: int | None = None) -> list[str]:

@@ -1,5 +1,6 @@
 """`shepherd models`, `deploy` and `rollback`."""
 
+import sys
 from collections.abc import Mapping
 
 import click
@@ -36,11 +37,6 @@ def _check_target(text: str) -> None:
     model, version, _ = Reference.parse(text)
     if version is None:
         raise Malformed(f"say which version, as in `{model}:2`. `shepherd models` lists them.")
-
-
-def _check_deployed(text: str) -> None:
-    if Reference.parse(text).version is not None:
-        raise Malformed("a rollback takes no version. To choose one, use `shepherd deploy`.")
 
 
 @click.command(epilog=examples("shepherd models", "shepherd models whisper"))
@@ -122,22 +118,47 @@ def deploy(
         raise click.exceptions.Exit(1)
 
 
-@click.command(epilog=examples("shepherd rollback hello", "shepherd rollback hello@staging"))
+@click.command(
+    epilog=examples(
+        "shepherd rollback hello:2", "shepherd rollback hello@staging", "shepherd rollback hello --dry-run"
+    )
+)
 @click.argument(
-    "name", metavar="NAME[@ALIAS]", callback=checked(_check_deployed), shell_complete=complete_model
+    "name", metavar="NAME[:VERSION|@ALIAS]", callback=checked(Reference.parse), shell_complete=complete_model
 )
 @_alias
+@click.option("--dry-run", is_flag=True, help="Say what would be undone, and change nothing.")
 @json_option
 @remote
-def rollback(client: Client, name: str, alias: str, as_json: bool) -> None:
-    """Undo the last deployment; run again, the one before. Queued jobs that came by the alias move too."""
-    name, _, written = name.partition("@")
-    done = client.rollback(name, alias=written or alias)
+def rollback(client: Client, name: str, alias: str, dry_run: bool, as_json: bool) -> None:
+    """Undo the last deployment, with its queued jobs. With VERSION, only if it is of that version."""
+    model, version, written = Reference.parse(name)
+    alias = written or alias
+    if version is None and (surprise := _after_withdrawal(client.deployments(model), alias)):
+        say(f"Warning: {surprise}", "yellow")
+        if not dry_run and sys.stdin.isatty() and sys.stderr.isatty():
+            click.confirm("Go on?", abort=True, err=True)
+    done = client.rollback(f"{model}:{version}" if version else model, alias=alias, dry_run=dry_run)
     if as_json:
         print_json(done)
     else:
         undone, now = done["undone"]["version"], _shares(done["versions"])
-        click.echo(one_line(f"Undid {name}:{undone}. {name}@{done['alias']} now runs version {now}."))
+        did, runs = ("Would undo", "would run") if dry_run else ("Undid", "now runs")
+        click.echo(one_line(f"{did} {model}:{undone}. {model}@{done['alias']} {runs} version {now}."))
+
+
+def _after_withdrawal(history: list[DeploymentInfo], alias: str) -> str | None:
+    """Whoever answers a canary's alert means the canary, and may not know that it has gone."""
+    steps = [
+        each for each in history if each["alias"] == alias and each["state"] not in ("failed", "loading")
+    ]
+    good = next((each for each in steps if each["state"] != "withdrawn"), None)
+    if good is None or good is steps[0] or good["state"] != "live":
+        return None
+    return (
+        f"the canary {good['model']}:{steps[0]['version']} has withdrawn itself already. "
+        f"This rollback undoes {good['model']}:{good['version']}, which is serving in its place."
+    )
 
 
 def _shares(shares: Mapping[str, int]) -> str:

@@ -197,10 +197,18 @@ class Client:
         reply = self.request("GET", "/v1/deployments", {"model": model, "limit": limit})
         return list(reply.json("deployments")["deployments"])
 
-    def rollback(self, model: str, *, alias: str = DEFAULT_ALIAS) -> RollbackInfo:
-        """Undo the last deployment. If the reply is lost it raises, since a second try might undo two."""
-        body = {"model": model, "alias": alias}
-        undone: RollbackInfo = self.request("POST", "/v1/rollbacks", json=body, repeatable=False).json(
+    def rollback(self, model: str, *, alias: str = DEFAULT_ALIAS, dry_run: bool = False) -> RollbackInfo:
+        """Undo the last deployment; with `NAME:VERSION`, only if it is of that version.
+
+        If the reply is lost it raises, since a second try might undo two.
+        """
+        name, named, version = model.partition(":")
+        body: dict[str, str | bool] = {"model": name, "alias": alias}
+        if named:
+            body["version"] = version
+        if dry_run:
+            body["dry_run"] = True
+        undone: RollbackInfo = self.request("POST", "/v1/rollbacks", json=body, repeatable=dry_run).json(
             "undone"
         )
         return undone

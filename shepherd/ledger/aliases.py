@@ -6,15 +6,17 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
+from shepherd import clock
 from shepherd.jobs import Target
 from shepherd.ledger import lookup, queue, slices, versions
 from shepherd.ledger.database import Connection, Lane
 from shepherd.ledger.slices import Intent, Kind, More, Slices
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
 from shepherd.ledger.writer import Writer
+from shepherd.signals import Signal
 
 T = TypeVar("T")
-Snapshot = tuple[int, dict[tuple[str, str], Alias]]
+Snapshot = tuple[int, dict[tuple[str, str], Alias], dict[Target, tuple[str, float]]]
 
 _MOVES_PER_JOB = 4
 """A move changes two columns, so a commit can afford more of them than of other changes."""
@@ -22,10 +24,19 @@ _TO_SPREAD = 3
 """Seconds that a move waits for a node that still sends jobs to the old version."""
 
 
+class Deployed(NamedTuple):
+    id: str
+    since: float
+    """When it began; but never later than this node learnt of it, whatever another node's clock said."""
+
+
 class Aliases:
     def __init__(self, holder: str, reader: Lane, writer: Writer, slices: Slices) -> None:
         self.current: dict[tuple[str, str], Alias] = {}
         """By model and name."""
+        self.deployed: dict[Target, Deployed] = {}
+        """Each version's last live deployment."""
+        self.changed = Signal[[]]()
         self.epoch = -1
         """Counts the changes that `current` includes."""
         self._holder = holder
@@ -62,19 +73,27 @@ class Aliases:
 
         return await self._change(work)
 
-    async def roll_back(self, model: str, alias: str) -> Deployment | None:
-        """Undo the last live deployment and its repeats. None if there is none, or nothing before it."""
+    async def roll_back(
+        self, model: str, alias: str, version: str | None = None, *, dry_run: bool = False
+    ) -> tuple[Deployment, Alias] | None:
+        """Undo the last live deployment and its repeats, unless it is of another `version` than that.
 
-        def work(db: Connection) -> Deployment | None:
+        Return it, and the alias without it. None if there is none, or nothing before it.
+        """
+
+        def work(db: Connection) -> tuple[Deployment, Alias] | None:
             live = versions.live_deployments(db, model, alias)
             steps = list(
                 takewhile(lambda step: (step.target, step.weight) == (live[0].target, live[0].weight), live)
             )
             if not live or (steps == live and not versions.has_first_use(db, model, alias)):
                 return None
-            return self._undo(db, steps, DeploymentState.ROLLED_BACK, None)
+            after = versions.aliases(db, without=steps)[model, alias]
+            if dry_run or version not in (None, steps[0].target.version):
+                return steps[0], after
+            return self._undo(db, steps, DeploymentState.ROLLED_BACK, None), after
 
-        return await self._change(work)
+        return await (self._read(work) if dry_run else self._change(work))
 
     async def withdraw(self, canary: Deployment, reason: str) -> Deployment | None:
         """Undo the canary, with the earlier steps that led to it. None if it is no longer the last."""
@@ -119,11 +138,17 @@ class Aliases:
 
     def _follow(self, snapshot: Snapshot) -> None:
         if snapshot[0] > self.epoch:
-            self.epoch, self.current = snapshot
+            self.epoch, self.current, latest = snapshot
+            known = {each.id: each for each in self.deployed.values()}
+            self.deployed = {
+                target: known.get(key) or Deployed(key, min(began, clock.now()))
+                for target, (key, began) in latest.items()
+            }
+            self.changed()
 
 
 def _snapshot(db: Connection) -> Snapshot:
-    return versions.epoch(db), versions.aliases(db)
+    return versions.epoch(db), versions.aliases(db), versions.latest_live(db)
 
 
 class _Move(NamedTuple):

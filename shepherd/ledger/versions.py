@@ -1,5 +1,6 @@
 """The SQL for aliases and deployments."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import reduce
@@ -46,11 +47,13 @@ class Alias:
         return Alias(deployment.target) if deployment.weight == 100 else Alias(self.stable, deployment)
 
 
-def aliases(db: Connection) -> dict[tuple[str, str], Alias]:
+def aliases(db: Connection, without: Collection[Deployment] = ()) -> dict[tuple[str, str], Alias]:
     """By model and name."""
     found = {(target.model, DEFAULT_ALIAS): Alias(target) for target in first_uses(db)}
     for row in db.execute(f"SELECT {_COLUMNS} FROM deployments WHERE state = 'live' ORDER BY number"):
         deployment = _to_deployment(row)
+        if deployment in without:
+            continue
         name = (deployment.target.model, deployment.alias)
         found[name] = found.get(name, Alias(deployment.target)).after(deployment)
     return found
@@ -62,6 +65,14 @@ def alias(db: Connection, model: str, name: str) -> Alias:
     first = db.execute(select, [model]).fetchone() if name == DEFAULT_ALIAS else None
     live = live_deployments(db, model, name)[::-1]
     return reduce(Alias.after, live, Alias(Target(*first) if first else live[0].target))
+
+
+def latest_live(db: Connection) -> dict[Target, tuple[str, float]]:
+    """The id and the time of each version's last deployment that is in effect."""
+    select = (
+        "SELECT model, version, digest, id, created_at FROM deployments WHERE state = 'live' ORDER BY number"
+    )
+    return {Target(*row[:3]): (row[3], row[4]) for row in db.execute(select)}
 
 
 def first_uses(db: Connection) -> list[Target]:

@@ -159,7 +159,7 @@ class Node:
         starts = Starts(
             self._present, ledger, self._sweeper, catalog, admission, submissions, jobs, node_calls, buckets
         )
-        check = DeploymentCheck(flock.load, submissions, jobs, following)
+        check = DeploymentCheck(flock.holds, flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
         ledger.ended.connect(JobLog().ended)
         return Service(

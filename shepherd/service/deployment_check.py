@@ -17,6 +17,7 @@ _OF_THE_INPUTS = ("path", "method", "headers", "model_at", "inflate")
 
 @dataclass(frozen=True)
 class DeploymentCheck:
+    is_held: Callable[[Target], bool]
     load: Callable[[Target], Awaitable[Failure | None]]
     submissions: Submissions
     jobs: Jobs
@@ -27,12 +28,15 @@ class DeploymentCheck:
         return await self.jobs.get(job_id, contents=True)
 
     async def run(self, deployment: Deployment, sample: Job | None) -> Deployment:
-        """Say what state the deployment has earned."""
+        """Say what state the deployment has earned. A runner from before it proves nothing."""
+        target = deployment.target
+        if self.is_held(target):
+            target = target.on_trial(deployment.id)
         try:
             if sample is None:
-                failure, log = await self.load(deployment.target), ""
+                failure, log = await self.load(target), ""
             else:
-                failure, log = await self._smoke_test(deployment.target, sample)
+                failure, log = await self._smoke_test(target, sample)
         except ShepherdError as error:
             reason = f"The smoke test could not run: {error}"
             return replace(deployment, state=DeploymentState.FAILED, reason=reason)

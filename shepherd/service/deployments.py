@@ -9,7 +9,7 @@ from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, Pin, Target
-from shepherd.ledger import Deployment, DeploymentState, Ledger
+from shepherd.ledger import Alias, Deployment, DeploymentState, Ledger
 from shepherd.names import new_key
 from shepherd.service.admission import Admission
 from shepherd.service.canary import Canaries
@@ -98,18 +98,28 @@ class Deployments:
     async def history(self, model: str | None, limit: int) -> list[Deployment]:
         return await self._aliases.history(model, limit)
 
-    async def roll_back(self, model: str, alias: str) -> Deployment:
-        """Return the deployment that was undone."""
-        undone = await self._aliases.roll_back(model, alias)
-        if undone is None:
+    async def roll_back(
+        self, model: str, alias: str, version: str | None, dry_run: bool
+    ) -> tuple[Deployment, Alias]:
+        """Return the deployment that was undone, or would be, and the alias without it."""
+        outcome = await self._aliases.roll_back(model, alias, version, dry_run=dry_run)
+        if outcome is None:
             if (model, alias) not in self._aliases.current:
                 await self._catalog.first_choice(model, alias)  # Raises if there is no such model or alias.
             raise Conflict(
                 f"`{model}@{alias}` has nothing earlier to go back to.", code="nothing_to_roll_back"
             )
-        logger.info("Rolled %s@%s back from %s.", model, alias, undone.target)
-        await asyncio.shield(self._tasks.create_task(self._settle(undone)))
-        return undone
+        undone, _ = outcome
+        if version not in (None, undone.target.version):
+            raise Conflict(
+                f"A rollback of `{model}@{alias}` would undo {undone.target}, and not {model}:{version}. "
+                "Nothing has changed.",
+                code="other_version",
+            )
+        if not dry_run:
+            logger.info("Rolled %s@%s back from %s.", model, alias, undone.target)
+            await asyncio.shield(self._tasks.create_task(self._settle(undone)))
+        return outcome
 
     def abandon(self) -> None:
         for trial in self._trials.values():

@@ -65,6 +65,7 @@ class Driver:
         self.session: Session | None = None
         """While the runner is awake."""
         self.idle_since = math.inf
+        self.started_at = clock.now()
         self._writer, self._me = ledger.writer, ledger.cluster.me
         self._live_jobs = live_jobs
         self._profiles = profiles
@@ -84,7 +85,7 @@ class Driver:
         recipe, capacity = self.runner.recipe, self.runner.capacity
         self.session = Session(capacity, self._profiles.of(recipe.target).run, self._tickets)
         self.claim = StandingClaim(
-            recipe.target,
+            recipe.serves,
             self._me.boot,
             self._me.name,
             slot.pool.name,

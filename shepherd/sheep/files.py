@@ -19,7 +19,15 @@ from shepherd.ledger.writer import Writer
 from shepherd.names import new_key
 from shepherd.runner.protocol import Answer
 from shepherd.sheep.events import Ending, Inputs
-from shepherd.sheep.folders import content_type, hand_over, is_shortage, remove, take_outputs
+from shepherd.sheep.folders import (
+    NEARLY_FULL,
+    content_type,
+    hand_over,
+    is_shortage,
+    remove,
+    space_taken,
+    take_outputs,
+)
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.logs import Log
 from shepherd.sheep.retry import retrying
@@ -27,7 +35,9 @@ from shepherd.storage import Store
 
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
-_NEARLY_FULL = 16 * 2**20
+_DISK_WAS_FULL = "The disk was full."
+_MOST_SHORTAGES = 2
+"""A job that meets the same one again and again is its cause."""
 
 
 def needs_folder(job: Job) -> bool:
@@ -147,7 +157,9 @@ class JobFiles:
         collected.add_done_callback(self._collecting.discard)
         if answer and (live := self._lives.get(job.token)) and live.container and job.state.final:
             job = job._replace(container=live.container)  # What a container leaves is kept, however it ended.
-        keeps = job.state is State.DONE or job.container is not None
+        keeps = job.state is State.DONE or (
+            job.container is not None and not (answer and _ran_out_of_disk(answer))
+        )
         settle = self._settle_outputs if keeps else self._settle_without_outputs
         self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
 
@@ -181,7 +193,14 @@ class JobFiles:
     async def _settle_without_outputs(
         self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
     ) -> None:
-        """A job that filled the disk by itself has failed. If it is full without it, the job runs again."""
+        """A job that filled the disk by itself has failed. If it is full without it, the job runs again.
+
+        So does, once, a job that had written little: the disk may have been full for a moment only.
+        """
+        again = False
+        if _ran_out_of_disk(answer) and job.container is None:
+            first = all(change.reason != _DISK_WAS_FULL for change in job.past)
+            again = first and await asyncio.to_thread(space_taken, folder) < NEARLY_FULL // 16
         await self._discard(folder)
         collected.set_result(None)
         if _ran_out_of_disk(answer):
@@ -189,13 +208,14 @@ class JobFiles:
                 await self._check_disk()
             except Unavailable:
                 await retrying(self._check_disk)
-                job = job._replace(failure=None, finished_at=None).requeued(
-                    clock.now(), reason="The disk was full."
-                )
+                again = True
+        if again:
+            job = job._replace(failure=None, finished_at=None, container=None)
+            job = job.requeued(clock.now(), reason=_DISK_WAS_FULL)
         await self._store_and_commit(job, {})
 
     async def _check_disk(self) -> None:
-        if (await asyncio.to_thread(shutil.disk_usage, self._scratch)).free < _NEARLY_FULL:
+        if (await asyncio.to_thread(shutil.disk_usage, self._scratch)).free < NEARLY_FULL:
             raise Unavailable("The disk is full.")
 
     async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
@@ -267,6 +287,6 @@ def _without_outputs(job: Job, error: OSError | Malformed) -> Job:
     if job.state is not State.DONE:  # A task, which has ended for a reason of its own.
         failure = job.failure and replace(job.failure, message=f"{job.failure.message} {message}")
         return job._replace(failure=failure)
-    if is_shortage(error):
+    if is_shortage(error) and sum(change.reason == message for change in job.past) < _MOST_SHORTAGES:
         return job._replace(finished_at=None).requeued(clock.now(), reason=message)
     return job.failed(Failure(FailureKind.MODEL, message), clock.now())

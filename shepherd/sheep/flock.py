@@ -79,6 +79,7 @@ class Flock:
         self._cancellations = Cancellations(self.sheep, ledger)
         ledger.writer.backlog_changed.connect(dispatcher.dispatch)
         catalog.changed.connect(self._review_runners)
+        ledger.aliases.changed.connect(self._review_runners)
 
     async def start(self, slots: Sequence[Slot]) -> None:
         await self.profiles.restore()
@@ -133,6 +134,11 @@ class Flock:
         """How far a running job is, on whichever node it runs."""
         live = self.live_jobs.lives.get(job.token)
         return live.progress if live else self.peers.progress(job.token or "")
+
+    def holds(self, target: Target) -> bool:
+        """Whether any node's sheep has a runner of it, or is starting one."""
+        views = [sheep.view for sheep in (*self.own_sheep(), *self.peers.live())]
+        return any(target == view.target or target in view.parked for view in views)
 
     async def load(self, target: Target) -> Failure | None:
         """Wait until some sheep has the version loaded, or it has failed to load."""

@@ -20,6 +20,7 @@ from shepherd.names import check_file_name
 
 MOST_OUTPUTS = 100_000
 DEEPEST = 100
+NEARLY_FULL = 16 * 2**20
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _REMOVERS = ThreadPoolExecutor(4, thread_name_prefix="remove")
 """A big folder takes minutes, and the loop's own threads are on the path of every submission."""
@@ -70,6 +71,16 @@ def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
             if len(found) > MOST_OUTPUTS:
                 raise Malformed(f"There are more than {MOST_OUTPUTS} files. Put them in an archive.")
     return dict(sorted(found.items()))
+
+
+def space_taken(folder: Path) -> int:
+    """This blocks."""
+    blocks = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                blocks += Path(parent, name).lstat().st_blocks
+    return 512 * blocks
 
 
 def is_shortage(error: Exception) -> bool:

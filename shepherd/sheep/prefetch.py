@@ -165,4 +165,4 @@ class Prefetcher:
 
 
 def _key(recipe: Recipe) -> tuple[Path | None, Target, str]:
-    return recipe.models_dir, recipe.target, recipe.revision
+    return recipe.models_dir, recipe.serves, recipe.revision

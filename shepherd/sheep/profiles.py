@@ -19,7 +19,7 @@ class Profiles:
         self._unsaved: set[Target] = set()
 
     def of(self, target: Target) -> Profile:
-        return self.known.get(target) or Profile()
+        return self.known.get(target.plain) or Profile()
 
     def switched(self, target: Target, seconds: float, *, woke: bool) -> None:
         profile = self.of(target)
@@ -40,5 +40,5 @@ class Profiles:
                 await self._ledger.save_profiles(changed)
 
     def _set(self, target: Target, profile: Profile) -> None:
-        self.known[target] = profile
-        self._unsaved.add(target)
+        self.known[target.plain] = profile
+        self._unsaved.add(target.plain)

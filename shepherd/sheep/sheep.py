@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from shepherd import clock
 from shepherd.config.settings import KiB, ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
+from shepherd.ledger.aliases import Deployed
 from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.driver import Driver
 from shepherd.sheep.events import Disowned, Terms
@@ -28,6 +30,7 @@ from shepherd.sheep.timesheet import Timesheet
 logger = logging.getLogger(__name__)
 
 _TO_SLEEP_OR_WAKE = 120.0
+_TRIAL_LINGERS = 10.0
 
 
 class Duty(Enum):
@@ -51,6 +54,8 @@ class Planner(Protocol):
     def least_needed(self, targets: list[Target]) -> Target: ...
 
     def keeps_warm(self, target: Target) -> bool: ...
+
+    def deployed(self, target: Target) -> Deployed | None: ...
 
     async def reserve(self, target: Target) -> bool:
         """Whether the switch that it has just begun is still needed, now that other nodes know."""
@@ -103,7 +108,7 @@ class Sheep:
             held=len(held),
             priority=max((job.priority for job in held), default=None),
             next=self._assignment.target if self._assignment else None,
-            parked=tuple(runner.recipe.target for runner in self._parked()),
+            parked=tuple(runner.recipe.serves for runner in self._parked()),
             parking=self.slot.pool.parked,
             size=self.slot.size,
         )
@@ -120,7 +125,7 @@ class Sheep:
     def nudge(self) -> None:
         """Have it look at its situation again. Its claim follows at once, before another job can come."""
         if (driver := self._serving) is not None:
-            model = self._settings(driver.runner.recipe.target)
+            model = self._settings(driver.runner.recipe.serves)
             takes_jobs = not self._must_leave(driver) and not self._unfit_parked()
             driver.claim.limit = model.max_concurrency if self.slot.node else None
             driver.handle(Terms(takes_jobs, model.timeout, model.attempts, len(self._drivers) > 1))
@@ -150,6 +155,8 @@ class Sheep:
             if unfit := [runner for runner in self.runners.values() if not self._is_fit(runner)]:
                 self._enter(SheepState.STOPPING, None if self._awake() in unfit else self._target)
                 await self._stop(*unfit)
+            elif proven := next(filter(self._is_proven, self.runners.values()), None):
+                await self._promote(proven)
             elif assignment := self._assignment:
                 self._assignment = None
                 await self._switch(assignment.target)
@@ -173,14 +180,33 @@ class Sheep:
             self._nudged.clear()
             if runner.failure is not None or (not session.held and self._must_leave(driver)):
                 break
+            proven = next(filter(self._is_proven, self._parked()), None)
             if unfit := self._unfit_parked():
                 await self._stop(*unfit)
+            elif proven and proven.recipe.target != self._target:
+                await self._promote(proven)
             else:
                 await self._nudged.wait()
         self._serving = None
         driver.end()
         if session.gone_bad:
             runner.give_up(FailureKind.MODEL, "The runner fails job after job, so it is replaced.")
+
+    async def _promote(self, runner: Runner) -> None:
+        """Its deployment has gone live, so it serves the version from now on."""
+        trial, target = runner.recipe.serves, runner.recipe.target
+        if target in self._drivers:  # That one was started since, and is as good.
+            await self._stop(runner)
+            return
+        runner.recipe = replace(runner.recipe, trial="")
+        self._drivers[target] = driver = self._drivers.pop(trial)
+        driver.started_at = clock.now()
+        if self._target == trial:
+            self._assignment = None  # It was made for a sheep that did not have the version.
+            self._target = target
+        elif self._target == target:  # Whose runner has gone; this one is still parked.
+            self._target = None
+        self._planner.sheep_changed()
 
     async def _switch(self, target: Target | None) -> None:
         leaving, before = self._awake(), (self._target, self._since)
@@ -192,9 +218,14 @@ class Sheep:
         await self._clear_way(target, leaving)
         if target is None:
             return
-        self.swaps += leaving is not None and leaving.recipe.target != target
+        self.swaps += leaving is not None and leaving.recipe.serves != target
         self._enter(SheepState.LOADING, target)
         began, woke = time.monotonic(), await self._wake(target)
+        for runner in filter(self._is_proven, [] if woke else self._parked()):
+            if runner.recipe.target == target:  # The deployment has gone live during this switch.
+                await self._promote(runner)
+                self._enter(SheepState.LOADING, target)
+                woke = await self._wake(target)
         if woke or await self._load(target):
             self._profiles.switched(target, time.monotonic() - began, woke=woke)
             await self._clear_way(target, None)  # Now it is known how much memory it takes.
@@ -203,7 +234,7 @@ class Sheep:
     async def _clear_way(self, target: Target | None, leaving: Runner | None) -> None:
         """Park the runner that was awake if it may stay, and stop those that may not."""
         awake = self._footprint(target) if target else Footprint(Target("", ""), 0, 0, True)
-        parked = [self._footprint(runner.recipe.target) for runner in self._parked()]
+        parked = [self._footprint(runner.recipe.serves) for runner in self._parked()]
         evicted = to_evict(self.slot, awake, parked, self._planner.least_needed)
         await self._stop(*(self._drivers[target].runner for target in evicted))
         if leaving is not None and leaving in self._parked():
@@ -249,18 +280,18 @@ class Sheep:
         self._note(f"loading {recipe.target}")
         kind = await runners.kind(recipe, self.slot.pool.classic)
         driver = self._new_driver(self._files, kind, self.log, self.nudge, self._become_busy, self._make_room)
-        self._drivers[recipe.target] = driver
+        self._drivers[recipe.serves] = driver
         try:
             async with self._prefetcher.loading(recipe):
                 await runners.start(driver.runner, self.slot)
                 await self._becomes_ready(driver.runner, "load", self._settings(recipe.target).load_timeout)
             return driver.runner.failure
         finally:
-            if not self.has_loaded(recipe.target):
+            if not self.has_loaded(recipe.serves):
                 await self._stop(driver.runner)
 
     async def _becomes_ready(self, runner: Runner, step: str, allowed: float) -> bool:
-        allowed = min(allowed, self._settings(runner.recipe.target).load_timeout)
+        allowed = min(allowed, self._settings(runner.recipe.serves).load_timeout)
         with suppress(TimeoutError):
             async with asyncio.timeout(allowed):
                 while runner.ready is None and self._is_fit(runner):
@@ -275,7 +306,7 @@ class Sheep:
             self._note(f"stopping {runner.recipe.target}")
             await self._files.collected()
             await runner.stop()
-            del self._drivers[runner.recipe.target]
+            del self._drivers[runner.recipe.serves]
 
     def _enter(self, state: SheepState, target: Target | None) -> None:
         self._state, self._target = state, target
@@ -303,16 +334,27 @@ class Sheep:
 
     def _must_leave(self, driver: Driver) -> bool:
         gone_bad = driver.session is not None and driver.session.gone_bad
-        return self._assignment is not None or gone_bad or not self._is_fit(driver.runner)
+        return (
+            self._assignment is not None
+            or gone_bad
+            or self._is_proven(driver.runner)
+            or not self._is_fit(driver.runner)
+        )
 
     def _is_fit(self, runner: Runner) -> bool:
         """It works, it is wanted, and it is what the sheep would start today."""
-        target = runner.recipe.target
+        target = runner.recipe.serves
         current = runner.recipe == self._prefetcher.recipe(self.slot, target)
+        if deployed := self._planner.deployed(target):  # Its weights may be new, which no revision shows.
+            current &= self._drivers[target].started_at >= deployed.since
         return runner.failure is None and current and self._may_hold(target) and not self._is_unused(target)
 
+    def _is_proven(self, runner: Runner) -> bool:
+        deployed = self._planner.deployed(runner.recipe.target) if runner.recipe.trial else None
+        return deployed is not None and deployed.id == runner.recipe.trial
+
     def _is_unused(self, target: Target) -> bool:
-        allowed = self._settings(target).idle_timeout
+        allowed = _TRIAL_LINGERS if target.trial else self._settings(target).idle_timeout
         if allowed is None or self._planner.keeps_warm(target):
             return False
         return time.monotonic() - self._drivers[target].idle_since > allowed

@@ -214,7 +214,7 @@ def test_a_closed_pipe_or_a_full_disk_brings_no_traceback(client):
         ("result a/b", 2, "not a job id"),
         ("logs", 2, "either a job or a --sheep"),
         ("deploy talker", 2, "say which version"),
-        ("rollback talker:1", 2, "takes no version"),
+        ("rollback talker:1", 1, "nothing earlier"),
         ("models nope", 1, "no model `nope`"),
         ("drain gpu-9", 1, "gpu-9"),
         ("stauts", 2, "Did you mean `status`?"),

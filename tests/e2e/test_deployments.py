@@ -3,8 +3,10 @@
 import signal
 
 import pytest
+from click.testing import CliRunner
 
-from tests.fixtures.node import on_both, write_puppet
+from shepherd.cli import main
+from tests.fixtures.node import on_both, on_docker, write_puppet
 from tests.fixtures.support import until
 from tests.fixtures.traffic import traffic
 
@@ -146,3 +148,62 @@ def test_a_mistaken_deployment_gets_the_cause(serve):
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
     unquoted = node.request("POST", "/v1/deployments", data=b'{"model": "puppet", "version": 1.10}')
     assert unquoted.json()["version"] == "1.10"
+
+
+@on_both
+def test_a_deployment_loads_afresh_and_only_a_good_one_replaces_the_runner(serve):
+    node = serve(scheduler=QUICK_TURNS)
+    node.deploy("1")
+    sample = node.run("1")["id"]
+    old = node.result(sample)["runner"]
+    with traffic(node, None) as flow:
+        node.tell("load-1", "raise")
+        assert [node.deploy("1", smoke=smoke).status_code for smoke in (sample, None)] == [422, 422]
+        node.tell("load-1")
+        assert node.deploy("1", smoke=node.run("1", "fail")["id"]).status_code == 422
+        flow.wait_for(5)
+        assert {reply.json()["runner"] for reply in flow.replies} == {old}
+
+        assert node.deploy("1", smoke=sample).status_code == 200
+        tried = next(job for job in node.get("/v1/jobs", limit=1000).json()["jobs"] if job["priority"])
+        assert node.predict(None).json()["runner"] == node.result(tried["id"])["runner"] != old
+        flow.wait_for(5)
+    assert "#" not in tried["revision"]
+    loads = node.loads()
+    assert node.deploy("1").ok and node.predict(None).ok
+    until(lambda: node.sheep()[0]["parked"] == [])
+    assert node.loads() == loads + 1
+
+
+def test_a_rollback_after_a_canary_has_withdrawn_itself_can_be_made_safe(serve):
+    def rollback(*words):
+        return CliRunner().invoke(main, ["rollback", *words, "--url", node.url])
+
+    node = serve()
+    for version, weight in (("1", 100), ("2", 100), ("3", 99)):
+        node.deploy(version, weight=weight)
+    assert "Warning" not in rollback("puppet", "--dry-run").output
+    node.tell("fail-3")
+    until(lambda: node.predict(None) is not None and node.aliases() == {"default": {"2": 100}})
+
+    assert node.roll_back(version="3").json()["code"] == "other_version"
+    refused, tried = rollback("puppet:3"), rollback("puppet", "--dry-run")
+    assert (refused.exit_code, "would undo puppet:2, and not puppet:3" in refused.stderr) == (1, True)
+    assert "the canary puppet:3 has withdrawn itself" in tried.stderr
+    assert tried.stdout == "Would undo puppet:2. puppet@default would run version 1.\n"
+    assert node.aliases() == {"default": {"2": 100}}
+    assert rollback("puppet:2").output == "Undid puppet:2. puppet@default now runs version 1.\n"
+
+
+@on_docker
+def test_a_deployed_image_that_has_been_pruned_asks_for_a_deployment(
+    serve, build_model, docker_client, tmp_path
+):
+    node = serve(pool={"parked": 0})
+    tag = build_model(write_puppet(tmp_path / "puppet/4", "old"), node.model, "4")
+    digest = node.deploy("4").json()["digest"]
+    node.run("1")
+    build_model(write_puppet(tmp_path / "puppet/4", "new"), node.model, "4")
+    docker_client.api.remove_image(digest, noprune=True)
+    assert f"`shepherd deploy {node.model}:VERSION`" in node.run(None)["error"]["message"]
+    assert node.deploy(tag.partition(":")[2]).ok and node.predict(None).json()["label"] == "new"

@@ -1,7 +1,6 @@
 """While a part is down, new jobs that need it are refused with the cause, and accepted ones wait for it."""
 
 import contextlib
-import errno
 import os
 import random
 import shutil
@@ -293,37 +292,6 @@ def test_a_node_starts_while_docker_is_down(engine, serve):
         assert_refuses(node, "Docker", SMALL)
         assert_waits(node, accepted, "Docker")
     assert_recovers(node, accepted)
-
-
-class Disk:
-    def __init__(self, path):
-        self.path = path
-
-    @contextlib.contextmanager
-    def full(self, but=0):
-        filler = self.path / "filler"
-        with filler.open("wb", buffering=0) as file:
-            with pytest.raises(OSError, check=lambda error: error.errno == errno.ENOSPC):
-                while True:
-                    file.write(bytes(MiB))
-            file.truncate(file.tell() - but)
-        try:
-            yield
-        finally:
-            filler.unlink()
-
-
-@pytest.fixture
-def disk(tmp_path):
-    """A small file system. Name it before `serve`, so that it outlasts the node."""
-    path = tmp_path / "disk"
-    path.mkdir()
-    as_root = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
-    mount = [*as_root, "mount", "-t", "tmpfs", "-o", f"size=64m,uid={os.getuid()}", "tmpfs", path]
-    if not shutil.which(mount[0]) or subprocess.run(mount).returncode != 0:
-        missing("the right to mount a tmpfs")
-    yield Disk(path)
-    subprocess.run([*as_root, "umount", "--lazy", path], check=True)
 
 
 @pytest.fixture

@@ -186,3 +186,19 @@ def test_mistakes_in_setting_up_several_nodes_are_named(join, database_url, s3, 
         command = Node(tmp_path / "second").configure(**{**good, **mistake}).command()
         second = subprocess.run(command, capture_output=True, text=True, timeout=100)
         assert (second.returncode, words in second.stderr, "Traceback" in second.stderr) == (2, True, False)
+
+
+def test_a_deployment_replaces_the_versions_runners_on_all_nodes_with_no_failed_request(join):
+    front, *barns = join("front", pools={}), join("east"), join("west")
+    know_each_other(front, *barns)
+
+    def runners():
+        return {front.predict("1", sheep=f"{name}.cpu-0").json()["runner"] for name in ("east", "west")}
+
+    old = runners()
+    until(lambda: all(sheep["model"] for sheep in front.sheep()))
+    with traffic(front, "1") as flow:
+        flow.wait_for(5)
+        assert front.deploy("1").status_code == 200
+        assert not runners() & old
+        flow.wait_for(5)

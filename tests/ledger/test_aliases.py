@@ -48,7 +48,7 @@ async def test_rollbacks_uncover_earlier_deployments_down_to_the_first_use(ledge
     await deploy(ledger, V3)
     assert await history(ledger) == [("3", "live"), ("3", "superseded"), ("2", "superseded")]
     for uncovered in (Alias(V2, canary), Alias(V2), Alias(V1)):
-        assert (await ledger.aliases.roll_back(*DEFAULT)).state is DeploymentState.ROLLED_BACK
+        assert (await ledger.aliases.roll_back(*DEFAULT))[0].state is DeploymentState.ROLLED_BACK
         assert ledger.aliases.current[DEFAULT] == uncovered
     assert await ledger.aliases.roll_back(*DEFAULT) is None
 
@@ -79,7 +79,7 @@ async def test_a_rollback_moves_only_queued_jobs_that_came_by_the_alias(ledger):
     await running(ledger, "running", V2, alias="default")
     stay = [new_job("named", V2), new_job("beta", V2, alias="beta")]
     await submit_all(ledger, [*stay, *(new_job(None, V2, alias="default") for _ in range(1001))])
-    await ledger.aliases.moved(await ledger.aliases.roll_back(*DEFAULT))
+    await ledger.aliases.moved((await ledger.aliases.roll_back(*DEFAULT))[0])
     assert {line.target: line.queued for line in ledger.backlog} == {V1: 1001, V2: 2}
     assert [job.id for job in await everything(ledger) if job.target == V2] == ["running", "named", "beta"]
 

@@ -186,7 +186,7 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule()
     def roll_back(self):
         self.run(deploy(self.ledger, V2))
-        self.run(self.ledger.aliases.moved(self.run(self.ledger.aliases.roll_back("embed", "default"))))
+        self.run(self.ledger.aliases.moved(self.run(self.ledger.aliases.roll_back("embed", "default"))[0]))
         for job in self.having(State.QUEUED):
             if job.alias:
                 job.target = V1

@@ -91,7 +91,7 @@ async def test_another_node_finishes_a_rollback_and_takes_the_jobs_that_it_sent_
         await deploy(one, V2)
         early = new_job(None, V2, alias="default")
         await fill(one, [new_job(None, V2, alias="default") for _ in range(1500)])
-        await one.aliases.moved(await one.aliases.roll_back("embed", "default"))
+        await one.aliases.moved((await one.aliases.roll_back("embed", "default"))[0])
         await node.kill()
         await fill(other, [early])
         await other.cluster.look_around()

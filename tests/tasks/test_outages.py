@@ -41,3 +41,28 @@ def test_a_task_that_cannot_start_waits_and_is_not_charged(node, engine, docker_
         engine.restore()
     assert (node.result(second), node.job(second)["attempts"]) == (2, 1)
     until(lambda: not node.containers(docker_client) and not node.litter())
+
+
+FILL = """
+try:
+    with (out / "checkpoint").open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(2**20))
+except OSError:
+    sys.exit({code})
+"""
+
+
+def test_a_task_that_fills_the_disk_fails_once_and_one_that_finds_it_full_runs_again(disk, start):
+    with start({"plain": {}}, data_root=str(disk.path / "data")) as node:
+        for code in (1, 0):
+            job = node.do(FILL.format(code=code))
+            assert (job["state"], job["attempts"], job["outputs"]) == ("failed", 1, [])
+            assert "disk" in job["error"]["message"]
+
+        innocent = node.begin('gate("go"); (out / "model").write_bytes(bytes(2**20)); result(1)')
+        node.reach(innocent, "go")
+        with disk.full():
+            node.open(innocent, "go")
+            until(lambda: "Waiting for an outage" in node.log())
+        assert (node.result(innocent), node.job(innocent)["attempts"]) == (1, 1)

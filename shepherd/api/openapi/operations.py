@@ -215,7 +215,7 @@ _VERSIONS = {
         {
             **_REFUSALS,
             200: reply("The alias has moved, with its queued jobs.", named("Rollback")),
-            409: problem("There is nothing to go back to."),
+            409: problem("There is nothing to go back to, or it is not `version` that would be undone."),
         },
         body={"required": True, **content(named("RollbackRequest"))},
     ),

@@ -173,7 +173,16 @@ SCHEMAS: dict[str, Schema] = {
         smoke=about(ID, "An earlier job, whose inputs and parameters must succeed on the version."),
     )
     | {"additionalProperties": False},
-    "RollbackRequest": record("alias", model=MODEL, alias=_ALIAS) | {"additionalProperties": False},
+    "RollbackRequest": record(
+        "alias",
+        "version",
+        "dry_run",
+        model=MODEL,
+        alias=_ALIAS,
+        version=about(matching(VERSION_NAME.pattern), "Undo only a deployment of this version."),
+        dry_run=about({"type": "boolean"}, "Answer as if it were done, and change nothing."),
+    )
+    | {"additionalProperties": False},
     "Rollback": record(model=TEXT, alias=TEXT, versions=_SHARES, undone=named("Deployment")),
     "Sheep": record(
         id=TEXT,

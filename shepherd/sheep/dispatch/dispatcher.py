@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from shepherd import clock, scheduling
 from shepherd.jobs import Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
+from shepherd.ledger.aliases import Deployed
 from shepherd.scheduling import Demand, Policy, SheepView, Warm
 from shepherd.sheep.dispatch.dead_ends import DeadEnds, Route
 from shepherd.sheep.dispatch.peers import Peers
@@ -62,6 +63,9 @@ class Dispatcher:
     def sheep_changed(self) -> None:
         self._peers.hurry()
         self.reconsider()
+
+    def deployed(self, target: Target) -> Deployed | None:
+        return self._ledger.aliases.deployed.get(target)
 
     def keeps_warm(self, target: Target) -> bool:
         return target in self.warm

@@ -58,7 +58,7 @@ class Placer:
         model = self.settings(target)
         allowed = [sheep for sheep in self._staying() if not sheep.slot.refusal(model, pin)]
         if message := self.refusal(target, pin):
-            kind = FailureKind.LOAD if allowed and not target.digest else FailureKind.UNSCHEDULABLE
+            kind = FailureKind.LOAD if allowed and not target.plain.digest else FailureKind.UNSCHEDULABLE
             return Placement(obstacle=Waiting("unschedulable", message), homeless=Failure(kind, message))
 
         remote = [far for far in self.peers.live() if far.has(target) and not far.slot.refusal(model, pin)]

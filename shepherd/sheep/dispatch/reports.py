@@ -24,7 +24,9 @@ class Report:
     """Every `NAME:VERSION` that its pool has as a folder, or as an entry of the config."""
 
     def has(self, target: Target) -> bool:
-        return (self.slot.pool.type is PoolType.DOCKER and bool(target.digest)) or str(target) in self.folders
+        return (self.slot.pool.type is PoolType.DOCKER and bool(target.plain.digest)) or str(
+            target
+        ) in self.folders
 
 
 @dataclass(frozen=True)

@@ -48,11 +48,17 @@ class Recipe:
     """As configured. A classic folder or image shows what it is by itself."""
     task: TaskSettings
     http: HttpSettings | None = None
+    trial: str = ""
+    """The deployment that has to see it load, if it is started for one."""
+
+    @property
+    def serves(self) -> Target:
+        return self.target.on_trial(self.trial) if self.trial else self.target
 
     @classmethod
     def of(cls, target: Target, revision: str, model: ModelSettings, slot: Slot) -> Self:
         return cls(
-            target,
+            target.plain,
             revision,
             slot.pool.models_dir,
             slot.gpus,
@@ -64,6 +70,7 @@ class Recipe:
             model.mode,
             model.task,
             model.http,
+            trial=target.trial,
         )
 
 

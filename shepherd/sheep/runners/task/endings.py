@@ -1,8 +1,10 @@
 """What the end of a task's container, or its failure to start, means for its job."""
 
+import shutil
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from docker import DockerClient
 
@@ -10,6 +12,7 @@ from shepherd.config.units import format_size
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import Engine
 from shepherd.runner.protocol import Fault
+from shepherd.sheep.folders import NEARLY_FULL, space_taken
 from shepherd.sheep.launchers import Exit
 from shepherd.sheep.launchers.container import REMOVED
 
@@ -47,6 +50,17 @@ async def fault_of(ending: Exit, engine: Engine, container: str, memory: int | N
         return None
     named = f" ({signal.Signals(ending.signal).name})" if ending.signal in set(signal.Signals) else ""
     return Fault("model", f"The task exited with code {code}{named}.", "")
+
+
+def fault_of_disk(workdir: Path, fault: Fault | None) -> Fault | None:
+    """Its files must go if they leave no room even for the record of its end. This blocks."""
+    disk = shutil.disk_usage(workdir)
+    if fault is not None:
+        lacked_room = fault.kind == "model" and disk.free < NEARLY_FULL
+        return Fault("disk", f"{fault.message} The disk was full.", "") if lacked_room else None
+    if disk.free < NEARLY_FULL // 16 and space_taken(workdir) > disk.used / 2:
+        return Fault("disk", "The task filled the disk, so that its outputs could not be kept.", "")
+    return None
 
 
 def _was_stopped(client: DockerClient, container: str, code: int | None) -> bool:

@@ -22,7 +22,7 @@ from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
 from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, lay_out
 from shepherd.sheep.runners.task.artifacts import Artifacts
-from shepherd.sheep.runners.task.endings import exit_code, fault_of, fault_of_start
+from shepherd.sheep.runners.task.endings import exit_code, fault_of, fault_of_disk, fault_of_start
 from shepherd.sheep.runners.task.files import collect, fill
 from shepherd.sheep.runners.task.options import container_options, process_options
 from shepherd.sheep.runners.task.usage import Meter
@@ -119,6 +119,7 @@ class TaskRunner(Runner):
         fault = None
         if not self._called_off.is_set():
             fault = await fault_of(ending, self._containers.engine, container.name, self.recipe.memory)
+            fault = await asyncio.to_thread(fault_of_disk, workdir.path, fault) or fault
             if fault is None:
                 artifacts = Artifacts(
                     self._containers, container.name, self._image_id, self._note, partial(self._is_ours, job)
@@ -167,7 +168,8 @@ class TaskRunner(Runner):
         notes: list[str] = []
         has_loss, last_words = False, self._last_text()
         try:
-            has_loss = await asyncio.to_thread(collect, workdir, folder, notes)
+            if fault is None or fault.kind != "disk":
+                has_loss = await asyncio.to_thread(collect, workdir, folder, notes)
         except OSError as error:
             fault = fault or Fault("model", f"The outputs cannot be taken: {error}", "")
         for note in notes:
