@@ -5,12 +5,12 @@ import signal
 import time
 from contextlib import suppress
 
-from tests.chaos import leftovers
+from tests.chaos import leftovers, rollback, sequel
 from tests.chaos.caller import fetch_result
 from tests.chaos.checker import Outcome, check
 from tests.chaos.client import Refused
 from tests.chaos.faults import end_node
-from tests.chaos.sequel import PREFIX
+from tests.chaos.orders import DEEP_MODEL
 from tests.chaos.traffic import STALLED_AFTER
 
 _SAMPLE = 3000
@@ -23,8 +23,17 @@ async def audit(cluster, client, record, faults, random):
     await _stop_nodes(cluster, record)
     await asyncio.to_thread(cluster.nodes[0].start)
 
-    outcomes, runs = {}, {job: runs for job, runs in cluster.runs().items() if not job.startswith(PREFIX)}
+    outcomes, runs = (
+        {},
+        {
+            job: runs
+            for job, runs in cluster.runs().items()
+            if not job.startswith((sequel.PREFIX, rollback.PREFIX))
+        },
+    )
     async for document in client.listed():
+        if document["model"] == DEEP_MODEL:
+            continue
         if document["id"] in outcomes:
             record.violate("duplicate", f"{document['id']} is listed twice")
         outcomes[document["id"]] = Outcome.of(document)

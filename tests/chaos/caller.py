@@ -7,6 +7,7 @@ from contextlib import suppress
 from tests.chaos.client import Refused
 from tests.chaos.record import FINAL, Answer, Sighting, Story
 from tests.chaos.sequel import check_sequel, submit_sequel
+from tests.chaos.speech import check_log, check_stream
 
 _STATE_OF = {200: "done", 409: "cancelled", 422: "failed", 424: "failed"}
 _RESULTS = [202, *_STATE_OF]
@@ -32,12 +33,12 @@ class Caller:
                 await self.submit()
             if order.sequel:
                 await submit_sequel(self._client, self.story)
-            if order.cancel_after is not None:
-                await asyncio.sleep(order.cancel_after)
-                await self.cancel()
+            await asyncio.gather(self._follow(), self._cancel_later())
             if await self.wait() != "done" and order.retry:
                 await self._retry()
                 await self.wait()
+            if order.params.get("say"):
+                await check_log(self._client, self._record, self.story.sightings[-1])
             if order.sequel:
                 await check_sequel(self._client, self._record, self.story)
 
@@ -66,7 +67,24 @@ class Caller:
                 await asyncio.sleep(0.05)  # A stopping node keeps nobody waiting.
         return last.state
 
+    async def _cancel_later(self):
+        if self._order.cancel_after is not None:
+            await asyncio.sleep(self._order.cancel_after)
+            await self.cancel()
+
+    async def _follow(self):
+        if self._order.stream and self.story.sightings[-1].state not in FINAL:
+            reply = await self._client.ask("GET", f"/v1/jobs/{self.story.job}/events", [200])
+            if sighting := await check_stream(self._client, self._record, reply.body):
+                self._record.glimpses.append((self._order.number, sighting))
+
     async def _predict(self):
+        if self._order.stream:
+            reply = await self._send("/v1/predict?stream=1&", [200])
+            if not (sighting := await check_stream(self._client, self._record, reply.body)):
+                raise Refused
+            self._see(sighting)
+            return
         reply = await self._send(f"/v1/predict?wait={_WAIT}&", _RESULTS)
         self._see(await _read_result(self._client, self._record, self._order, reply))
 

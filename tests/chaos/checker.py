@@ -146,4 +146,4 @@ def _may_cost_an_attempt(fault, faults, nodes):
         return False
     if fault.verb == "stop":  # Without its database, a node cannot hand its jobs back.
         return database_was_down(faults, fault.began, fault.ended)
-    return fault.verb == "kill" or nodes > 1  # On a busy machine, even a pause may outlast the lease.
+    return fault.verb.endswith("kill") or nodes > 1  # On a busy machine, even a pause may outlast the lease.

@@ -4,14 +4,21 @@ import shutil
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import docker
+
 import shepherd
-from tests.chaos.orders import BATCHING_MODEL, INLINE_BELOW, MODEL, VERSIONS
+from shepherd.images.build import build_image
+from shepherd.images.push import push_image
+from tests.chaos.orders import DEEP_MODEL, INLINE_BELOW, MODEL, TARGETS
+from tests.fixtures.disk import Disk
+from tests.fixtures.docker import LocalRegistry, locked, provide_base, provide_wheelhouse
 from tests.fixtures.minio import MinioServer
 from tests.fixtures.node import Node, storage_section
 from tests.fixtures.postgres import PostgresServer
+from tests.fixtures.support import missing
 
 LEASE = 2.0
 ATTEMPTS = 10
@@ -24,6 +31,20 @@ class StormNode(Node):
 
     leaving = False
     """It has been sent a signal that ends it."""
+
+    def mount_disk(self, stack, size):
+        """The journals are kept off it, so that a run can be noted while it is full."""
+        self.disk = stack.enter_context(Disk.mounted(self.data, size)) or missing(
+            "the right to mount a tmpfs"
+        )
+        (self.folder / "cache").mkdir()
+        (self.data / "cache").symlink_to(self.folder / "cache")
+        stack.callback(self._keep_ledger)
+
+    def _keep_ledger(self):
+        """As evidence, since the disk goes."""
+        for part in self.data.glob("ledger.db*"):
+            shutil.copy(part, self.folder)
 
     def command(self, *options):
         """`-P` keeps the current folder's package from hiding the one on PYTHONPATH."""
@@ -41,6 +62,8 @@ class Cluster:
         self.folder = folder
         self.temp = folder / "tmp"
         """The nodes' TMPDIR, where their link folders go."""
+        self.engine = None
+        """Docker's, if the sheep are containers."""
         self.minio = MinioServer(folder / "minio")
         self.s3 = self.minio.settings()
         self.postgres = PostgresServer(folder / "postgres") if size > 1 else None
@@ -49,7 +72,8 @@ class Cluster:
 
     @classmethod
     @contextmanager
-    def running(cls, folder, size, package=PACKAGE):
+    def running(cls, folder, size, package=PACKAGE, *, on_docker=False, disk=None):
+        """With a size as `disk`, each data root is a file system of its own."""
         cluster = cls(folder, size, package)
         cluster.temp.mkdir()
         with ExitStack() as stack:
@@ -60,7 +84,11 @@ class Cluster:
                 stack.callback(cluster.postgres.stop)
                 cluster.postgres.start()
                 shared = {"database": cluster.postgres.database(), "lease": LEASE}
+            if on_docker:
+                cluster._build_images(stack, shared)
             for node in cluster.nodes:
+                if disk:
+                    node.mount_disk(stack, disk)
                 stack.callback(node.kill)
                 cluster._configure(node, shared)
             with ThreadPoolExecutor(size) as threads:
@@ -77,15 +105,49 @@ class Cluster:
                     runs[job_id].append(nonce)
         return dict(runs)
 
+    def _build_images(self, stack, shared):
+        """Local images differ from node to node, so several nodes get theirs from a registry."""
+        self.engine = engine = stack.enter_context(closing(docker.from_env(timeout=300)))
+        stack.enter_context(locked("storm-images"))
+        options = {"base": provide_base(engine), "wheelhouse": provide_wheelhouse(), "log": lambda line: None}
+        if shared:
+            (self.folder / "registry").mkdir()
+            registry = LocalRegistry(self.folder / "registry")
+            stack.callback(registry.stop)
+            registry.start()
+            shared["registry"] = {key: value for key, value in vars(registry.settings).items() if value}
+        for target in TARGETS:
+            with locked("images"):
+                image = build_image(
+                    engine, _write_witness(self.folder / "sources", target), target, **options
+                )
+            stack.callback(_remove_image, engine, image)
+            if shared:
+                push_image(engine, target, registry.settings, log=lambda line: None)
+
     def _configure(self, node, shared):
-        for name, version in [(BATCHING_MODEL, "1"), *((MODEL, version) for version in VERSIONS)]:
-            shutil.copytree(WITNESS, node.models / name / version)
+        for target in [] if self.engine else TARGETS:
+            _write_witness(node.models, target)
+        for version in "12":
+            _write_witness(node.folder / "deep", f"{DEEP_MODEL}:{version}")
+        pool = {"type": "docker" if self.engine else "bare", "sheep": 2 if shared else 3, "parked": 5}
         return node.configure(
             node=node.folder.name,
             storage={**storage_section(self.s3), "inline_below": INLINE_BELOW},
-            pools={"cpu": {"type": "bare", "sheep": 2 if shared else 3, "parked": 3}},
-            models={"*": {"attempts": ATTEMPTS}, BATCHING_MODEL: {"env": {"MAX_BATCH": "8"}}},
+            pools={"cpu": pool, "deep": {"type": "bare", "models_dir": "deep"}},
+            models={"*": {"attempts": ATTEMPTS, "pools": ["cpu"]}, DEEP_MODEL: {"pools": ["deep"]}},
             scheduler={"max_wait": 0.5},
             shutdown_grace=1,
             **shared,
         )
+
+
+def _write_witness(models, target):
+    folder = shutil.copytree(WITNESS, models / target.replace(":", "/"))
+    (folder / "target").write_text(target)
+    return folder
+
+
+def _remove_image(engine, image):
+    with locked("images"), suppress(docker.errors.APIError):
+        engine.api.remove_image(image, force=True)

@@ -4,7 +4,9 @@ import signal
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
+import docker
 import psutil
 
 from tests.chaos.cluster import LEASE
@@ -14,6 +16,8 @@ _KINDS = {
     ("stop", "node"): 2,
     ("pause", "node"): 2,
     ("freeze", "node"): 2,
+    ("roll back and kill", "node"): 1,
+    ("fill", "disk"): 2,
     ("kill", "runner"): 6,
     ("pause", "runner"): 1,
     ("freeze", "runner"): 1,
@@ -25,6 +29,7 @@ _KINDS = {
     ("freeze", "postgres"): 1,
 }
 _LEASES = {"pause": (0.1, 0.4), "freeze": (1.3, 1.9), "kill": (0, 0.1), "stop": (0, 0)}
+_LEASES |= {"roll back and kill": (0, 0.1), "fill": (0.3, 1.5)}
 _STARTS = 20
 
 
@@ -47,7 +52,7 @@ class Fault:
     @property
     def place(self):
         """Two faults never strike one place at a time."""
-        return f"node-{self.node}" if self.victim in ("node", "runner") else self.victim
+        return f"node-{self.node}" if self.victim in ("node", "runner", "disk") else self.victim
 
     def overlaps(self, start, end):
         return self.began <= end and start <= self.ended
@@ -78,6 +83,9 @@ class Striker:
         fault.began = time.time()
         if fault.victim == "runner":
             self._strike_runner(fault, node)
+        elif fault.victim == "disk":
+            with node.disk.full():
+                time.sleep(fault.seconds)
         elif fault.victim == "node":
             self._strike_node(fault, node)
         else:
@@ -89,7 +97,7 @@ class Striker:
             with _suspended(psutil.Process(node.process.pid)):
                 time.sleep(fault.seconds)
             return
-        end_node(node, signal.SIGKILL if fault.verb == "kill" else signal.SIGTERM, self._record)
+        end_node(node, signal.SIGTERM if fault.verb == "stop" else signal.SIGKILL, self._record)
         time.sleep(fault.seconds)
         for _ in range(_STARTS):
             began = time.time()
@@ -105,13 +113,13 @@ class Striker:
 
     def _strike_runner(self, fault, node):
         deadline = time.monotonic() + 2
-        while not (runners := _runners(node)) and time.monotonic() < deadline:
+        while not (runners := _runners(node, self._cluster.engine)) and time.monotonic() < deadline:
             time.sleep(0.05)
         if not runners:
             self._record.counts["faults that found no runner"] += 1
             return
         runner = runners[int(fault.choice * len(runners))]
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, docker.errors.APIError):  # It has just ended.
             if fault.verb == "kill":
                 runner.kill()
             else:
@@ -145,8 +153,21 @@ def database_was_down(faults, start, end):
     return any(fault.victim == "postgres" and fault.overlaps(start, end) for fault in faults)
 
 
-def _runners(node):
+class _Container:
+    """What a fault needs of a process."""
+
+    def __init__(self, engine, name):
+        self.kill = partial(engine.api.kill, name)
+        self.suspend = partial(engine.api.pause, name)
+        self.resume = partial(engine.api.unpause, name)
+
+
+def _runners(node, engine):
     """Those at work if there are any: most are parked, and to strike one of those proves less."""
+    if engine:
+        return [
+            _Container(engine, each["Id"]) for each in node.containers(engine) if each["State"] == "running"
+        ]
     statuses = {}
     for child in node.children():
         with suppress(psutil.NoSuchProcess):

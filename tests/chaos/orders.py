@@ -4,12 +4,14 @@ import json
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-MODEL, BATCHING_MODEL = "witness", "choir"
+MODEL, BATCHING_MODEL, STREAMING_MODEL, DEEP_MODEL = "witness", "choir", "chatter", "laggard"
 VERSIONS = ("1", "2", "3")
 INLINE_BELOW = 4096
 FAILURE_OF = {"fail": "model", "reject": "input", "crash": "crash"}
 
-_MODELS = {MODEL: 55, f"{MODEL}:1": 20, f"{MODEL}:2": 12, f"{MODEL}:3": 8, f"{BATCHING_MODEL}:1": 5}
+_MODELS = {MODEL: 48, f"{MODEL}:1": 17, f"{MODEL}:2": 11, f"{MODEL}:3": 7, f"{BATCHING_MODEL}:1": 5}
+_MODELS |= {f"{STREAMING_MODEL}:1": 8, f"{STREAMING_MODEL}:2": 4}
+TARGETS = [name for name in _MODELS if name != MODEL]
 _PRIORITIES = {0: 85, 10: 8, 500: 5, -5: 2}
 _ACTS = {None: 9834, "fail": 80, "reject": 75, "crash_once": 10, "crash": 1}
 _SHAPES = {"small": 96, "large input": 1, "large output": 1, "large files": 1, "small files": 1}
@@ -31,6 +33,8 @@ class Order:
     """Retry it once if it fails or is cancelled."""
     sequel: bool = False
     """Submit a second job that comes after it."""
+    stream: bool = False
+    """Follow its events too."""
     input_size: int = 0
     params: dict = field(default_factory=dict)
 
@@ -89,4 +93,8 @@ def make_order(random, number):
     else:
         order.predict = random.random() < 0.7
     order.sequel = not (order.retry or order.predict) and random.random() < (0.5 if order.stored else 0.05)
+    streams = order.model.startswith(STREAMING_MODEL)
+    order.stream = streams and not order.retry and random.random() < 0.7
+    if streams or (random.random() < 0.05 and not order.model.startswith(BATCHING_MODEL)):
+        order.params["say"] = True  # Not in a batch, whose jobs share a log.
     return order

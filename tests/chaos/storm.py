@@ -22,6 +22,7 @@ from tests.chaos.record import Record
 from tests.chaos.traffic import Traffic
 
 _SHOWN_PER_RULE = 5
+_ROOM_PER_JOB = 5000
 
 
 @dataclass
@@ -55,14 +56,17 @@ def storm_folder():
     return folder
 
 
-def run_storm(nodes, jobs, faults, seed):
+def run_storm(nodes, jobs, faults, seed, on_docker=False):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
     began, random, record, folder = time.monotonic(), Random(seed), Record(), storm_folder()
     plan = plan_faults(random, faults, nodes)
     orders = [make_order(random, number) for number in range(jobs)]
 
-    with Cluster.running(folder, nodes) as cluster:
+    disk = None
+    if any(fault.victim == "disk" for fault in plan):
+        disk = 96 * 2**20 + _ROOM_PER_JOB * jobs * (nodes == 1)
+    with Cluster.running(folder, nodes, on_docker=on_docker, disk=disk) as cluster:
         outcomes = uvloop.run(_rage(cluster, record, orders, plan, random))
     for traceback in leftovers.in_logs(cluster):
         record.violate("traceback", traceback)
@@ -73,7 +77,8 @@ def run_storm(nodes, jobs, faults, seed):
         shutil.rmtree(folder)
     finals = (outcome.final for outcome in outcomes.values())
     return Report(
-        f"{nodes} node{'s' * (nodes > 1)}, {jobs:,} orders, {faults} faults, seed {seed}",
+        f"{nodes} node{'s' * (nodes > 1)}{' on Docker' * on_docker}, {jobs:,} orders, "
+        f"{faults} faults, seed {seed}",
         folder,
         record,
         Counter(f"{final.state} ({final.error})" if final.error else final.state for final in finals),

@@ -1,11 +1,14 @@
 """Each of the checker's rules can fail, and lets pass what the contract allows."""
 
+import json
+
 import pytest
 
 from tests.chaos.checker import Outcome, check
 from tests.chaos.faults import Fault
 from tests.chaos.orders import Order
 from tests.chaos.record import Answer, Record, Sighting, Story
+from tests.chaos.speech import log_violation, read_stream, stream_violation
 
 QUEUED = Sighting("a", "queued", "witness:1")
 DONE = QUEUED._replace(state="done", attempts=1)
@@ -72,3 +75,34 @@ def test_a_retry_explains_a_new_end():
 def test_only_a_lost_node_or_runner_costs_an_attempt(victim, at, rules):
     fault = Fault("kill", victim, node=0, seconds=0, choice=0, began=at, ended=at + 1)
     assert broken_rules([QUEUED], [DONE._replace(attempts=2)], [fault]) == rules
+
+
+def events(*blocks):
+    return "".join(
+        f"id: {name}\nevent: {kind}\ndata: {json.dumps(data)}\n\n" for name, kind, data in blocks
+    ).encode()
+
+
+@pytest.mark.parametrize(
+    ("end", "result", "right"),
+    [
+        ("done", b"bc", True),
+        ("failed", None, True),
+        ("done", b"abc", False),
+        ("done", None, False),
+        ("cancelled", b"bc", False),
+        ("running", None, False),
+    ],
+)
+def test_a_stream_ends_in_success_only_with_the_committed_result(end, result, right):
+    pieces = [("lost.1", "output", "a"), ("run.1", "output", "b"), ("run.2", "output", "c")]
+    body = events(*pieces, ("end", "state", {"id": "a", "state": end}))
+    assert (stream_violation(*read_stream(body), result) is None) == right
+
+
+def test_a_log_holds_its_own_run_and_no_other_job():
+    nonce = "f" * 16
+    own = f"began a {nonce}\nended a {nonce}\n"
+    assert log_violation("a", nonce, own) is None
+    assert "lines of ['b']" in log_violation("a", nonce, f"{own}began b {nonce}\n")
+    assert "lacks" in log_violation("a", "0" * 16, own)

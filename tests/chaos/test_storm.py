@@ -19,6 +19,7 @@ from tests.fixtures.postgres import postgres_binaries
 from tests.fixtures.support import eventually, missing
 
 FENCE = r" AND (\w+\.)?token = [\w.]+ AND (\w+\.)?finished_at IS NULL"
+SEED_OF_KILLS = 10
 
 
 @pytest.fixture(autouse=True)
@@ -34,17 +35,23 @@ def folder():
 
 
 def test_one_node_keeps_its_promises_in_a_storm():
-    report = run_storm(nodes=1, jobs=3000, faults=10, seed=1)
+    report = run_storm(nodes=1, jobs=2400, faults=12, seed=1)
     assert not report.violations, str(report)
-    assert report.states.total() >= 3000
+    assert report.states.total() >= 2400
 
 
 def test_three_nodes_keep_their_promises_in_a_storm():
     if not postgres_binaries():
         missing("PostgreSQL")
-    report = run_storm(nodes=3, jobs=2600, faults=13, seed=1)
+    report = run_storm(nodes=3, jobs=2100, faults=15, seed=1)
     assert not report.violations, str(report)
-    assert report.states.total() >= 2600
+    assert report.states.total() >= 2100
+
+
+def test_docker_sheep_keep_the_promises_in_a_storm(docker_client):
+    report = run_storm(nodes=1, jobs=400, faults=4, seed=SEED_OF_KILLS, on_docker=True)
+    assert not report.violations, str(report)
+    assert {"kill node", "kill runner"} <= report.faults.keys()
 
 
 async def test_the_fence_drops_a_result_that_comes_after_a_cancel(folder):

@@ -9,8 +9,9 @@ from contextlib import suppress
 from tests.chaos.caller import Caller
 from tests.chaos.client import Refused
 from tests.chaos.faults import Striker, Wrecked
-from tests.chaos.orders import MODEL, VERSIONS, pick
+from tests.chaos.orders import DEEP_MODEL, MODEL, VERSIONS, pick
 from tests.chaos.record import Sighting
+from tests.chaos.rollback import roll_back_deep_queue
 
 STALLED_AFTER = 60
 _WIDTHS = {6: 1, 48: 3, 160: 4}
@@ -29,6 +30,7 @@ class Traffic:
         self._random = random
         self._callers = set()
         self._fresh = set()
+        self._rolling_back = asyncio.Lock()
         self._room = asyncio.Event()
         self._progress_at = time.monotonic()
 
@@ -84,8 +86,17 @@ class Traffic:
         self._room.set()
 
     async def _strike(self, striker, fault, place):
-        await asyncio.get_running_loop().run_in_executor(self._threads, striker.strike, fault)
-        place.release()
+        async def strike():
+            try:
+                await asyncio.get_running_loop().run_in_executor(self._threads, striker.strike, fault)
+            finally:
+                place.release()
+
+        if fault.verb == "roll back and kill":
+            async with self._rolling_back:
+                await roll_back_deep_queue(self._client, self._record, fault, strike)
+        else:
+            await strike()
 
     async def _move_alias(self):
         if self._random.random() < 0.35:
@@ -103,11 +114,13 @@ class Traffic:
             await asyncio.sleep(0.5)
             with suppress(Refused):
                 for document in (await self._client.ask("GET", "/v1/jobs?limit=20", [200])).json()["jobs"]:
-                    if not document["after"]:
+                    if not document["after"] and document["model"] != DEEP_MODEL:
                         self._record.glimpses.append((document["params"]["order"], Sighting.of(document)))
 
     async def _watch(self):
         while time.monotonic() - self._progress_at < STALLED_AFTER:
+            if not self._callers and self._rolling_back.locked():  # That has deadlines of its own.
+                self._progress_at = time.monotonic()
             for node in self._cluster.nodes:
                 process = node.process
                 if process.poll() is not None and not node.leaving and node.url and process is node.process:
