@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shepherd.catalog import Catalog
 from shepherd.config.servers import HttpSettings
-from shepherd.errors import TooLarge, Unavailable
+from shepherd.errors import Malformed, NotFound, TooLarge, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, FOR_EVER, FailureKind, Job, Options, Pin, Reference, State, Target
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
@@ -59,7 +59,7 @@ class Gateway:
         return self._admission.limits.input_size
 
     async def choose(self, model: str, owner: str | None) -> Chosen:
-        reference, epoch = Reference.parse(model), self._ledger.aliases.epoch
+        reference, epoch = _reference(model), self._ledger.aliases.epoch
         target = await self._catalog.resolve(reference)
         request = Request(reference, model, owner=owner, options=self._options, chosen=(target, epoch))
         settings = self._admission.settings(target)
@@ -67,7 +67,7 @@ class Gateway:
 
     async def look_up(self, model: str) -> Target:
         """The stable version. Unlike a request, this is no first use, which would fix the default alias."""
-        name, version, alias = Reference.parse(model)
+        name, version, alias = _reference(model)
         if version is not None:
             return await self._catalog.locate(name, version)
         key = (name, alias or DEFAULT_ALIAS)
@@ -166,3 +166,11 @@ class Gateway:
     async def _cancel(self, committed: "asyncio.Future[list[bool | None]]", keys: list[str]) -> None:
         await asyncio.gather(committed, return_exceptions=True)
         await retrying(lambda: self._ledger.cancel_requests(keys))
+
+
+def _reference(model: str) -> Reference:
+    """Clients come with other services' names, such as `Qwen/Qwen3-8B`. To them that is an unknown model."""
+    try:
+        return Reference.parse(model)
+    except Malformed as error:
+        raise NotFound(f"{error} `GET /v1/models` lists the models.", code="unknown_model") from None

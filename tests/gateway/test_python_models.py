@@ -264,7 +264,8 @@ def test_errors_have_the_shape_of_their_protocol(node, client):
     ):
         reply = node.post(path, {})
         assert (reply.status_code, type(reply.json()["error"])) == (status, str)
-    for body in ({}, {"model": 7}, {"model": "No Name"}, []):
+    assert node.post(CHAT, {"model": "Qwen/Qwen3-8B"}).status_code == 404
+    for body in ({}, {"model": 7}, []):
         assert node.post(CHAT, body).json()["error"]["code"] == "malformed"
 
 
