@@ -41,7 +41,7 @@ def test_a_newcomer_gets_the_results_that_the_readme_shows(tmp_path, monkeypatch
             for line in lines[start + 1 :]:
                 shown = re.search(r"# (\{.*?)(?:\.\.\.)?$", line)
                 assert run("sh", "-c", line).startswith(shown[1] if shown else "")
-            (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+            _, script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
             assert run(sys.executable, "-c", script) == script.rpartition("  # ")[2]
             history = json.loads(run("shepherd", "models", "hello", "--json"))["deployments"]
         finally:
@@ -49,6 +49,11 @@ def test_a_newcomer_gets_the_results_that_the_readme_shows(tmp_path, monkeypatch
     assert [(each["version"], each["state"]) for each in history] == [("2", "rolled_back")]
     result = json.loads((tmp_path / "results/cli.md/output").read_text())
     assert result["bytes"] == (ROOT / "docs/cli.md").stat().st_size
+
+
+def test_the_first_example_is_the_one_that_the_gateways_tests_run():
+    config, script = re.findall(r"```(?:yaml|python)\n.*?```", PAGE, re.DOTALL)[:2]
+    assert config in (page := (ROOT / "docs/gateway.md").read_text()) and script in page
 
 
 def test_the_readme_links_to_every_page_of_the_docs():
