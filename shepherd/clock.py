@@ -5,7 +5,6 @@ monotonic clock alone cannot measure how long one has waited. This clock advance
 follows the system's clock forward at once; when that is behind, it runs a little slower until the two meet.
 """
 
-import asyncio
 import logging
 import time
 from typing import NamedTuple, NoReturn
@@ -46,6 +45,8 @@ def not_before(moment: float) -> None:
 
 
 async def keep_adjusting() -> NoReturn:
+    import asyncio  # The client imports this module, and must start quickly.
+
     warned = False
     while True:
         _adjust(time.time())

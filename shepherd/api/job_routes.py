@@ -77,9 +77,10 @@ class JobRoutes:
         with Arrival(request, self._uploads) as body:
             if stream:
                 async with self._streams.follow(submission, body, cancel=cancels) as follower:
-                    headers = {**_names(follower.job), **_location(request, follower.job)}
+                    job = follower.job
+                    headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
                     events = self._following.events_of(follower, request.headers.get("Last-Event-ID", ""))
-                    return await send_events(request, events, headers)
+                    return await send_events(request, events, headers | _location(request, job))
             submit = self._streams.wait if cancels else self._submissions.submit
             if submission.group is None:
                 job, _ = await submit(submission, body, FOR_EVER if wait is None else wait)
@@ -156,7 +157,7 @@ class JobRoutes:
         return await act(named, owner=caller.controls)
 
     async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
-        headers = _names(job)
+        headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
         if job.state is State.DONE:
             for file in job.outputs:
                 if file.name == "output":
@@ -182,10 +183,6 @@ class JobRoutes:
             job_id(request), role, request.match_info["name"], owner=request[CALLER].sees
         )
         return await send_file(request, file, self._jobs.read)
-
-
-def _names(job: Job) -> dict[str, str]:
-    return {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
 
 
 def _location(request: web.Request, job: Job) -> dict[str, str]:

@@ -30,7 +30,7 @@ class LiveRoutes:
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         read_query(request)
-        job = await self._jobs.get(job_id(request), owner=request[CALLER].sees)
+        job = await self._jobs.get(job_id(request), files=False, owner=request[CALLER].sees)
         events = self._following.events(job, request.headers.get("Last-Event-ID", ""))
         return await send_events(request, events)
 

@@ -42,7 +42,7 @@ class Follower:
         self._timer: asyncio.TimerHandle | None = None
 
     def begin(self, job: Job) -> None:
-        self.job, self.begun = self._running or job, True
+        self.job, self.begun = self._running or job.without_contents(), True
         if job.state.final:
             self.saw(job)
         else:
@@ -114,6 +114,8 @@ class Follower:
         else:
             if job.state not in (State.RUNNING, State.CANCELLED) or job.token != self.job.token:
                 self.live = None
+            if not job.state.final:
+                job = job.without_contents()
             self.job = job._replace(log=job.log and _light(job.log), records=tuple(map(_light, job.records)))
             self._moved(self)
         self.wake()

@@ -15,8 +15,8 @@ from shepherd.service.followers import Follower, Followers
 from shepherd.service.jobs import Jobs
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.remote_runs import RemoteRuns
-from shepherd.service.replay import Replay
-from shepherd.sheep.live import PIECE, Head, Live, LiveJobs, run_name
+from shepherd.service.replay import Replay, record
+from shepherd.sheep.live import HEAD, PIECE, Head, Live, LiveJobs, run_name
 
 KEEP_AWAKE = 10.0
 """Proxies drop a connection that has been silent for long."""
@@ -160,7 +160,7 @@ class Following:
     @asynccontextmanager
     async def _follow(self, job: Job, *, files: bool = True) -> AsyncIterator[Follower]:
         """A job that has ended, and has little to tell, is read however many wait."""
-        little = sum(file.size for file in (*job.records, *job.outputs[:1], job.log) if file) <= PIECE
+        little = not record(job, HEAD) and sum(file.size for file in (*job.records, job.log) if file) <= PIECE
         with self._followers.follow(job.id, job.key, refusable=not (job.state.final and little)) as follower:
             follower.begin(await self._jobs.again(job, files=files))
             yield follower

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import NO_OPTIONS, Job
+from shepherd.jobs import Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
 from shepherd.sheep.retry import retrying
 
@@ -53,7 +53,7 @@ class Sender:
 
     def _notice(self, jobs: list[Job]) -> None:
         for job in jobs:
-            if job.options != NO_OPTIONS:
+            if job.options.webhook or job.options.write_back:
                 self._due.set()
 
     async def _carry(self, notice: Notice) -> None:

@@ -14,6 +14,7 @@ from shepherd.service.replay import Replay
 from shepherd.service.submission import Request, Submissions, Submitted
 from shepherd.service.uploads import Body
 from shepherd.sheep.live import KEPT_SIZE, Head, Live, Reply, run_name
+from shepherd.sheep.retry import retrying
 
 __all__ = ["BrokenStream", "Head", "Item", "Stream", "Streams"]
 
@@ -211,8 +212,11 @@ class Streams:
             self._tasks.create_task(self._cancel(job.id, job.key))
 
     async def _cancel(self, job_id: str, key: str, *, in_doubt: bool = False) -> None:
-        with suppress(Conflict, NotFound, Unavailable):
+        async def cancel() -> None:
             if in_doubt:
                 await self._ledger.check()  # The job's own commit, if it has one, is not behind this one.
-            if (await self._jobs.get(job_id)).key == key:
+            if (await self._jobs.get(job_id, files=False)).key == key:
                 await self._jobs.cancel(job_id)
+
+        with suppress(Conflict, NotFound):
+            await retrying(cancel)

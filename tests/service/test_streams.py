@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from shepherd.config.settings import Limits
+from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, File, State, Waiting
 from shepherd.service import followers as followers_module
 from shepherd.service.admission import Admission
@@ -102,6 +103,18 @@ async def test_an_end_that_is_told_again_changes_nothing(rig):
         assert await anext(items := stream.items()) == [b"1"]
         rig.ledger.watchers.tell(await rig.jobs.again(stream.job))
         assert await anext(items) is stream.job
+
+
+async def test_a_caller_who_leaves_during_an_outage_has_the_job_cancelled_after_it(rig, monkeypatch):
+    async def away(*_, **__):
+        monkeypatch.setattr(rig.jobs, "cancel", real)
+        raise Unavailable("The database is away.")
+
+    real = rig.jobs.cancel
+    monkeypatch.setattr(rig.jobs, "cancel", away)
+    async with rig.open() as stream:
+        pass
+    assert (await rig.jobs.get(stream.job.id, wait=60)).state is State.CANCELLED
 
 
 async def test_a_refusal_comes_whole_and_only_once_it_is_committed(rig):
