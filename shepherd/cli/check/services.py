@@ -12,7 +12,7 @@ from typing import Any
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.check.machine import has_gpus
 from shepherd.cli.terminal import count
-from shepherd.config.settings import PoolType, RegistrySettings, Settings
+from shepherd.config.settings import Mode, PoolType, RegistrySettings, Settings
 from shepherd.errors import BrokenVersion, ConfigError, ShepherdError, Unavailable
 from shepherd.images import LOOKUP_TIMEOUT, Engine
 from shepherd.images.registry import Registry
@@ -22,7 +22,7 @@ from shepherd.ledger.schema import MIGRATIONS
 from shepherd.ledger.sqlite import SQLite
 from shepherd.node.data_root import DataRoot
 from shepherd.sheep.launchers.host_paths import HostPaths
-from shepherd.sheep.launchers.users import as_node_user, has_option
+from shepherd.sheep.launchers.users import REMAPPED_FILES, as_node_user, has_option
 from shepherd.storage import open_store
 
 
@@ -68,7 +68,9 @@ async def engine(settings: Settings) -> list[Finding]:
         await docker.close()
     runtimes = info.get("Runtimes") or {}
     findings = [Finding("engine", "ok", f"Docker {info.get('ServerVersion')} answers.")]
-    findings += user_findings(info, os.getuid(), in_container=paths is not None)
+    modes = {rule.get("mode") for rule in settings.models.written.values()}
+    foreign = bool(settings.classic or modes & {Mode.TASK, Mode.CLASSIC})
+    findings += user_findings(info, os.getuid(), in_container=paths is not None, foreign=foreign)
     has_toolkit = "nvidia" in runtimes or shutil.which("nvidia-container-runtime-hook")
     if any(map(has_gpus, pools)) and not has_toolkit:
         advice = "Install the NVIDIA Container Toolkit, and restart Docker."
@@ -85,15 +87,14 @@ async def engine(settings: Settings) -> list[Finding]:
     return findings
 
 
-def user_findings(info: dict[str, Any], uid: int, *, in_container: bool) -> Iterator[Finding]:
-    """What stands in the way on an engine whose user ids are not the host's."""
+def user_findings(info: dict[str, Any], uid: int, *, in_container: bool, foreign: bool) -> Iterator[Finding]:
+    """For an engine whose user ids are not the host's. With `foreign`, there are tasks or classic runners."""
     try:
         as_node_user(info, uid, in_container=in_container)
     except BrokenVersion as error:
-        yield Finding("engine", "failed", str(error))
-    if has_option(info, "userns"):
-        detail = "Docker has `userns-remap`. Runners' containers leave it, to run as the node's user."
-        yield Finding("engine", "warning", f"{detail} Tasks, classic runners and servers stay remapped.")
+        yield Finding("engine", "warning" if foreign else "failed", str(error))
+    if has_option(info, "userns") and uid != 0:
+        yield Finding("engine", "failed" if foreign else "warning", REMAPPED_FILES)
     if has_option(info, "rootless") and not in_container:
         owner = None
         with suppress(OSError):

@@ -6,6 +6,11 @@ from typing import Any
 
 from shepherd.errors import BrokenVersion
 
+REMAPPED_FILES = (
+    "Docker has `userns-remap`, so a node that is not root cannot take the files of tasks and classic "
+    "containers. Give those a node that runs as root, or use rootless Docker."
+)
+
 
 def node_user() -> str:
     return f"{os.getuid()}:{os.getgid()}"

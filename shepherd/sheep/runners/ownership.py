@@ -23,7 +23,7 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
 from shepherd.sheep.folders import remove
 from shepherd.sheep.launchers import Containers, LaunchSpec
-from shepherd.sheep.launchers.users import has_option
+from shepherd.sheep.launchers.users import REMAPPED_FILES, has_option
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000
@@ -80,8 +80,10 @@ def _is_mighty() -> bool:
 
 
 def _take_over(client: DockerClient, container: str, folder: Path) -> None:
-    rootless = has_option(client.info(), "rootless")
-    owner = (0, 0) if rootless else (os.geteuid(), os.getegid())
+    info = client.info()
+    if has_option(info, "userns"):
+        raise Unavailable(REMAPPED_FILES)
+    owner = (0, 0) if has_option(info, "rootless") else (os.geteuid(), os.getegid())
     link, before = f".{new_key()}", None
     # What is in a closed folder shows only once that is ours.
     while found := list(itertools.islice(_foreign(folder), _AT_ONCE)):

@@ -26,12 +26,16 @@ def test_runner_is_the_nodes_user_on_the_host(option, in_container, changes):
 
 
 def test_check_says_what_cannot_work(tmp_path):
-    def failures(info, uid):
+    def failures(info, uid, foreign=False):
         return [
-            each.detail for each in user_findings(info, uid, in_container=False) if each.verdict == "failed"
+            each.detail
+            for each in user_findings(info, uid, in_container=False, foreign=foreign)
+            if each.verdict == "failed"
         ]
 
     assert not failures(engine("rootless", tmp_path), os.getuid())
     assert "Run the node as that user" in failures(engine("rootless", tmp_path), os.getuid() + 1)[0]
     assert not failures(engine("userns"), 1000)
     assert "Run the node as another user" in failures(engine("userns"), 0)[0]
+    assert "tasks" in failures(engine("userns"), 1000, foreign=True)[0]
+    assert not failures(engine("userns"), 0, foreign=True)
