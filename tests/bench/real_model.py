@@ -62,6 +62,16 @@ class PlainLoop:
     def enter(self, model: str) -> Iterator[Self]:
         yield self
 
+    def rate_over(self, count: int) -> float:
+        requests = [[text] for text in itertools.islice(itertools.cycle(self.vectors), count)]
+        answers, start = [], time.perf_counter()
+        for first in range(0, count, MAX_BATCH):
+            answers += self.encoder.answer(requests[first : first + MAX_BATCH])
+        seconds = time.perf_counter() - start
+        for text, vector in answers:
+            check_vector(self.name, vector, self.vectors[text])
+        return count / seconds
+
     def load(self, script: Script, connections: int, seconds: int) -> Load:
         requests, answers = itertools.cycle([text] for text in self.vectors), []
         start = time.perf_counter()

@@ -9,6 +9,7 @@ from tests.bench import (
     chat_models,
     deep_queue,
     gpu,
+    groups,
     idle,
     in_flight,
     races,
@@ -43,6 +44,7 @@ WORKLOADS = {
     "steps": Workload(f"{NO_OP}: the calls that it costs the node", steps.measure),
     "batching": Workload("10 ms a batch and 0.2 ms a job, 32 at most", races.batching, (require_wrk,)),
     "real-model": Workload("all-MiniLM-L6-v2 on the CPU, 64 connections", real_model.measure, (require_wrk,)),
+    "real-model-group": Workload("10,000 sentences as one group", groups.real_model),
     "first-token": Workload(
         "one caller of a server that streams at once, by the gateway", streams.first_token
     ),
@@ -66,7 +68,9 @@ WORKLOADS = {
     "idle": Workload("a loaded runner and no jobs, as a share of one core", idle.measure),
     "gpu": Workload("two versions of all-MiniLM-L6-v2 take turns on one GPU", gpu.measure),
     "scale": Workload("the scheduler and the ledger, from 8 to 1,000 simulated sheep", scale.measure),
-    # These two kinds leave the disk with much to write, so nothing that syncs often comes after them.
+    # These kinds leave the disk with much to write, so nothing that syncs often comes after them.
+    "group": Workload("100,000 no-op lines, from the POST to the last result", groups.no_op, (require_wrk,)),
+    "long-group": Workload("100,000 and 1,000,000 no-op lines", groups.long_list),
     "deep-queue": Workload("100,000 and 1,000,000 queued jobs", deep_queue.measure),
     "big-files": Workload("2 GiB in and out, in a folder", big_files.in_folder),
     "big-files-minio": Workload("2 GiB in and out, in MinIO", big_files.in_minio, (require_minio,)),
