@@ -3,23 +3,21 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import compress
-from operator import add
+from itertools import compress, groupby
+from operator import add, attrgetter, countOf
 from typing import NamedTuple
 
 from shepherd.jobs import Job, Pin, State, Target
 from shepherd.ledger import rows
 from shepherd.ledger.database import Connection, Topic
-from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_values
+from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_alike, execute_values
 
 LINE = "model, version, digest, pin_pool, pin_sheep"
-_INSERT = f"INSERT INTO jobs ({COLUMNS}) VALUES {{values}} ON CONFLICT (id) DO NOTHING"
-_UPDATE_PROGRESS = "UPDATE jobs SET {} FROM (VALUES {{values}}) AS given WHERE key = given.column1".format(
-    ", ".join(
-        f"{name} = CAST(given.column{number} AS {kind})"
-        for number, (name, kind) in enumerate(PROGRESS_TYPES.items(), 3)
-    )
-)
+_INSERT = rows.inserting(f"jobs ({COLUMNS})", "ON CONFLICT (id) DO NOTHING")
+_INSERT_FILES = rows.inserting("files")
+_ALIKE = attrgetter("state", "target", "pin", "blocked_by", "priority", "group")
+"""All that `_account` goes by."""
+_ID, _KEY, _NAME, _ROWCOUNT = map(attrgetter, ("id", "key", "name", "rowcount"))
 
 
 class Backlog(NamedTuple):
@@ -40,7 +38,7 @@ def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Add the jobs, in any state, and say for each whether its id was free."""
     values = list(map(add, map(rows.request_row, jobs), map(rows.progress_row, jobs)))
     fresh = [True] * len(jobs)
-    if execute_values(db, _INSERT, values) < len(jobs):
+    if sum(map(_ROWCOUNT, execute_alike(db, _INSERT, values))) < len(jobs):
         fresh = [_exists(db, "key = ?", job.key) for job in jobs]
         jobs = list(compress(jobs, fresh))
     _add_files(db, jobs, inputs=True)
@@ -69,13 +67,11 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Finish or requeue the jobs that are still held under their tokens, and say whose ends count."""
     held: list[bool] = []
     # A job may come twice, under a stale token and under the present one. Its key cannot tell them apart.
-    for chunk in rows.chunks(jobs, 64 if len({job.key for job in jobs}) == len(jobs) else 1):
-        ended = rows.select_values(
-            db,
-            f"{_UPDATE_PROGRESS} AND token = given.column2 AND finished_at IS NULL RETURNING key",
-            [(job.key, job.token, *rows.progress_row(job)) for job in chunk],
+    for chunk in rows.chunks(jobs, rows.CHUNK if len(set(map(_KEY, jobs))) == len(jobs) else 1):
+        (ended,) = execute_alike(
+            db, _update_if_held, [(job.key, job.token, *rows.progress_row(job)) for job in chunk]
         )
-        keys = {key for (key,) in ended}
+        keys = {key for (key,) in ended.fetchall()}
         held += [job.key in keys for job in chunk]
     _add_files(db, list(compress(jobs, held)))
     _account(db, [], list(compress(jobs, held)), ran=True)
@@ -109,7 +105,7 @@ def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> 
 
 def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
     """Write the new state of jobs that this transaction has read."""
-    execute_values(db, _UPDATE_PROGRESS, [(job.key, None, *rows.progress_row(job)) for job in after])
+    execute_alike(db, _update_progress, [(job.key, None, *rows.progress_row(job)) for job in after])
     _account(db, before, after)
     db.overruled += [job for job in after if job.finished_at is not None]
 
@@ -170,12 +166,18 @@ def _exists(db: Connection, condition: str, *values: object) -> bool:
 
 
 def _add_files(db: Connection, jobs: Sequence[Job], *, inputs: bool = False) -> None:
-    files: list[rows.Row] = []
-    for job in jobs:
-        files += rows.file_rows(job, ("input", job.inputs if inputs else ()), ("output", job.outputs))
-        if job.log or job.records:
-            files += rows.file_rows(job, ("log", [job.log] if job.log else ()), ("record", job.records))
-    execute_values(db, "INSERT INTO files VALUES {values}", files)
+    execute_alike(db, _INSERT_FILES, rows.file_rows(jobs, inputs=inputs))
+
+
+def _update_progress(columns: Sequence[str]) -> str:
+    """The rows have a key and a token, and then the progress."""
+    typed = zip(PROGRESS_TYPES.items(), columns[2:], strict=True)
+    changes = ", ".join(f"{name} = CAST({value} AS {kind})" for (name, kind), value in typed)
+    return f"UPDATE jobs SET {changes} FROM (VALUES {{values}}) AS given WHERE key = given.column1"
+
+
+def _update_if_held(columns: Sequence[str]) -> str:
+    return f"{_update_progress(columns)} AND token = given.column2 AND finished_at IS NULL RETURNING key"
 
 
 def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran: bool = False) -> None:
@@ -185,20 +187,21 @@ def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran
     """
     lines: dict[tuple[object, ...], int] = {}
     for change, jobs in ((1, after), (-1, before)):
-        for job in jobs:
-            if job.name is not None and job.group is not None:
-                if (tally := db.tallies.get(job.group)) is None:
-                    tally = db.tallies[job.group] = Counter()
-                tally[job.state] += change
-                tally[State.RUNNING] -= ran
+        for _, same in groupby(jobs, _ALIKE):
+            job = (alike := list(same))[0]
+            if job.group is not None:
+                items = len(alike) - countOf(map(_NAME, alike), None)
+                tally = db.tallies.setdefault(job.group, Counter())
+                tally[job.state] += change * items
+                tally[State.RUNNING] -= ran * items
             if job.state is State.QUEUED:
                 line = (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
-                lines[line] = lines.get(line, 0) + change
+                lines[line] = lines.get(line, 0) + change * len(alike)
                 if job.blocked_by and change > 0:
                     db.awaited.append(job.blocked_by)
             elif job.finished_at is not None and change > 0:
-                db.ended.append(job)
-                db.news.setdefault(Topic.FINAL, []).append(job.id)
+                db.ended += alike
+                db.news.setdefault(Topic.FINAL, []).extend(map(_ID, alike))
     if lines:
         db.announce(Topic.QUEUE)
         execute_values(

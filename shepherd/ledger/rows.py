@@ -2,9 +2,10 @@
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
-from itertools import chain
+from itertools import accumulate, chain, compress
+from operator import not_
 from typing import Any, TypeVar
 
 from shepherd.jobs import (
@@ -20,11 +21,13 @@ from shepherd.jobs import (
     State,
     Target,
 )
-from shepherd.ledger.database import Connection
+from shepherd.ledger.database import Connection, Cursor
 from shepherd.runner.protocol import clean
 
 T = TypeVar("T")
 Row = Sequence[Any]
+Statement = Callable[[Sequence[str]], str]
+"""Given the SQL for each column of some rows, which it reads from `(VALUES {values}) AS given`."""
 CHUNK = 64
 """Rows in one statement. Few sizes mean few statements to prepare."""
 
@@ -39,6 +42,10 @@ PROGRESS_TYPES = {
     "started_at": _TIME, "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT",
     "error_traceback": "TEXT", "container": "TEXT", "past": "TEXT",
 }  # fmt: skip
+_WORDS = {state: state.value for state in State}
+_STATES = {state.value: state for state in State}
+"""These are several times quicker than asking the enum."""
+_target, _pin = functools.lru_cache(maxsize=256)(Target), functools.lru_cache(maxsize=256)(Pin)
 COLUMNS = ", ".join([REQUEST_COLUMNS, *PROGRESS_TYPES])
 
 
@@ -62,21 +69,25 @@ def progress_row(job: Job) -> tuple[Any, ...]:
     if failure is not None:
         error = (failure.kind.value, clean(failure.message), failure.traceback and clean(failure.traceback))
     return (
-        None if job.state is State.QUEUED else job.token, str(job.state), job.attempts, job.crowd,
+        None if job.state == "queued" else job.token, _WORDS[job.state], job.attempts, job.crowd,
         job.expires_at, job.blocked_by, job.holder, job.node, job.sheep, job.revision, job.started_at,
         job.finished_at, *error, job.container and json.dumps(job.container._asdict()),
         json.dumps([astuple(change) for change in job.past]) if job.past else None,
     )  # fmt: skip
 
 
-def file_rows(job: Job, *roles: tuple[str, Sequence[File]]) -> list[Row]:
+def file_rows(jobs: Sequence[Job], *, inputs: bool) -> list[Row]:
     rows: list[Row] = []
-    for role, files in roles:
-        for position, (name, size, content_type, key, data) in enumerate(files):
-            lender = key.partition("/")[0] if key and not key.startswith(job.key) else None
-            rows.append(
-                (job.key, role, position, name, size, content_type, key, lender, None if key else data)
-            )
+    for job in jobs:
+        roles = [("input", job.inputs), ("output", job.outputs)] if inputs else [("output", job.outputs)]
+        if job.log or job.records:
+            roles += [("log", (job.log,) if job.log else ()), ("record", job.records)]
+        for role, files in roles:
+            for position, (name, size, content_type, key, data) in enumerate(files):
+                lender = key.partition("/")[0] if key and not key.startswith(job.key) else None
+                rows.append(
+                    (job.key, role, position, name, size, content_type, key, lender, None if key else data)
+                )
     return rows
 
 
@@ -107,12 +118,12 @@ def _files(
 ) -> dict[tuple[str, str], list[File]]:
     files: dict[tuple[str, str], list[File]] = {}
     for chunk in chunks(keys):
-        for key, role, *fields in db.execute(
+        for row in db.execute(
             f"SELECT job, role, name, size, content_type, storage_key, {'data' if contents else 'NULL'} "
             f"FROM files WHERE job IN {marks(len(chunk))} {only} ORDER BY job, role, position",
             chunk,
-        ):
-            files.setdefault((key, role), []).append(File(*fields))
+        ).fetchall():
+            files.setdefault(row[:2], []).append(File._make(row[2:]))
     return files
 
 
@@ -133,6 +144,42 @@ def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:
         some = rows[start : start + CHUNK]
         changed += db.execute(_expand(sql, len(some[0]), len(some)), list(chain.from_iterable(some))).rowcount
     return changed
+
+
+def execute_alike(db: Connection, statement: Statement, rows: Sequence[Row]) -> list[Cursor]:
+    """As `execute_values`, for rows that mostly differ in a few columns, such as those of a group's items.
+
+    In a full chunk, a column that is the same throughout is bound once; but never one of the first two.
+    """
+    cursors = []
+    for start in range(0, len(rows), CHUNK):
+        some = rows[start : start + CHUNK]
+        varies, same, count = (True,) * len(some[0]), list[Any](), len(some)
+        if count == CHUNK:
+            columns = list(zip(*some, strict=True))
+            varies = (True, True, *[column.count(column[0]) < count for column in columns[2:]])
+            same += compress(some[0], map(not_, varies))
+            some = list(zip(*compress(columns, varies), strict=True))
+        cursors.append(
+            db.execute(_expand_alike(statement, varies, count), [*same, *chain.from_iterable(some)])
+        )
+    return cursors
+
+
+def inserting(into: str, then: str = "") -> Statement:
+    def statement(columns: Sequence[str]) -> str:
+        alike = f"SELECT {', '.join(columns)} FROM (VALUES {{values}}) AS given WHERE TRUE"
+        return f"INSERT INTO {into} {alike if '?' in columns else 'VALUES {values}'} {then}"
+
+    return statement
+
+
+@functools.lru_cache(maxsize=512)
+def _expand_alike(statement: Statement, varies: tuple[bool, ...], count: int) -> str:
+    numbers = zip(varies, accumulate(map(int, varies)), strict=True)
+    return _expand(
+        statement([f"given.column{n}" if differs else "?" for differs, n in numbers]), sum(varies), count
+    )
 
 
 def select_values(db: Connection, sql: str, rows: Sequence[Row]) -> list[Row]:
@@ -159,39 +206,15 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         expires_at, blocked_by, holder, node, sheep, revision, started_at, finished_at, error_kind,
         error_message, error_traceback, container, past,
     ) = row  # fmt: skip
-    return Job(
-        key=key,
-        id=job_id,
-        target=Target(model, version, digest),
-        created_at=created_at,
-        inputs=tuple(files.get((key, "input"), ())),
-        params=params,
-        priority=priority,
-        pin=Pin(pin_pool, pin_sheep),
-        timeout=timeout,
-        alias=alias,
-        fingerprint=fingerprint,
-        state=State(state),
-        attempts=attempts,
-        crowd=crowd,
-        token=token,
-        owner=owner,
-        options=Options(**json.loads(options)) if options else NO_OPTIONS,
-        expires_at=expires_at,
-        blocked_by=blocked_by,
-        holder=holder,
-        node=node,
-        sheep=sheep,
-        revision=revision,
-        started_at=started_at,
-        finished_at=finished_at,
-        outputs=tuple(files.get((key, "output"), ())),
-        log=next(iter(files.get((key, "log"), ())), None),
-        records=tuple(files.get((key, "record"), ())),
-        container=container and ContainerReport(**json.loads(container)),
-        failure=error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
-        past=tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
-        group=group,
-        name=name,
-        number=number,
-    )
+    log = files.get((key, "log"))
+    return Job(  # In the order of its fields: so many keywords would take longer than all the rest.
+        key, job_id, _target(model, version, digest), created_at, tuple(files.get((key, "input"), ())),
+        params, priority, _pin(pin_pool, pin_sheep), timeout, alias, fingerprint, owner,
+        Options(**json.loads(options)) if options else NO_OPTIONS, expires_at, blocked_by, _STATES[state],
+        attempts, crowd, token, holder, node, sheep, revision, started_at, finished_at,
+        tuple(files.get((key, "output"), ())), log[0] if log else None, tuple(files.get((key, "record"), ())),
+        container and ContainerReport(**json.loads(container)),
+        error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
+        tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
+        group, name, number,
+    )  # fmt: skip
