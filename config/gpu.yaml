@@ -55,6 +55,12 @@ pools:
     type: bare                # processes on the host: for code that you trust
     sheep: 2
     models_dir: /srv/models
+  # cloud:                    # for a node inside a cluster: a pod for each runner
+  #   type: kubernetes
+  #   sheep: 8                # at most this many pods at once
+  #   namespace: models       # default: the node's own
+  #   resources: {nvidia.com/gpu: 1}
+  #   pod: {nodeSelector: {gpu: a100}}    # merged into the pod's spec
 
 models:                       # NAME:VERSION wins over NAME, and NAME over "*"
   "*":

@@ -23,7 +23,7 @@ _LEVELS = {"notset": "debug", "warn": "warning", "critical": "error", "fatal": "
 
 
 class SheepSchema(Keys):
-    type = Choice(*PoolType)
+    type = Choice(PoolType.BARE, PoolType.DOCKER)
     port = Value(parse_count, least=1, most=65535)
     devices = Values(Value())
     autoremove_containers = Flag()

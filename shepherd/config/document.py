@@ -35,6 +35,10 @@ class Blank(str):
     """Nothing, `~` or `null`, as it was written: an empty section, or else text for `env` only."""
 
 
+class Typed(str):
+    """Text that YAML would take for a number or a boolean. It matters where another program's keys are."""
+
+
 def read_document(path: Path, mistakes: Mistakes) -> dict[str, Any]:
     """Mistakes that leave the rest readable go to `mistakes`; the others raise `ConfigError`."""
     try:
@@ -90,6 +94,8 @@ class _Builder:
             return self._mapping(node, where)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, below(where, index)) for index, item in enumerate(node.value)]
+        if node.tag in (_TAG + "int", _TAG + "bool"):
+            return Typed(node.value)
         return Blank(node.value) if node.tag == _TAG + "null" else node.value
 
     def _mapping(self, node: yaml.MappingNode, where: str) -> dict[str, Any]:

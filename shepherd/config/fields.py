@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
 from schematics.exceptions import CompoundError, ConversionError
 from schematics.types import BaseType
 
-from shepherd.config.document import Blank
+from shepherd.config.document import Blank, Typed
 from shepherd.config.mistakes import first_word, nearest
-from shepherd.config.names import ENV_NAME, parse_gpu, parse_path
+from shepherd.config.names import ENV_NAME, parse_gpu, parse_path, parse_quantity
 from shepherd.config.variables import expand, variables_in
 from shepherd.names import quoted
 
@@ -115,6 +116,25 @@ class Section(Field):
         if not isinstance(value, dict):
             raise ValueError("expected `key: value` lines below it, with a space after each colon")
         return value
+
+
+class Manifest(Section):
+    """A part of a Kubernetes object, with the types that `kubectl` would see."""
+
+    def read(self, value: Any) -> dict[str, Any]:
+        return _each(super().read(value).items(), self._typed)
+
+    def _typed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _each(value.items(), self._typed)
+        if isinstance(value, list):
+            return list(_each(enumerate(value), self._typed).values())
+        return yaml.safe_load(str(value)) if isinstance(value, Typed | Blank) else _text(value, secret=False)
+
+
+class Quantities(Section):
+    def read(self, value: Any) -> dict[str, str]:
+        return _each(super().read(value).items(), Value(parse_quantity).read)
 
 
 class Auth(Field):

@@ -182,3 +182,15 @@ def parse_device(text: str) -> str:
 def anchored(path: Path, folder: Path) -> Path:
     """A relative path starts at `folder`. Links are kept, so that they can be pointed elsewhere later."""
     return Path(os.path.normpath(folder / path))
+
+
+def parse_namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("a namespace takes up to 63 lower-case letters, digits and `-`")
+    return text
+
+
+def parse_quantity(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([mkMGTP]|[KMGTP]i)?", text):
+        raise ValueError("expected a quantity as Kubernetes writes it, such as 1, 500m or 16Gi")
+    return text

@@ -7,7 +7,7 @@ from typing import Any
 from shepherd.config.mistakes import Mistakes
 from shepherd.config.names import POOL_NAME, anchored
 from shepherd.config.schema import PoolSchema
-from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.config.settings import POD_KEYS, PodSettings, PoolSettings, PoolType
 
 DEFAULT_POOLS = {"cpu": {"type": "bare"}}
 
@@ -27,6 +27,9 @@ def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> 
         values["type"] = PoolType(values.get("type", PoolType.BARE))
         if values["type"] is PoolType.BARE:
             values["models_dir"] = anchored(values.get("models_dir", Path("models")), folder)
+        pods = PodSettings(**{key: values.pop(key) for key in POD_KEYS if key in values})
+        if values["type"] is PoolType.KUBERNETES:
+            values |= {"pods": pods, "parked": 0}
         pools.append(PoolSettings(name, **values))
     _check_gpus(pools, mistakes)
     return tuple(pools)
@@ -34,7 +37,13 @@ def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> 
 
 def _check_keys(written: dict[str, Any], values: dict[str, Any], where: str, mistakes: Mistakes) -> None:
     if "type" not in written:
-        mistakes.add(f"{where}.type", "is required: `bare` or `docker`")
+        mistakes.add(f"{where}.type", "is required: `bare`, `docker` or `kubernetes`")
+    if values.get("type") == PoolType.KUBERNETES:
+        _check_kubernetes_keys(written, values, where, mistakes)
+        return
+    for key in POD_KEYS:
+        if key in written:
+            mistakes.add(f"{where}.{key}", "is for kubernetes pools")
     if values.get("type") == PoolType.DOCKER and "models_dir" in written:
         mistakes.add(f"{where}.models_dir", "is for bare pools; a docker pool runs images")
     if written.get("gpus"):
@@ -46,6 +55,25 @@ def _check_keys(written: dict[str, Any], values: dict[str, Any], where: str, mis
     for key in ("sheep_per_gpu", "gpu_memory"):
         if key in written:
             mistakes.add(f"{where}.{key}", "needs `gpus` in the same pool")
+
+
+def _check_kubernetes_keys(
+    written: dict[str, Any], values: dict[str, Any], where: str, mistakes: Mistakes
+) -> None:
+    causes = {
+        "models_dir": "is for bare pools; a kubernetes pool runs images",
+        "gpus": "Kubernetes chooses a pod's GPUs; ask for them with `resources: {nvidia.com/gpu: 1}`",
+        "sheep_per_gpu": "Kubernetes gives a GPU to one pod; to share it, set up its device plugin for that",
+    }
+    for key in causes.keys() & written.keys():
+        mistakes.add(f"{where}.{key}", causes[key])
+    if values.get("parked"):
+        cause = "a pod keeps its GPU, so it cannot be parked; run a node with a bare pool in each GPU pod"
+        mistakes.add(f"{where}.parked", cause)
+    for key in ("containers", "volumes", "tolerations"):
+        items = values.get("pod", {}).get(key, [])
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            mistakes.add(f"{where}.pod.{key}", "expected a list of mappings, as in a pod's `spec`")
 
 
 def _check_gpus(pools: Sequence[PoolSettings], mistakes: Mistakes) -> None:

@@ -15,6 +15,8 @@ from shepherd.config.fields import (
     Env,
     Flag,
     Gpus,
+    Manifest,
+    Quantities,
     Secrets,
     Section,
     Value,
@@ -102,6 +104,9 @@ class PoolSchema(Schema):
     memory = Value(parse_size, least=1)
     parked = Value(parse_count, most=1024)
     models_dir = Value(names.parse_path)
+    namespace = Value(names.parse_namespace)
+    resources = Quantities()
+    pod = Manifest()
 
 
 class ModelSchema(Schema):

@@ -40,6 +40,25 @@ class WebhookSettings:
 class PoolType(StrEnum):
     BARE = "bare"
     DOCKER = "docker"
+    KUBERNETES = "kubernetes"
+
+
+@dataclass(frozen=True)
+class PodSettings:
+    """The keys of a pool that only `type: kubernetes` has."""
+
+    namespace: str | None = None
+    resources: Mapping[str, str] = field(default_factory=dict, hash=False)
+    pod: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def has_devices(self) -> bool:
+        """Only devices have a vendor in their resource's name."""
+        return any("/" in name for name in self.resources) or "resourceClaims" in self.pod
+
+
+POD_KEYS = tuple(key.name for key in fields(PodSettings))
+POD_IDLE_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,8 @@ class PoolSettings:
     """Set for bare pools, and only for them."""
     classic: ClassicSheep | None = None
     """Then the pool is one sheep, which has the pool's name."""
+    pods: PodSettings | None = None
+    """Set for kubernetes pools, and only for them."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.breaker import Breaker
@@ -18,6 +18,7 @@ from shepherd.images.registry import Registry
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_MOST_DESCRIBED = 1000
 
 
 class Failover:
@@ -30,6 +31,7 @@ class Failover:
         self._background: set[asyncio.Task[None]] = set()
         self._breakers = {each: Breaker(each.name, self._spawn) for each in (main, fallback) if each}
         self._listings = Listings(self._spawn)
+        self._described: dict[tuple[str, str], tuple[str, dict[str, Any]]] = {}
         self._warned: dict[tuple[str, str], str] = {}
 
     async def close(self) -> None:
@@ -72,12 +74,36 @@ class Failover:
                     return await registry.pull(model, digest, report)
             except Unavailable as error:
                 outages.append(str(error))
-        if not outages:
-            raise BrokenVersion(
-                f"The registry no longer has {self._main.reference(model, digest)}. "
-                "Push the version again, and send a new job."
-            )
-        raise Unavailable(" ".join(dict.fromkeys(outages)))
+        raise self._missing(model, digest, outages)
+
+    async def describe(self, model: str, digest: str) -> tuple[str, dict[str, Any]]:
+        """For a machine that pulls by itself: the image's full name, and its config.
+
+        While the registries are down, the last answer stands: that machine may have the image already.
+        """
+        outages = []
+        for registry in self._breakers:
+            try:
+                config = await self._ask(registry, lambda each: each.config(model, digest))
+            except Unavailable as error:
+                outages.append(str(error))
+                continue
+            if config is not None:
+                if len(self._described) > _MOST_DESCRIBED:
+                    self._described.clear()
+                self._described[model, digest] = registry.reference(model, digest), config
+                return self._described[model, digest]
+        if outages and (model, digest) in self._described:
+            return self._described[model, digest]
+        raise self._missing(model, digest, outages)
+
+    def _missing(self, model: str, digest: str, outages: list[str]) -> BrokenVersion | Unavailable:
+        if outages:
+            return Unavailable(" ".join(dict.fromkeys(outages)))
+        return BrokenVersion(
+            f"The registry no longer has {self._main.reference(model, digest)}. "
+            "Push the version again, and send a new job."
+        )
 
     async def publish(self, image_id: str, model: str, version: str, report: Log) -> None:
         await self._main.publish(image_id, model, version, report)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from weakref import WeakValueDictionary
 
 from yarl import URL
@@ -10,6 +11,7 @@ from yarl import URL
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.engine import Engine
 from shepherd.images.local import find_image, tag_image
+from shepherd.images.manifests import Manifest
 from shepherd.images.names import is_attachment, is_version
 from shepherd.images.progress import StreamError
 from shepherd.images.registry_client import RegistryClient
@@ -56,6 +58,23 @@ class Registry:
 
     def reference(self, model: str, digest: str) -> str:
         return f"{self._location.repository(model)}@{digest}"
+
+    async def config(self, model: str, digest: str) -> dict[str, Any] | None:
+        """What the image says of itself, with no pull. Of several platforms, the first."""
+        async with self._client.within(self.timeout):
+            path = f"manifests/{digest}"
+            for _ in range(3):  # An index, a manifest, a config.
+                if (reply := await self._client.find("GET", self._client.url(model, path), model)) is None:
+                    return None
+                if path.startswith("blobs/"):
+                    return reply.json().get("config") or {}
+                manifest = Manifest.parse(path.removeprefix("manifests/"), reply)
+                path = (
+                    f"manifests/{manifest.children[0]}"
+                    if manifest.children
+                    else f"blobs/{next(iter(manifest.blobs), '')}"
+                )
+            raise BrokenVersion(f"{self.reference(model, digest)} is not an image.")
 
     async def pulled(self, model: str, digest: str) -> str | None:
         """The engine's id for the image, if it has it from this registry."""

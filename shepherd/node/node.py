@@ -49,6 +49,7 @@ from shepherd.service.uploads import Uploads
 from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
+from shepherd.sheep.launchers.kubernetes import Cluster, KubernetesLauncher
 from shepherd.sheep.layout import discover_gpus, lay_out
 from shepherd.sheep.runners import RunnerFolders, Runners
 from shepherd.sheep.slots import Slot
@@ -101,6 +102,8 @@ class Node:
                 engine, settings.registry, lambda *name: self._settings.declares(*name), root.known_tags
             )
         )
+        cluster = Cluster()
+        stack.push_async_callback(cluster.close)
         guard = await stack.enter_async_context(Guard.open(node_id))
         tasks = await stack.enter_async_context(_background_tasks())
         tasks.create_task(clock.keep_adjusting())
@@ -121,7 +124,9 @@ class Node:
         )
         self._uploads = Uploads(store, settings.inline_below, tasks)
         folders = RunnerFolders(guard, root.scratch, root.caches)
-        runners = Runners(docker, bare, folders, self._present, ledger.holds, tasks)
+        pods = partial(KubernetesLauncher, cluster, images, guard.own)
+        tasks.create_task(cluster.keep_sweeping(lambda: self._settings.pools))
+        runners = Runners(docker, bare, pods, folders, self._present, ledger.holds, tasks)
         self._flock = flock = Flock(
             self._present, ledger, catalog, store, root.scratch, runners, self._uploads.under_way, tasks
         )

@@ -70,6 +70,8 @@ class SheepView:
     """How many runners it may keep parked."""
     size: tuple[float, ...] = ()
     """Orders sheep from the smallest to the largest."""
+    unplaced: bool = False
+    """It is `loading`, but the cluster has no room for its pod. The target's demand then leaves it out."""
 
 
 @dataclass(frozen=True)

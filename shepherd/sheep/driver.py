@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, count
 
 from shepherd import clock
-from shepherd.errors import BrokenVersion, NotFound
+from shepherd.errors import BrokenVersion, NotFound, Unavailable
 from shepherd.jobs import FailureKind, Job
 from shepherd.ledger import Ledger, StandingClaim
 from shepherd.sheep.events import (
@@ -99,7 +99,7 @@ class Driver:
 
     def end(self) -> None:
         """Jobs are still held only if the runner has failed, or is about to be killed."""
-        self.handle(Ended(self.runner.failure))
+        self.handle(Ended(self.runner.failure, self.runner.lost))
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -118,7 +118,9 @@ class Driver:
                 case Release():
                     if self._staging:
                         self._unstage(instruction.endings)
-                    self._files.settle(instruction.endings, self.runner.work, self._on_disk)
+                    self._files.settle(
+                        instruction.endings, self.runner.work, self._on_disk, self.runner.remote
+                    )
                 case WakeAt(when):
                     self._timer = self._loop.call_later(when - time.monotonic(), self._tick)
                 case Stage(held):
@@ -195,7 +197,12 @@ class Driver:
             self._on_disk.add(held.ticket)
             stage = partial(self._files.place, held.job, self.runner.work / str(held.ticket))
         try:
-            self.handle(Staged(held.ticket, await stage()))
+            inputs = await stage()
+            if self.runner.remote and held.ticket in self._on_disk:
+                await self.runner.remote.put(self.runner.work / str(held.ticket))
+            self.handle(Staged(held.ticket, inputs))
+        except Unavailable as error:
+            self.runner.lose(str(error))
         except NotFound as error:
             self.handle(InputLost(held.ticket, str(error)))
         except BrokenVersion as error:

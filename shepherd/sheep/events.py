@@ -98,6 +98,12 @@ class Timed(NamedTuple):
     runs: bool
 
 
+class Paused(NamedTuple):
+    """Every deadline stands still while the node is out of touch with the runner's machine."""
+
+    paused: bool
+
+
 class Disowned(NamedTuple):
     """The run with this token has been cancelled, or given to another."""
 
@@ -112,9 +118,24 @@ class Ended(NamedTuple):
     """The runner has failed or, with no failure, is about to be parked or stopped."""
 
     failure: Failure | None
+    lost: bool = False
+    """It was taken away, or its machine was. That is no job's fault."""
 
 
-Event = Claimed | Staged | InputLost | Started | Timed | Answers | Recalled | Disowned | Terms | Tick | Ended
+Event = (
+    Claimed
+    | Staged
+    | InputLost
+    | Started
+    | Timed
+    | Paused
+    | Answers
+    | Recalled
+    | Disowned
+    | Terms
+    | Tick
+    | Ended
+)
 
 
 # Instructions

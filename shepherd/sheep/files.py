@@ -28,6 +28,7 @@ from shepherd.sheep.folders import (
     space_taken,
     take_outputs,
 )
+from shepherd.sheep.launchers.launcher import Remote
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.logs import Log
 from shepherd.sheep.retry import retrying
@@ -92,7 +93,9 @@ class JobFiles:
         await retrying(partial(self._place, job, folder))
         return {file.name: None if file.key else file.data for file in job.inputs}
 
-    def settle(self, endings: list[Ending], work: Path, on_disk: set[int]) -> None:
+    def settle(
+        self, endings: list[Ending], work: Path, on_disk: set[int], remote: Remote | None = None
+    ) -> None:
         """Commit the jobs, each with what is in its folder under `work`. They are taken out of `on_disk`."""
         small, inline_below = [], min(self._inline_below, self._settings().limits.output_size + 1)
         if self._lives:
@@ -102,7 +105,7 @@ class JobFiles:
                 answer and (answer.folder or (answer.fault and _ran_out_of_disk(answer)))
             ):
                 on_disk.discard(ticket)
-                self._settle_folder(job, answer, work / str(ticket))
+                self._settle_folder(job, answer, work / str(ticket), remote)
             elif job is None:
                 continue
             elif job.token in self._lives or (job.outputs and job.outputs[0].size >= inline_below):
@@ -147,7 +150,11 @@ class JobFiles:
             await remove(private)
             raise
 
-    def _settle_folder(self, job: Job | None, answer: Answer | None, folder: Path) -> None:
+    def _settle_folder(
+        self, job: Job | None, answer: Answer | None, folder: Path, remote: Remote | None
+    ) -> None:
+        if remote and (job is None or job.state is not State.DONE):
+            remote.drop(folder)
         if job is None:
             self._tasks.create_task(self._discard(folder))
             return
@@ -160,7 +167,7 @@ class JobFiles:
         keeps = job.state is State.DONE or (
             job.container is not None and not (answer and _ran_out_of_disk(answer))
         )
-        settle = self._settle_outputs if keeps else self._settle_without_outputs
+        settle = partial(self._settle_outputs, remote) if keeps else self._settle_without_outputs
         self._tasks.create_task(settle(job, folder, answer or Answer(0), collected))
 
     async def _discard(self, folder: Path) -> None:
@@ -172,13 +179,17 @@ class JobFiles:
         return Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="job-", dir=self._scratch))
 
     async def _settle_outputs(
-        self, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
+        self, remote: Remote | None, job: Job, folder: Path, answer: Answer, collected: asyncio.Future[None]
     ) -> None:
         paths: dict[str, Path] = {}
         private = await retrying(self._private_folder)
         try:
             try:
+                if remote:
+                    await remote.take(folder, self._settings().limits.output_size)
                 paths, sizes = await asyncio.to_thread(_take, folder, private)
+            except Unavailable as error:
+                job = job._replace(outputs=(), finished_at=None).requeued(clock.now(), reason=str(error))
             except (OSError, Malformed) as error:
                 job = _without_outputs(job, error)
             collected.set_result(None)

@@ -98,8 +98,9 @@ class Flock:
         self._dispatcher.max_wait = settings.max_wait
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
+        elsewhere = self._ledger.shared or any(pool.pods for pool in settings.pools)
         self._catalog.use(
-            settings.pools, settings.models, registry=self._ledger.shared and settings.registry is not None
+            settings.pools, settings.models, registry=elsewhere and settings.registry is not None
         )
         self.prefetcher.forget(unused_for=0)
         for name in self.sheep.keys() - {slot.id for slot in slots}:

@@ -64,6 +64,10 @@ def lay_out(pools: Sequence[PoolSettings], gpus: Sequence[Gpu]) -> list[Slot]:
         if pool.classic is not None:
             slots.append(_classic_slot(pool, pool.classic.devices, gpus, sharers))
             continue
+        if pool.pods is not None:
+            memory = pool.gpu_memory if pool.pods.has_devices else pool.gpu_memory or 0
+            slots += [Slot(f"{pool.name}-{number}", pool, (), memory) for number in range(pool.sheep)]
+            continue
         shares: list[tuple[tuple[str, ...], int | None]] = [] if pool.gpus else [((), 0)] * pool.sheep
         for group in _groups(pool, gpus):
             members = [_take(pool, written, gpus, owners) for written in group]

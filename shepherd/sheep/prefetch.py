@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shepherd import clock
 from shepherd.catalog import Catalog
-from shepherd.config.settings import ModelSettings
+from shepherd.config.settings import ModelSettings, PodSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Target, Waiting
 from shepherd.runner.protocol import clean
@@ -28,6 +28,7 @@ _AT_ONCE, _TO_LOOK = 16, 1.0
 """How many versions are looked at together, and for how long. Pulls and installs have limits of their own."""
 _LONGEST_PAUSE = 10.0
 _KEPT_UNUSED = 600.0
+_Key = tuple[Path | PodSettings | None, Target, str]
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Prefetcher:
         self._profiles = profiles
         self._tasks = tasks
         self._changed = changed
-        self._readiness: dict[tuple[Path | None, Target, str], Readiness] = {}
+        self._readiness: dict[_Key, Readiness] = {}
         self._preparing = asyncio.Semaphore(_AT_ONCE)
 
     def recipe(self, slot: Slot, target: Target) -> Recipe | None:
@@ -89,7 +90,7 @@ class Prefetcher:
             state.obstacle, state.until = None, math.inf
         if state.obstacle is None and not state.prepared:
             doing = "installing the requirements of" if recipe.models_dir else "pulling"
-            doing = "about to start" if recipe.http and recipe.http.is_process else doing
+            doing = "about to start" if recipe.pods or (recipe.http and recipe.http.is_process) else doing
             state.obstacle = Waiting("loading", f"the node is {doing} {recipe.target}")
             self._tasks.create_task(self._prepare(recipe, state, state.obstacle))
         return state
@@ -164,5 +165,5 @@ class Prefetcher:
             self._changed()
 
 
-def _key(recipe: Recipe) -> tuple[Path | None, Target, str]:
-    return recipe.models_dir, recipe.serves, recipe.revision
+def _key(recipe: Recipe) -> _Key:
+    return recipe.models_dir or recipe.pods, recipe.serves, recipe.revision

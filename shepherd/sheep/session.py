@@ -20,6 +20,7 @@ from shepherd.sheep.events import (
     Instruction,
     Kill,
     MakeRoom,
+    Paused,
     Phase,
     Recall,
     Release,
@@ -69,6 +70,7 @@ class Session:
         """In a row, since the last success."""
         self._has_started = self._slow = self._deaf = self._was_frozen = False
         self._wake_at: float | None = None
+        self._paused = False
         self._moved_at = self._share = self._now = self._date = 0.0
         self._instructions: list[Instruction] = []
         self._endings: list[Ending] = []
@@ -77,6 +79,10 @@ class Session:
         """`now` is on a monotonic clock. `date` is only written into jobs."""
         if self._flying:
             self._share += (now - self._now) / len(self._flying)
+        if self._paused:
+            for each in self.held.values():
+                each.deadline += now - self._now
+                each.timed_since += now - self._now
         self._now, self._date = now, date
         self._instructions, self._endings = [], []
         match event:
@@ -104,6 +110,10 @@ class Session:
                 self._adopt(event)
             case Tick():
                 self._tick()
+            case Paused(paused):
+                self._paused = paused
+            case Ended(failure, lost=True) if failure:
+                self._lost(failure.message)
             case Ended(failure):
                 self._ended(failure)
         if self._unsent:
@@ -118,7 +128,9 @@ class Session:
     def room(self, uncommitted: int) -> int:
         """How many more jobs to claim: enough to keep the runner fed, too few to hoard."""
         held = len(self.held)
-        if not self.terms.takes_jobs or self._deaf or uncommitted > UNCOMMITTED + 2 * self._window:
+        if not self.terms.takes_jobs or self._deaf or self._paused:
+            return 0
+        if uncommitted > UNCOMMITTED + 2 * self._window:
             return 0
         if self._window > self._width and not self._slow:
             return max(self._window - held, 0)
@@ -258,6 +270,11 @@ class Session:
             if failure and held.phase is not STOPPING and held.phase is not ABANDONED:
                 self._release(held, self._blamed(held, failure, len(suspects)))
         self._give_back(list(self.held.values()))
+
+    def _lost(self, reason: str) -> None:
+        for held in [held for held in self._flying.values() if held.phase is RUNNING]:
+            self._release(held, _as_started(held).requeued(self._date, reason=reason))
+        self._ended(None)
 
     def _give_back(self, jobs: list[Held]) -> None:
         for held in jobs:

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from shepherd import clock
-from shepherd.config.settings import KiB, ModelSettings
+from shepherd.config.settings import POD_IDLE_TIMEOUT, KiB, ModelSettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.ledger.aliases import Deployed
@@ -19,6 +19,7 @@ from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.driver import Driver
 from shepherd.sheep.events import Disowned, Terms
 from shepherd.sheep.files import JobFiles
+from shepherd.sheep.launchers.launcher import Pending
 from shepherd.sheep.logs import Log
 from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
 from shepherd.sheep.prefetch import Prefetcher
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _TO_SLEEP_OR_WAKE = 120.0
 _TRIAL_LINGERS = 10.0
+_TO_GET_A_POD = 600.0
 
 
 class Duty(Enum):
@@ -56,6 +58,8 @@ class Planner(Protocol):
     def keeps_warm(self, target: Target) -> bool: ...
 
     def deployed(self, target: Target) -> Deployed | None: ...
+    def wants(self, target: Target) -> bool:
+        """Whether any job, deployment or `min_warm` waits for it."""
 
     async def reserve(self, target: Target) -> bool:
         """Whether the switch that it has just begun is still needed, now that other nodes know."""
@@ -89,7 +93,7 @@ class Sheep:
         self._state = SheepState.EMPTY
         self._target: Target | None = None
         self._assignment: Assignment | None = None
-        self._since = self._took = self._idle_since = 0.0
+        self._since = self._took = self._idle_since = self._began = 0.0
         self._nudged = asyncio.Event()
 
     @property
@@ -111,7 +115,13 @@ class Sheep:
             parked=tuple(runner.recipe.serves for runner in self._parked()),
             parking=self.slot.pool.parked,
             size=self.slot.size,
+            unplaced=self._state is SheepState.LOADING and self._is_unplaced(self._target),
         )
+
+    def pending(self, target: Target | None) -> Pending | None:
+        """Why its pod for that version has not started, if it waits for one."""
+        driver = self._drivers.get(target) if target else None
+        return driver.runner.remote.pending if driver and driver.runner.remote else None
 
     def assign(self, assignment: Assignment | None) -> None:
         if assignment != self._assignment:
@@ -220,14 +230,15 @@ class Sheep:
             return
         self.swaps += leaving is not None and leaving.recipe.serves != target
         self._enter(SheepState.LOADING, target)
-        began, woke = time.monotonic(), await self._wake(target)
+        self._began = time.monotonic()
+        woke = await self._wake(target)
         for runner in filter(self._is_proven, [] if woke else self._parked()):
             if runner.recipe.target == target:  # The deployment has gone live during this switch.
                 await self._promote(runner)
                 self._enter(SheepState.LOADING, target)
                 woke = await self._wake(target)
         if woke or await self._load(target):
-            self._profiles.switched(target, time.monotonic() - began, woke=woke)
+            self._profiles.switched(target, time.monotonic() - self._began, woke=woke)
             await self._clear_way(target, None)  # Now it is known how much memory it takes.
             self._since, self._took = clock.now(), clock.now() - self._since
 
@@ -264,6 +275,8 @@ class Sheep:
             if self.has_loaded(target):
                 prefetcher.loaded(recipe)
                 return True
+            if failure is None and recipe.pods and not self._planner.wants(target):
+                break
             if failure is None:
                 continue
             if self._drivers and may_have_lacked_memory(failure, on_gpu=bool(recipe.gpus)):
@@ -284,11 +297,33 @@ class Sheep:
         try:
             async with self._prefetcher.loading(recipe):
                 await runners.start(driver.runner, self.slot)
+                await self._await_pod(driver.runner)
                 await self._becomes_ready(driver.runner, "load", self._settings(recipe.target).load_timeout)
+            if driver.runner.lost and driver.runner.failure:
+                raise Unavailable(driver.runner.failure.message)
             return driver.runner.failure
         finally:
             if not self.has_loaded(recipe.serves):
                 await self._stop(driver.runner)
+
+    async def _await_pod(self, runner: Runner) -> None:
+        """That is no part of its load. The wait ends only so that other versions get a try."""
+        target, told = runner.recipe.serves, None
+        try:
+            async with asyncio.timeout(max(self._settings(target).load_timeout, _TO_GET_A_POD)):
+                while (pending := self.pending(target)) and self._is_fit(runner):
+                    self._nudged.clear()
+                    if pending != told:
+                        told = pending
+                        self._note(f"waiting for a pod: {pending.words}")
+                        self._planner.sheep_changed()
+                    await self._nudged.wait()
+                    if pending.unplaced:  # A wait for room says nothing of what a switch costs.
+                        self._since, self._began = clock.now(), time.monotonic()
+        except TimeoutError:
+            runner.lose(f"Its pod has not started, so a new one is asked for: {told and told.words}")
+        if told:
+            self._planner.sheep_changed()
 
     async def _becomes_ready(self, runner: Runner, step: str, allowed: float) -> bool:
         allowed = min(allowed, self._settings(runner.recipe.serves).load_timeout)
@@ -355,9 +390,16 @@ class Sheep:
 
     def _is_unused(self, target: Target) -> bool:
         allowed = _TRIAL_LINGERS if target.trial else self._settings(target).idle_timeout
+        if self.slot.pool.pods:
+            if self._is_unplaced(target):
+                return not self._planner.wants(target)
+            allowed = allowed or POD_IDLE_TIMEOUT
         if allowed is None or self._planner.keeps_warm(target):
             return False
         return time.monotonic() - self._drivers[target].idle_since > allowed
+
+    def _is_unplaced(self, target: Target | None) -> bool:
+        return (pending := self.pending(target)) is not None and pending.unplaced
 
     def _may_hold(self, target: Target) -> bool:
         return self.duty is Duty.SERVE and not self.slot.refusal(self._settings(target), Pin())

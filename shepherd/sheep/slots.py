@@ -34,8 +34,10 @@ class Slot:
         """Why this sheep may not or cannot run the model, as a clause; None if it can."""
         if model.pools is not None and self.pool.name not in model.pools:
             return f"the model may run only in pool {' or '.join(model.pools)}"
-        if model.mode is Mode.TASK and self.pool.type is PoolType.BARE:
+        if model.mode is Mode.TASK and self.pool.type is not PoolType.DOCKER:
             return "a task needs a pool of type docker"
+        if model.mode is Mode.CLASSIC and self.pool.type is PoolType.KUBERNETES:
+            return "a classic runner needs a pool of type bare or docker"
         if model.http and model.http.is_process != (self.pool.type is PoolType.BARE):
             if model.http.is_process:
                 return "a `command` with no `image` needs a pool of type bare"
@@ -45,7 +47,7 @@ class Slot:
                 return f"the job is pinned to sheep {pin.sheep}"
             return f"the job is pinned to pool {pin.pool}, and this is pool {self.pool.name}"
         if model.gpu_memory and self.gpu_memory is not None and model.gpu_memory > self.gpu_memory:
-            has = format_size(self.gpu_memory) if self.gpus else "no GPU"
+            has = format_size(self.gpu_memory) if self.gpu_memory else "no GPU"
             return f"the model needs {format_size(model.gpu_memory)} of GPU memory and the sheep has {has}"
         if model.memory and self.pool.memory is not None and model.memory > self.pool.memory:
             has = format_size(self.pool.memory)

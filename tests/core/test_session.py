@@ -18,6 +18,7 @@ from shepherd.sheep.events import (
     InputLost,
     Kill,
     MakeRoom,
+    Paused,
     Phase,
     Recall,
     Release,
@@ -368,3 +369,21 @@ def test_whatever_a_runner_says_each_job_ends_once_and_no_deadline_is_missed(cap
     scene.tell(Ended(rng.choice([None, CRASH])))
     assert (sorted(scene.ends), scene.session.held) == (list(range(1, claimed + 1)), {})
     assert all(job.state is not State.RUNNING for job in scene.ends.values())
+
+
+@pytest.mark.parametrize(("capacity", "count"), [(SERIAL, 1), (BATCHES, 1), (LANES, 1), (LANES, 4)])
+def test_a_runner_that_is_taken_away_charges_nobody(capacity, count):
+    scene = flying(count, capacity, attempts=1).claim().tell(Ended(CRASH, lost=True))
+    assert scene.fates() == dict.fromkeys(range(1, count + 2), (State.QUEUED, 0))
+    assert not any(job.crowd for job in scene.ends.values() if capacity.max_batch == 1)
+
+
+def test_a_runner_that_is_taken_away_before_it_starts_anything_charges_nobody():
+    assert Scene(SERIAL, attempts=1).claim().tell(Ended(CRASH, lost=True)).fates() == {1: (State.QUEUED, 0)}
+
+
+def test_no_deadline_passes_while_the_node_is_out_of_touch_with_the_runner():
+    scene = flying(1, timeout=10).claim().wait(6).tell(Paused(True)).wait(100)
+    assert (scene.ends, scene.was_told(Kill), scene.room) == ({}, [], 0)
+    assert scene.tell(Paused(False)).wait(3).ends == {}
+    assert scene.wait(2).fates() == {1: (FailureKind.TIMEOUT, 1)}

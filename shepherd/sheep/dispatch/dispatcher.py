@@ -70,6 +70,9 @@ class Dispatcher:
     def keeps_warm(self, target: Target) -> bool:
         return target in self.warm
 
+    def wants(self, target: Target) -> bool:
+        return target in self.warm or any(line.target == target for line in self.lines())
+
     async def reserve(self, target: Target) -> bool:
         return await self._peers.reserve(target)
 
@@ -118,6 +121,8 @@ class Dispatcher:
 
     def _explain(self, line: Backlog) -> Waiting:
         placement = self._place(line.target, line.pin)
+        if placement.pending:
+            return placement.pending
         if not placement.sheep and not placement.others and placement.obstacle:
             return placement.obstacle
         wanted, demand = self._as_demand(line, placement), self._demand()

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, PoolType
@@ -27,6 +27,8 @@ class Placement:
     failure: Failure | None = None
     """It has failed to load wherever it could run. That ends the jobs that were queued by `failed_at`."""
     failed_at: float = -math.inf
+    pending: Waiting | None = None
+    """A pod for it has yet to start, in Kubernetes' words."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,39 @@ class Placer:
         ]
         obstacle = next((state.obstacle for state in readiness.values() if state.obstacle), None)
         earliest = min(readiness.values(), key=lambda state: state.failed_at)
-        return Placement(
+        placement = Placement(
             sheep=holders | {sheep.slot.name for sheep in free},
             others=others,
             obstacle=obstacle or Waiting("loading", "a sheep from before the reload still has the GPU"),
             failure=None if holders else earliest.failure,
             failed_at=earliest.failed_at,
+        )
+        return self._around_pending_pods(target, placement)
+
+    def _around_pending_pods(self, target: Target, placement: Placement) -> Placement:
+        """A pod that the cluster has no room for holds nothing, and its pool's next pod would fare no better.
+
+        So the jobs go to other pools, or to a sheep that gives up the pod that it has.
+        """
+        waits = {sheep: pod for sheep in self.sheep.values() if (pod := sheep.pending(target))}
+        far = [each for each in self.peers.live() if each.view.unplaced and each.view.target == target]
+        if not waits and not far:
+            return placement
+        full = {sheep.slot.pool.name for sheep, pod in waits.items() if pod.unplaced}
+        full |= {each.slot.pool.name for each in far}
+        views = [(sheep.slot, sheep.view()) for sheep in self.sheep.values()]
+        useless = {
+            slot.name
+            for slot, view in [*views, *((each.slot, each.view) for each in self.peers.live())]
+            if slot.pool.name in full and (view.target is None or view.unplaced)
+        }
+        words = [f"{sheep.slot.name} waits for its pod: {pod.words}" for sheep, pod in waits.items()]
+        words += [f"{each.slot.name} waits for the cluster to have room for its pod" for each in far]
+        return replace(
+            placement,
+            sheep=placement.sheep - useless,
+            others=placement.others - useless,
+            pending=Waiting("pending" if full else "loading", words[0]),
         )
 
     def _candidates(self, target: Target) -> Iterator[tuple[Slot, bool]]:

@@ -24,7 +24,7 @@ class Report:
     """Every `NAME:VERSION` that its pool has as a folder, or as an entry of the config."""
 
     def has(self, target: Target) -> bool:
-        return (self.slot.pool.type is PoolType.DOCKER and bool(target.plain.digest)) or str(
+        return (self.slot.pool.type is not PoolType.BARE and bool(target.plain.digest)) or str(
             target
         ) in self.folders
 
@@ -83,6 +83,7 @@ def _sheep_fields(sheep: Report) -> dict[str, Any]:
         "state": view.state,
         "target": view.target,
         "parked": view.parked,
+        "unplaced": view.unplaced,
         **{name: getattr(view, name) for name in _PLAIN},
     }
 
@@ -96,6 +97,7 @@ def _sheep(node: str, fields: dict[str, Any], folders: frozenset[str]) -> Report
         target=fields["target"] and Target(*fields["target"]),
         parked=tuple(Target(*target) for target in fields["parked"]),
         size=slot.size,
+        unplaced=fields.get("unplaced", False),
         **{name: fields[name] for name in _PLAIN},
     )
     return Report(slot, view, fields["loads"], folders)

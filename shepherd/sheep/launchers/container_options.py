@@ -17,7 +17,7 @@ def container_options(
     """The arguments of `containers.create`, for an image that sets `image_env` (as `NAME=value`)."""
     return {
         "labels": {**labels, "shepherd.sheep": spec.sheep, "shepherd.model": str(spec.target)},
-        "environment": _variables(spec, image_env),
+        "environment": runner_variables(spec, image_env),
         "mounts": _mounts(spec),
         "init": True,
         # The node has to be able to move and delete whatever the model writes.
@@ -34,7 +34,7 @@ def container_options(
     }
 
 
-def _variables(spec: LaunchSpec, image_env: Sequence[str]) -> dict[str, str]:
+def runner_variables(spec: LaunchSpec, image_env: Sequence[str]) -> dict[str, str]:
     # The image has no account for the node's user, and libraries that look one up read these first.
     # `SHEPHERD_HOME` is a home that the build has opened to all users.
     image = dict(entry.partition("=")[::2] for entry in image_env)

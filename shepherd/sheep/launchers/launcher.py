@@ -1,12 +1,14 @@
 """How a runner's process starts and ends. How it is spoken to is the link's business."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shepherd.config.settings import Mount
 from shepherd.jobs import Target
+from shepherd.signals import Signal
 
 KEPT_OUTPUT = 16 * 1024
 """How many bytes `Exit.output` holds at most."""
@@ -67,6 +69,10 @@ class Exit:
     out_of_memory: bool = False
     output: str = ""
     """The end of what it printed before the runner took over its output: why Python did not start."""
+    lost: str | None = None
+    """How it was taken away, if it was. Then neither the version nor a job is at fault."""
+    refused: str | None = None
+    """Why it never ran, if trying again will not help."""
 
 
 class Process(Protocol):
@@ -87,6 +93,49 @@ class Server(Process, Protocol):
     """`HOST:PORT`, as the node reaches it. None if it ended before it had one."""
     relayed: bool
     """Something else accepts connections there, and closes them for as long as the server does not listen."""
+
+
+class Pending(NamedTuple):
+    words: str
+    unplaced: bool = False
+    """No machine has room for it."""
+
+
+class Remote(ABC):
+    """What a `Process` on another machine has besides. `start` and `serve` return before it runs.
+
+    It shares no folder with the node, so its link and its jobs' files go through these methods.
+    """
+
+    def __init__(self) -> None:
+        self.pending: Pending | None = Pending("it is being made")
+        """Until it runs, or has ended. A server has its `address` only then."""
+        self.out_of_touch = False
+        """Whether it still runs is not known just now."""
+        self.changed = Signal[[]]()
+        self.printed = Signal[[bytes]]()
+        """With what comes out of the runner's log pipe."""
+        self.received = Signal[[bytes]]()
+        """With each of the runner's messages."""
+
+    @abstractmethod
+    async def started(self) -> None:
+        """Wait until it is no longer `pending`."""
+
+    @abstractmethod
+    def send(self, message: bytes) -> None: ...
+
+    @abstractmethod
+    async def put(self, folder: Path) -> None:
+        """Copy a job's folder to it. Raises `Unavailable` if it is lost."""
+
+    @abstractmethod
+    async def take(self, folder: Path, most: int) -> None:
+        """Move a job's outputs into the folder. Raises as `put` does, or `Malformed` beyond `most` bytes."""
+
+    @abstractmethod
+    def drop(self, folder: Path) -> None:
+        """Remove its copy of a job's folder."""
 
 
 class Launcher(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shepherd.config.settings import ClassicSheep, Mode, Settings
+from shepherd.config.settings import ClassicSheep, Mode, PodSettings, Settings
 from shepherd.errors import BrokenVersion
 from shepherd.jobs import Job
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Launcher
@@ -28,6 +28,7 @@ class Runners:
 
     docker: DockerLauncher
     bare: Callable[[Path], BareLauncher]
+    pods: Callable[[PodSettings], Launcher]
     folders: RunnerFolders
     settings: Callable[[], Settings]
     holds: Callable[[Job], Awaitable[bool]]
@@ -35,6 +36,8 @@ class Runners:
     tasks: asyncio.TaskGroup
 
     def launcher(self, recipe: Recipe) -> Launcher:
+        if recipe.pods is not None:
+            return self.pods(recipe.pods)
         return self.docker if recipe.models_dir is None else self.bare(recipe.models_dir)
 
     async def prepare(self, recipe: Recipe, report: Callable[[str], None]) -> None:

@@ -11,6 +11,7 @@ import zmq
 
 from shepherd.runner import protocol
 from shepherd.runner.protocol import MARK, MARK_START, RECORD, RECORD_START, Message, ProtocolError
+from shepherd.sheep.launchers.launcher import Remote
 
 _EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 _MESSAGES_AT_ONCE = 128
@@ -130,3 +131,31 @@ class Link:
         except BlockingIOError:
             return
         self._output.feed(data)
+
+
+class RemoteLink:
+    """The same, where the socket and the pipe are on the runner's machine."""
+
+    def __init__(
+        self, remote: Remote, output: OutputSplitter, received: Callable[[Message | ProtocolError], None]
+    ) -> None:
+        self._remote = remote
+        self._received = received
+        remote.printed.connect(output.feed)
+        remote.received.connect(self._decode)
+
+    def send(self, message: Message) -> None:
+        self._remote.send(protocol.encode(message))
+
+    def read(self) -> None:
+        """All has been passed on by the time that an exit is known."""
+
+    def close(self) -> None:
+        """It ends with its process."""
+
+    def _decode(self, frame: bytes) -> None:
+        try:
+            if (message := protocol.decode(frame)) is not None:
+                self._received(message)
+        except ProtocolError as error:
+            self._received(error)

@@ -26,7 +26,7 @@ from shepherd.runner.protocol import (
 )
 from shepherd.sheep.events import Capacity, Held
 from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
-from shepherd.sheep.runners.link import Link, OutputSplitter
+from shepherd.sheep.runners.link import Link, OutputSplitter, RemoteLink
 from shepherd.sheep.runners.runner import Outlets, Recipe, Runner
 
 _TO_ASK, _TO_TERMINATE = 2.0, 2.0
@@ -34,7 +34,7 @@ _TO_ASK, _TO_TERMINATE = 2.0, 2.0
 
 class NativeRunner(Runner):
     parks = True
-    _link: Link | None = None
+    _link: Link | RemoteLink | None = None
     _process: Process | None = None
     _exit: asyncio.Task[None] | None = None
 
@@ -67,10 +67,15 @@ class NativeRunner(Runner):
             self._link.send(message)
 
     async def _launch(self, spec: LaunchSpec) -> None:
-        self._link = Link(spec.link, OutputSplitter(self._printed, self._started), self._received)
+        output = OutputSplitter(self._printed, self._started)
+        self._link = Link(spec.link, output, self._received)
         if self._secrets:
             spec = replace(spec, env={**spec.env, protocol.HAS_SECRETS: "1"})
         self._process = await self._launcher.start(spec)
+        self._note_remote(self._process)
+        if self.remote:
+            self._link.close()
+            self._link = RemoteLink(self.remote, output, self._received)
         self._exit = self._tasks.create_task(self._watch(self._process, self._link))
 
     async def _end(self) -> None:
@@ -87,7 +92,7 @@ class NativeRunner(Runner):
             if self._link is not None:
                 self._link.close()
 
-    async def _watch(self, process: Process, link: Link) -> None:
+    async def _watch(self, process: Process, link: Link | RemoteLink) -> None:
         ending = await process.wait()
         link.read()
         self._printed(ending.output.encode(errors="replace"))

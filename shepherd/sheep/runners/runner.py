@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from shepherd.config.servers import HttpSettings
-from shepherd.config.settings import KiB, Mode, ModelSettings, Mount, TaskSettings
+from shepherd.config.settings import KiB, Mode, ModelSettings, Mount, PodSettings, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Target
 from shepherd.runner.protocol import Answers, Fault, Ready, clean
-from shepherd.sheep.events import Capacity, Event, Held, Started
+from shepherd.sheep.events import Capacity, Event, Held, Paused, Started
 from shepherd.sheep.folders import remove
-from shepherd.sheep.launchers import Exit, Guard, LaunchSpec
+from shepherd.sheep.launchers import Exit, Guard, LaunchSpec, Process
+from shepherd.sheep.launchers.launcher import Remote
 from shepherd.sheep.live import Live
 from shepherd.sheep.logs import Log
 from shepherd.sheep.runners.secrets import Mask, read_secrets
@@ -48,6 +49,7 @@ class Recipe:
     """As configured. A classic folder or image shows what it is by itself."""
     task: TaskSettings
     http: HttpSettings | None = None
+    pods: PodSettings | None = None
     trial: str = ""
     """The deployment that has to see it load, if it is started for one."""
 
@@ -70,6 +72,7 @@ class Recipe:
             model.mode,
             model.task,
             model.http,
+            slot.pool.pods,
             trial=target.trial,
         )
 
@@ -120,6 +123,9 @@ class Runner(ABC):
         """Its answer to the last of load, sleep and wake."""
         self.failure: Failure | None = None
         """Why it is of no more use."""
+        self.lost = False
+        """That is neither its fault, nor a job's."""
+        self.remote: Remote | None = None
         self._report, self._live, self._sheep_log, self._changed = outlets
         self._batch: list[int] = []
         """The jobs whose log gets what is printed with no job's name on it."""
@@ -182,9 +188,14 @@ class Runner(ABC):
             if mask := self._masks.get(None):
                 self._flush(*self._masks)
                 message, traceback = mask.hide(message), mask.hide(traceback or "")
+            self.lost |= self.remote is not None and self.remote.out_of_touch
             self.failure = Failure(kind, message, clean(traceback or "") or self._last_text() or None)
             self._sheep_log.note(f"{self.recipe.target}: {message}")
         self._changed()
+
+    def lose(self, message: str) -> None:
+        self.lost |= self.failure is None
+        self.give_up(FailureKind.CRASH, message)
 
     async def stop(self) -> None:
         """End what it has started; then remove all that it had."""
@@ -214,6 +225,12 @@ class Runner(ABC):
         chore.add_done_callback(self._chores.discard)
         return chore
 
+    def _note_remote(self, process: Process) -> None:
+        if isinstance(process, Remote):
+            self.remote = process
+            process.changed.connect(lambda: self._report(Paused(process.out_of_touch)))
+            process.changed.connect(self._changed)
+
     async def _read_secrets(self) -> None:
         if self.recipe.secrets:
             exact = self.secrets_are_files
@@ -238,7 +255,12 @@ class Runner(ABC):
         self._report(message)
 
     def _exited(self, ending: Exit, *, loaded: bool) -> None:
-        self.give_up(*_explain(ending, self.recipe, loaded=loaded))
+        if ending.lost:
+            self.lose(ending.lost)
+        elif ending.refused:
+            self.give_up(FailureKind.LOAD, ending.refused)
+        else:
+            self.give_up(*_explain(ending, self.recipe, loaded=loaded))
 
     def _printed(self, data: bytes, ticket: int | None = None) -> None:
         """With a ticket, it is that job's alone, or no job's if that one is not running."""

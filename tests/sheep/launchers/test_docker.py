@@ -127,7 +127,7 @@ def test_container_is_given_its_sheeps_gpus_by_name(bare):
 async def test_image_without_a_runner_is_broken(docker, docker_client, base_image):
     target = Target("base", "1", docker_client.images.get(base_image).id)
     recipe = Recipe(target, target.digest, None, (), None, (), (), (), 1, Mode.RUNNER, TaskSettings())
-    runners = Runners(docker.launcher, None, None, lambda: load_settings(None), None, None)
+    runners = Runners(docker.launcher, None, None, None, lambda: load_settings(None), None, None)
     with pytest.raises(BrokenVersion, match="shepherd build"):
         await runners.kind(recipe, None)
 

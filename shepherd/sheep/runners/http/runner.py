@@ -86,14 +86,20 @@ class HttpRunner(Runner):
         )
         self._server = server = await self._launcher.serve(spec, wanted)
         self._spawn(self._watch(server))
+        self._note_remote(server)
+        self._spawn(self._connect(server))
+
+    async def _connect(self, server: Server) -> None:
+        if self.remote:
+            await self.remote.started()
         if server.address:
-            self._connections = Connections(server.address, http, relayed=server.relayed)
-            self._spawn(self._become_ready())
+            self._connections = Connections(server.address, self._http, relayed=server.relayed)
+            await self._become_ready()
 
     async def _end(self) -> None:
         if (server := self._server) is not None:
             try:
-                if server.address:
+                if hasattr(self, "_connections"):
                     await self._connections.close()
             finally:
                 await server.stop(_TO_TERMINATE)
