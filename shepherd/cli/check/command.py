@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from shepherd.cli.check import machine, servers, services
+from shepherd.cli.check import cluster, machine, servers, services
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import meter
@@ -27,7 +27,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
     help="Start each HTTP server. By default only where that takes no GPU or pull, and no node is running.",
 )
 def check(config: Path | None, as_json: bool, start: bool | None) -> None:
-    """Try the config, GPUs, folders, secrets, engine, storage, database, registries and HTTP servers.
+    """Try the config, GPUs, folders, secrets, engine, cluster, storage, database, registries and HTTP servers.
 
     It is safe beside a running node. It exits with 2 for a mistake in the config, with 1 if a part fails,
     and with 0 if there are warnings at most.
@@ -51,7 +51,7 @@ def check(config: Path | None, as_json: bool, start: bool | None) -> None:
 
 
 async def _services(settings: Settings) -> list[Finding]:
-    checks = (services.database, services.storage, services.engine, services.registries)
+    checks = (services.database, services.storage, services.engine, services.registries, cluster.pools)
     return [
         finding for found in await asyncio.gather(*(each(settings) for each in checks)) for finding in found
     ]

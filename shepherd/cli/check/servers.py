@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from shepherd.cli.check.findings import Finding
@@ -19,6 +20,7 @@ from shepherd.images.named import local_id
 from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
 from shepherd.node.data_root import DataRoot
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
+from shepherd.sheep.launchers.kubernetes import Cluster, KubernetesLauncher
 from shepherd.sheep.logs import Log
 from shepherd.sheep.runners import Outlets, Recipe, RunnerFolders, Runners
 from shepherd.sheep.slots import Slot
@@ -34,12 +36,12 @@ async def entries(
     *,
     beside_node: bool,
 ) -> list[Finding]:
-    """One after another, as they may need the same memory. One that no sheep fits is left out."""
+    """One after another, as they may need the same memory. Only for sheep on this machine."""
     fitting = [
         (Target(name, version), model, slots[0])
         for name, versions in settings.models.entries.items()
         for version, model in versions.items()
-        if (slots := [slot for slot in flock if not slot.refusal(model, Pin())])
+        if (slots := [slot for slot in flock if not slot.pool.pods and not slot.refusal(model, Pin())])
     ]
     if not fitting:
         return []
@@ -128,6 +130,7 @@ async def _runners(settings: Settings, stack: AsyncExitStack) -> Runners:
     return Runners(
         DockerLauncher(engine, images, name, guard, settings.registry),
         bare,
+        partial(KubernetesLauncher, Cluster(), images, guard.own),
         RunnerFolders(guard, scratch, caches if _is_ours(settings.data_root) else scratch),
         lambda: settings,
         holds,
