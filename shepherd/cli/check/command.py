@@ -27,7 +27,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
     help="Start each HTTP server. By default only where that takes no GPU or pull, and no node is running.",
 )
 def check(config: Path | None, as_json: bool, start: bool | None) -> None:
-    """Try the config, GPUs, folders, secrets, engine, cluster, storage, database, registries and HTTP servers.
+    """Try the config, GPUs, folders, secrets, engine, cluster, storage, database, registries and servers.
 
     It is safe beside a running node. It exits with 2 for a mistake in the config, with 1 if a part fails,
     and with 0 if there are warnings at most.
