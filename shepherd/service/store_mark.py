@@ -87,7 +87,6 @@ async def check_no_twin(store: Store, mark: Mark | None) -> None:
         raise Conflict(
             f"A node is using this store, with the ledger at {mark.place}. Stop it first; or, to try a "
             "backup out, give the config another `data_root`, `database` and bucket.",
-            code="living_twin",
         )
 
 
