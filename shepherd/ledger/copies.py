@@ -1,5 +1,6 @@
 """Copies of a ledger. Each is a SQLite file, whichever database it was taken from. All of this blocks."""
 
+import json
 import logging
 import sqlite3
 from collections.abc import Generator, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shepherd.errors import ConfigError
+from shepherd.groups import Item
 from shepherd.ledger.database import Connection
 from shepherd.ledger.schema import NEWEST, check_format, migrate
 from shepherd.ledger.sqlite import advice
@@ -15,6 +17,9 @@ from shepherd.ledger.sqlite import advice
 logger = logging.getLogger(__name__)
 
 _PAGE = 256
+_UNMADE_ITEMS = (
+    "SELECT last, made, items FROM group_pages JOIN job_groups ON key = group_key WHERE last > made"
+)
 
 
 class Copy:
@@ -42,6 +47,12 @@ class Copy:
             found = db.execute("SELECT DISTINCT storage_key, size FROM files WHERE storage_key IS NOT NULL")
             while page := found.fetchmany(_PAGE):
                 yield page
+            for last, made, page in db.execute(_UNMADE_ITEMS) if self.format > 1 else ():
+                contents = [Item(*fields).content for fields in json.loads(page)[made - last :]]
+                if stored := [
+                    (each[0], int(each[1])) for each in contents if each and not isinstance(each, str)
+                ]:
+                    yield stored
 
 
 def format_of(where: Path | str) -> int:

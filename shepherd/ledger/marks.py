@@ -68,6 +68,7 @@ def join(db: Connection, *, new: bool) -> None:
     if new:
         db.execute("UPDATE marks SET vouched = ?, paused_until = 0", [new_key()])
     elif not db.execute("SELECT 1 FROM boots WHERE place = ledger_place() LIMIT 1").fetchone():
-        times = db.execute("SELECT vouched, made_at, (SELECT max(key) FROM jobs) FROM marks").fetchone()
+        newest = "(SELECT max(key) FROM jobs), (SELECT max(key) FROM job_groups)"
+        times = db.execute(f"SELECT vouched, made_at, {newest} FROM marks").fetchone()
         db.execute("UPDATE marks SET vouched = ?", [max(time or "" for time in times)])
     db.execute("INSERT INTO boots VALUES (?, ledger_place()) ON CONFLICT DO NOTHING", [tag_of(new_key())])

@@ -1,5 +1,6 @@
 """Backups, restores and drills, as an operator does them."""
 
+import json
 import random
 import shutil
 import signal
@@ -127,3 +128,19 @@ def test_released_data_is_backed_up_as_it_is_and_its_ledger_is_missed(tmp_path):
     assert "1 files that the ledger names are missing" in shepherd(
         node, "restore", tmp_path / "backup", code=1
     )
+
+
+def test_a_backup_has_the_inputs_of_a_groups_items_that_are_not_jobs_yet(serve, tmp_path):
+    node = serve(limits={"queued_jobs": 2})
+    node.post("/v1/sheep/cpu-0/drain")
+    lines = "".join(json.dumps({"input": letter * 100_000}) + "\n" for letter in "abcd")
+    group = node.send("/v1/groups", do="echo", data=lines).json()["id"]
+    assert until(lambda: len(node.get("/v1/jobs").json()["jobs"])) < 4
+    assert "4 stored files" in shepherd(node, "backup", tmp_path / "backup")
+
+    other = beside(node, tmp_path / "other")
+    shepherd(other, "restore", tmp_path / "backup")
+    try:
+        assert other.start().get(f"/v1/groups/{group}", wait=60).json()["counts"]["done"] == 4
+    finally:
+        other.close()

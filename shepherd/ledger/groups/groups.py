@@ -88,13 +88,16 @@ class Groups:
     async def delete(self, group: Group) -> bool | None:
         return await self._change(group, changes.delete)
 
-    async def delete_finished(self, before: float) -> None:
+    async def delete_finished(self, before: float) -> list[Group]:
         """Those that ended before that time. A group began before it ended, so the keys bound the search."""
         clauses = "state = ? AND created_at < ? AND finished_at < ? ORDER BY key LIMIT ?"
+        deleted = []
         for state in (GroupState.DONE, GroupState.CANCELLED, GroupState.FAILED):
             find = partial(records.select, clauses=clauses, parameters=[str(state), before, before, AT_ONCE])
             for group in await self._search(find):
-                await self._change(group, partial(changes.delete, before=before))
+                if await self._change(group, partial(changes.delete, before=before)):
+                    deleted.append(group)
+        return deleted
 
     async def deleted(self) -> list[Group]:
         """Those of which something is left to purge."""

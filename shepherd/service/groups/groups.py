@@ -137,6 +137,7 @@ class Groups:
                 f"Group `{group.id}` has not finished. Cancel it, or wait, and then delete it.",
                 code="not_final",
             )
+        logger.info("Deleted group %s, as asked.", group.id)
         with suppress(Unavailable):
             await self.purged(group)
 
@@ -160,7 +161,8 @@ class Groups:
                 if retention is not None and clock.now() >= retain_at:
                     retain_at = clock.now() + min(retention / 10, 60)
                     if await self._sweeper.mark.allows_deleting():
-                        await self._groups.delete_finished(clock.now() - retention)
+                        for group in await self._groups.delete_finished(clock.now() - retention):
+                            logger.info("Deleted group %s, which is past `retention`.", group.id)
                 for group in (found := await self._groups.deleted()):
                     await self.purged(group, _LOOK_EVERY / len(found))
                 deleted = found
