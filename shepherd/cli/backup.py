@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from shepherd.cli.paths import LocalPath
-from shepherd.cli.terminal import examples
+from shepherd.cli.terminal import count, examples
 from shepherd.config import load_settings
 from shepherd.config.settings import Settings
 from shepherd.config.units import format_size
@@ -60,17 +60,19 @@ def _settings(config: Path | None) -> Settings:
 
 
 def _contents(tally: backups.Tally) -> str:
-    return f"{tally.jobs:,} jobs and {tally.files:,} stored files ({format_size(tally.size)})"
+    return f"{count(tally.jobs, 'job')} and {count(tally.files, 'stored file')} ({format_size(tally.size)})"
 
 
 def _tell_of(given_up: int) -> None:
     if given_up:
         click.echo(
-            f"The store has the files of {given_up:,} jobs that are newer than this ledger. "
+            f"The store has the files of {count(given_up, 'job')} that this ledger does not know. "
             f"A node will delete them once they are {GRACE / 60:g} minutes old."
         )
 
 
 def _check_whole(tally: backups.Tally) -> None:
     if tally.missing:
-        raise ShepherdError(f"{tally.missing:,} files that the ledger names are missing. All else is there.")
+        raise ShepherdError(
+            f"{count(tally.missing, 'file')} that the ledger names could not be found. All else is done."
+        )

@@ -1,10 +1,12 @@
 """Copies of a ledger. Each is a SQLite file, whichever database it was taken from. All of this blocks."""
 
+import filecmp
 import json
 import logging
 import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +91,14 @@ def take(where: Path | str, path: Path) -> None:
 def keep_before_migration(path: Path) -> None:
     """The release that made the ledger cannot open it afterwards."""
     if 0 < (number := format_of(path)) < NEWEST:
-        kept = path.with_name(f"{path.name}.format-{number}")
         try:
-            take(path, kept)
+            take(path, draft := path.with_name(f"{path.name}.format"))
+            # An earlier copy may have other jobs; or the same, if the upgrade keeps failing.
+            names = (Path(f"{draft}-{number}{f'.{nth}' if nth > 1 else ''}") for nth in count(1))
+            kept = next(
+                name for name in names if not name.exists() or filecmp.cmp(name, draft, shallow=False)
+            )
+            draft.replace(kept)
         except (ConfigError, OSError) as error:
             raise ConfigError(
                 f"The ledger is copied before it is upgraded, and that failed. {error} Is there room for it?"

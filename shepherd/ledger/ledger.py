@@ -310,8 +310,6 @@ async def visit_ledger(where: Path | str, *, upgrade: bool) -> AsyncIterator[tup
 
     lane = Lane(_database(where).session())
     try:
-        if upgrade:
-            await _prepare(where, None)
         yield await (lane.write(enter) if upgrade else lane.read(identity)), Marks(lane.read, lane.write)
     finally:
         await lane.close()

@@ -97,6 +97,8 @@ async def adopt(settings: Settings) -> int:
     root = DataRoot(settings.data_root)
     where = settings.database or root.ledger
     await asyncio.to_thread(_existing_format, where)
+    if isinstance(where, Path):
+        await asyncio.to_thread(copies.keep_before_migration, where)
     async with (
         visit_ledger(where, upgrade=True) as (ledger_id, marks),
         open_store(settings.s3, root.files, ledger_id) as store,

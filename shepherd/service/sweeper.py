@@ -50,7 +50,7 @@ class Sweeper:
                     logger.info("Deleted the folders that no job names: %s.", ", ".join(sorted(gone)))
         if kept:
             logger.warning(
-                "The store has %d folders that another copy of this ledger may have made. They are kept "
+                "Folders that another copy of this ledger may have made in the store: %d. They are kept "
                 "until you run `shepherd restore --adopt`.",
                 kept,
             )

@@ -87,7 +87,7 @@ def test_a_drill_on_the_live_bucket_deletes_nothing_until_it_is_adopted(serve, t
         assert [output(live, job) for job in jobs] == [LARGE] * 3
 
         live.stop()
-        assert "files of 1 jobs that are newer" in shepherd(drill, "restore", "--adopt")
+        assert "files of 1 job that this ledger does not know" in shepherd(drill, "restore", "--adopt")
         until(lambda: "Deleted the jobs that finished over 1 s ago, with their files: 1." in drill.log())
     finally:
         drill.close()
@@ -125,7 +125,7 @@ def test_released_data_is_backed_up_as_it_is_and_its_ledger_is_missed(tmp_path):
 
     shutil.rmtree(node.data / "files")
     next(path for path in (tmp_path / "backup/files").rglob("*") if path.is_file()).write_bytes(b"cut")
-    assert "1 files that the ledger names are missing" in shepherd(
+    assert "1 file that the ledger names could not be found" in shepherd(
         node, "restore", tmp_path / "backup", code=1
     )
 

@@ -18,6 +18,7 @@ from shepherd.service.store_mark import StoreMark, read_mark
 from shepherd.service.sweeper import Sweeper
 from shepherd.storage import open_store
 from tests.fixtures.support import eventually
+from tests.formats.test_formats import unpack
 from tests.ledger.rig import submit
 
 
@@ -112,7 +113,7 @@ async def test_a_store_with_no_mark_keeps_what_is_newer_than_the_ledger(site, ca
         new = await add_job(node, "new")
     async with site.running(backup) as node:
         assert await after_sweep(node) == {old, new}
-    assert "1 folders that another copy" in caplog.text
+    assert "may have made in the store: 1." in caplog.text
 
 
 async def test_the_original_keeps_its_store_and_spares_the_files_of_a_drill(site):
@@ -183,8 +184,6 @@ async def test_opening_a_store_spares_the_drafts_of_one_who_has_it_open(tmp_path
 
 
 async def test_a_ledger_is_copied_before_it_is_migrated(tmp_path):
-    from tests.formats.test_formats import unpack
-
     unpack(1, tmp_path)
     async with open_ledger(tmp_path / "ledger.db") as ledger:
         assert await ledger.marks.foreign([new_key()]) == set()
@@ -194,3 +193,12 @@ async def test_a_ledger_is_copied_before_it_is_migrated(tmp_path):
             1,
             *db.execute("SELECT count(*) FROM jobs").fetchone(),
         )
+
+
+def test_a_copy_from_before_a_migration_is_neither_overwritten_nor_repeated(tmp_path):
+    unpack(1, tmp_path)
+    (tmp_path / "ledger.db.format-1").write_text("of an earlier upgrade")
+    for _ in range(2):
+        copies.keep_before_migration(tmp_path / "ledger.db")
+    assert {path.name for path in tmp_path.glob("*format*")} == {"ledger.db.format-1", "ledger.db.format-1.2"}
+    assert (tmp_path / "ledger.db.format-1").read_text() == "of an earlier upgrade"

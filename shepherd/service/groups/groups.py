@@ -1,6 +1,7 @@
 """What can be asked about groups: to see, close, cancel, retry or delete them; and their upkeep."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
@@ -18,6 +19,8 @@ from shepherd.ledger.groups.results import SMALL, Result
 from shepherd.service.admission import Admission
 from shepherd.service.groups.lines import is_text
 from shepherd.service.sweeper import Sweeper
+
+logger = logging.getLogger(__name__)
 
 MOST_EXAMINED, MOST_CAUSES, _EXAMPLES = 10_000, 50, 5
 _LOOK_EVERY = 1.0
