@@ -106,6 +106,13 @@ class Pin(NamedTuple):
 ANYWHERE = Pin()
 
 
+class Party(NamedTuple):
+    """Who shares the sheep's time with others: an owner's single jobs, or its groups' items."""
+
+    owner: str = ""
+    grouped: bool = False
+
+
 class Reference(NamedTuple):
     """A model as the caller names it: with a version, or else with an alias."""
 
@@ -227,6 +234,14 @@ class Job(NamedTuple):
     """The item's. Pre-processing has none."""
     number: int | None = None
     """The item's place in the list, from 1."""
+    place: int = 0
+    """Its number in the line that it was accepted into, from 1. The ledger gives it."""
+    waited: str | None = None
+    """A JSON object: the seconds of its last stay in the queue, by reason."""
+
+    @property
+    def party(self) -> Party:
+        return Party(self.owner or "", self.group is not None)
 
     @property
     def history(self) -> list[Change]:

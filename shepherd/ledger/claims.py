@@ -1,17 +1,22 @@
 """Standing claims: sheep with room say so once, and the ledger hands them jobs as they come."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shepherd.jobs import ANYWHERE, Job, Pin, State, Target
+from shepherd import clock
+from shepherd.jobs import ANYWHERE, Job, Party, Pin, State, Target
+from shepherd.ledger import queue
+from shepherd.ledger.backlog import Reading
+from shepherd.ledger.database import Connection
 from shepherd.names import new_key
+from shepherd.scheduling import Dealer
 
 
 @dataclass(eq=False)
 class StandingClaim:
-    """The sheep keeps `room` and `held` up to date; `reserved` is the ledger's."""
+    """The sheep keeps its room and `held` up to date; `reserved` is the ledger's."""
 
     target: Target
     holder: str
@@ -23,6 +28,10 @@ class StandingClaim:
     limit: int | None = None
     """How many sheep may run the model at once, where other nodes' sheep must be counted."""
     room: int = 0
+    spare: int = 0
+    """More room, for single jobs only."""
+    eager: bool = False
+    """A job in the spare room would start at once, and so hold up nobody."""
     held: int = 0
     reserved: int = 0
     """How much of the room the commit under way may fill."""
@@ -47,8 +56,8 @@ class Share(NamedTuple):
     """What one commit claims for one sheep."""
 
     claim: StandingClaim
-    pins: set[Pin]
     limit: int
+    spare: int
 
 
 def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
@@ -61,7 +70,7 @@ def choose(claims: Iterable[StandingClaim], pin: Pin) -> StandingClaim | None:
     return best
 
 
-def share_out(claims: Collection[StandingClaim], queued: Counter[Pin]) -> Iterator[Share]:
+def share_out(claims: Collection[StandingClaim], queued: Counter[Pin], singles: int) -> Iterator[Share]:
     """Deal one target's queued jobs among its sheep, like cards, and reserve the room for them."""
     for pin in sorted(queued, key=lambda pin: pin[::-1], reverse=True):  # Those with the least choice first.
         for _ in range(queued[pin]):
@@ -69,5 +78,75 @@ def share_out(claims: Collection[StandingClaim], queued: Counter[Pin]) -> Iterat
                 break
             claim.reserved += 1
     for claim in claims:
-        if claim.reserved:
-            yield Share(claim, {pin for pin in queued if claim.may_run(pin)}, claim.reserved)
+        spare = min(claim.spare, singles) if claim.reserved >= claim.room else 0
+        if claim.reserved or spare:
+            yield Share(claim, claim.reserved, spare)
+
+
+class Claims:
+    """Chooses the jobs of each share. It is used only inside commits, which run one at a time."""
+
+    def __init__(self) -> None:
+        self.weights: Mapping[Target, Mapping[str, float]] = {}
+        """By version: what each owner weighs there, if not 1. It is replaced, never changed."""
+        self.dealers: dict[Target, dict[int, Dealer]] = {}
+        """By priority, for the versions that more than one party has wanted since their queue was empty."""
+
+    def fill(self, db: Connection, share: Share) -> list[Job]:
+        """The highest priority first; within it by fair shares; within a party, the oldest."""
+        claim, now = share.claim, clock.now()
+        target = claim.target
+        if (
+            claim.limit
+            and queue.other_sheep_running(db, target.model, claim.holder, claim.sheep) >= claim.limit
+        ):
+            return []
+        levels: dict[int, dict[Party, Counter[Pin]]] = {}
+        for pin, priority, party, count in queue.lines_of(db, target):
+            if claim.may_run(pin):
+                levels.setdefault(priority, {}).setdefault(party, Counter())[pin] = count
+        jobs: list[Job] = []
+        for priority, parties in sorted(levels.items(), reverse=True):
+            while parties and len(jobs) < share.limit + share.spare:
+                before = len(parties)
+                dealt = self._deal(share, len(jobs), priority, parties)
+                for party, count in sorted(dealt.items(), key=lambda entry: entry[0].grouped):
+                    found = queue.first_in_line(db, target, parties[party], priority, party, count, now)
+                    taken = [claim.take(job, now) for job in found]
+                    queue.overwrite(db, found, taken)
+                    jobs += taken
+                    if len(found) < count or count == parties[party].total():  # The rest may have expired.
+                        del parties[party]
+                if len(parties) == before:
+                    return jobs
+        return jobs
+
+    def note_ends(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            dealer = self.dealers.get(job.target, {}).get(job.priority)
+            if dealer and job.started_at is not None and job.finished_at is not None:
+                dealer.timed(job.party, max(job.finished_at - job.started_at, 0.0))
+
+    def forget(self, reading: Reading) -> None:
+        """Once nobody waits for a version, nobody owes anything there."""
+        queued = {line.target for line in reading.lines}
+        for target in self.dealers.keys() - queued:
+            if reading.versions is None or target[:2] in reading.versions:
+                del self.dealers[target]
+
+    def _deal(
+        self, share: Share, taken: int, priority: int, parties: Mapping[Party, Counter[Pin]]
+    ) -> Mapping[Party, int]:
+        target, room = share.claim.target, max(share.limit - taken, 0)
+        spare = share.limit + share.spare - taken - room
+        queued = {party: pins.total() for party, pins in parties.items()}
+        if (dealer := self.dealers.get(target, {}).get(priority)) is None:
+            if len(queued) == 1:
+                [(party, count)] = queued.items()
+                count = min(count, room if party.grouped else room + spare)
+                return {party: count} if count else {}
+            dealer = self.dealers.setdefault(target, {})[priority] = Dealer()
+        weights = self.weights.get(target, {})
+        return dealer.deal(
+            queued, lambda owner: weights.get(owner, 1.0), room, spare, eager=share.claim.eager
+        )

@@ -87,7 +87,8 @@ class Cluster:
     async def listen(self, database: Database) -> None:
         async for topic, words in database.news():
             if topic is Topic.QUEUE:
-                self._writer.refresh()
+                named = [(model, version) for model, _, version in (word.partition(":") for word in words)]
+                self._writer.refresh(None if "*" in words or not words else named)
                 self.queue_moved.set()
                 continue
             if topic is Topic.MESSAGES:

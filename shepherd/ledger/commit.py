@@ -1,17 +1,15 @@
 """One group commit: all that arrived while the last one ran, as one transaction."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from shepherd import clock
 from shepherd.jobs import NO_OPTIONS, Job
-from shepherd.ledger import chains, notices, queue, roster
-from shepherd.ledger.claims import Share
-from shepherd.ledger.database import AT_ONCE, Connection, Topic
+from shepherd.ledger import backlog, chains, notices, queue, roster
+from shepherd.ledger.claims import Claims, Share
+from shepherd.ledger.database import AT_ONCE, Connection, Version
 from shepherd.ledger.groups import cursor
 from shepherd.ledger.roster import Member
 
@@ -37,7 +35,7 @@ class Outcome(NamedTuple):
     """The jobs that it has made final other than by the end of a run."""
     ended_groups: list[str]
     intended: bool
-    backlog: tuple[list[queue.Backlog], Counter[str]] | None
+    backlog: backlog.Reading | None
     """None if it is as it was."""
 
 
@@ -53,6 +51,8 @@ class Commit:
     """How many jobs may be queued, if any of the accepts is to be."""
     refresh: bool = False
     """Whether the backlog is to be read even if this group leaves it alone."""
+    stale: tuple[Version, ...] = ()
+    """Likewise, but only these versions' lines."""
     claimed: list[list[Job]] = field(default_factory=list)
     """What `apply` took for each share. It is kept here, since a commit that fails may yet have happened."""
 
@@ -65,7 +65,7 @@ class Commit:
         yield from (Commit(ends=[write], refresh=True) for write in self.ends)
         yield from (Commit(others=[write], refresh=True) for write in self.others)
 
-    def apply(self, member: Member | None, db: Connection) -> Outcome:
+    def apply(self, member: Member | None, claims: Claims, db: Connection) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""
         results: list[Any] = []
         if member is not None and (self.accepts or self.shares):
@@ -78,15 +78,18 @@ class Commit:
         for write in self.others:
             results.append(write.work(db))
         _follow_up(db)
+        if claims.dealers:
+            claims.note_ends(map(_JOB, self.ends))
         if self.shares:
-            self.claimed = [_claim(db, share) for share in self.shares]
+            self.claimed = [claims.fill(db, share) for share in self.shares]
         while db.tallies:
             cursor.settle(db)
             _follow_up(db, db.allowance)
-        touched = self.refresh or self.queueing or self.shares or Topic.QUEUE in db.news
-        return Outcome(
-            results, db.overruled, db.ended_groups, db.intended, queue.backlog(db) if touched else None
-        )
+        reading = None
+        if self.refresh or self.stale or self.queueing or self.shares or db.queues:
+            versions = {*db.queues, *self.stale, *(share.claim.target[:2] for share in self.shares)}
+            claims.forget(reading := backlog.read(db, None if self.refresh else versions))
+        return Outcome(results, db.overruled, db.ended_groups, db.intended, reading)
 
 
 def _follow_up(db: Connection, allowance: int = AT_ONCE) -> None:
@@ -98,16 +101,3 @@ def _follow_up(db: Connection, allowance: int = AT_ONCE) -> None:
             notices.post(db, ended)
         if db.execute("SELECT 1 FROM queues WHERE blocked = 1").fetchone():
             chains.advance(db, list({*awaited, *map(_KEY, ended)}))
-
-
-def _claim(db: Connection, share: Share) -> list[Job]:
-    claim, now = share.claim, clock.now()
-    if (
-        claim.limit
-        and queue.other_sheep_running(db, claim.target.model, claim.holder, claim.sheep) >= claim.limit
-    ):
-        return []
-    queued = queue.first_in_line(db, claim.target, share.pins, share.limit, now, contents=True)
-    jobs = [claim.take(job, now) for job in queued]
-    queue.overwrite(db, queued, jobs)
-    return jobs

@@ -73,7 +73,8 @@ def intend_to_fail(db: Connection, target: Target, pin: Pin, failure: Failure) -
 def fail(db: Connection, line: str, progress: list[Any]) -> More | None:
     count, kind, message, traceback = progress
     in_line = f"state = 'queued' AND ({queue.LINE}) = (?, ?, ?, ?, ?) AND blocked_by = ''"
-    found, more = slices.take(db, f"{in_line} ORDER BY priority DESC, key", line.split(" "))
+    order = "priority DESC, coalesce(owner, ''), (group_id IS NULL), key"
+    found, more = slices.take(db, f"{in_line} ORDER BY {order}", line.split(" "))
     jobs, failure = to_jobs(db, found[:count]), Failure(FailureKind(kind), message, traceback)
     queue.overwrite(db, jobs, [job.failed(failure, clock.now()) for job in jobs])
     return More([count - len(jobs), *progress[1:]]) if more and count > len(jobs) else None

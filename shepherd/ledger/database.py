@@ -21,9 +21,13 @@ T = TypeVar("T")
 AT_ONCE = 256
 """Work on many jobs is done in slices of this size, so that other commits are not held up."""
 
+Version = tuple[str, str]
+"""A model's name, and its version."""
+
 
 class Topic(StrEnum):
     QUEUE = "queue"
+    """With each `NAME:VERSION` whose lines have changed, or `*` for one that is too long to tell."""
     FINAL = "final"
     """With the ids of the jobs."""
     NODES = "nodes"
@@ -48,6 +52,8 @@ class Connection:
 
     def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor]) -> None:
         self.news: dict[Topic, list[str]] = {}
+        self.queues: set[Version] = set()
+        """Those whose lines of the queue it has changed."""
         self.ended: list[Job] = []
         """The jobs that it has made final, until what follows from that is written."""
         self.awaited: list[str] = []

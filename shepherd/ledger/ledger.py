@@ -28,6 +28,7 @@ from shepherd.ledger import (
     versions,
 )
 from shepherd.ledger.aliases import Aliases
+from shepherd.ledger.backlog import Backlog
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
 from shepherd.ledger.deletion import Deleted
@@ -91,13 +92,15 @@ class Ledger:
         self._search = searcher.read  # What may walk many rows must not hold up the look-up of one.
 
     @property
-    def backlog(self) -> list[queue.Backlog]:
+    def backlog(self) -> list[Backlog]:
         """The queue, as of the last commit."""
-        return self.writer.backlog
+        return self.writer.lines.all()
 
     def queued(self) -> Counter[str]:
         """By model: all queued jobs, those that wait for another job too."""
-        counts = self.writer.blocked.copy()
+        counts = Counter[str]()
+        for (model, _), count in self.writer.lines.blocked.items():
+            counts[model] += count
         for line in self.backlog:
             counts[line.target.model] += line.queued
         return counts
@@ -198,7 +201,7 @@ class Ledger:
             await self.slices.finish(await self.writer.write(intend))
 
     async def expire(self) -> None:
-        while self.backlog or self.writer.blocked:
+        while self.writer.lines.queued:
             if not await self._read(lambda db: control.any_due_to_expire(db, clock.now())):
                 break
             await self.writer.write(lambda db: control.expire(db, clock.now()))

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress, groupby
 from operator import add, attrgetter, countOf
-from typing import NamedTuple
 
-from shepherd.jobs import Job, Pin, State, Target
+from shepherd.jobs import Job, Party, Pin, State, Target
 from shepherd.ledger import rows
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_alike, execute_values
@@ -15,34 +14,24 @@ from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_alike, execute
 LINE = "model, version, digest, pin_pool, pin_sheep"
 _INSERT = rows.inserting(f"jobs ({COLUMNS})", "ON CONFLICT (id) DO NOTHING")
 _INSERT_FILES = rows.inserting("files")
-_ALIKE = attrgetter("state", "target", "pin", "blocked_by", "priority", "group")
+_ALIKE = attrgetter("state", "target", "pin", "blocked_by", "priority", "owner", "group")
 """All that `_account` goes by."""
-_ID, _KEY, _NAME, _ROWCOUNT = map(attrgetter, ("id", "key", "name", "rowcount"))
-
-
-class Backlog(NamedTuple):
-    """The queued jobs of one target and pin. Background work is counted apart from the rest."""
-
-    target: Target
-    pin: Pin
-    queued: int
-    priority: int
-    oldest: float
-
-    @property
-    def kind(self) -> tuple[Target, Pin, bool]:
-        return self.target, self.pin, self.priority < 0
+_ID, _KEY, _NAME, _STATE, _ROWCOUNT = map(attrgetter, ("id", "key", "name", "state", "rowcount"))
+_LINE_KEY = f"{LINE}, blocked, priority, owner, grouped"
+_LONGEST_WORD = 128
 
 
 def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     """Add the jobs, in any state, and say for each whether its id was free."""
+    if State.QUEUED in map(_STATE, jobs):
+        jobs = _numbered(db, jobs)
     values = list(map(add, map(rows.request_row, jobs), map(rows.progress_row, jobs)))
     fresh = [True] * len(jobs)
     if sum(map(_ROWCOUNT, execute_alike(db, _INSERT, values))) < len(jobs):
         fresh = [_exists(db, "key = ?", job.key) for job in jobs]
         jobs = list(compress(jobs, fresh))
     _add_files(db, jobs, inputs=True)
-    _account(db, (), jobs)
+    _account(db, (), jobs, new=True)
     return fresh
 
 
@@ -78,22 +67,32 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
     return [was_held or _counts_anyway(db, job) for job, was_held in zip(jobs, held, strict=True)]
 
 
+def lines_of(db: Connection, target: Target) -> list[tuple[Pin, int, Party, int]]:
+    """The pin, priority, party and length of each. There are none while an intent pauses the version."""
+    found = db.execute(
+        "SELECT pin_pool, pin_sheep, priority, owner, grouped, queued FROM queues "
+        "WHERE model = ? AND version = ? AND digest = ? AND blocked = 0 "
+        "AND NOT EXISTS (SELECT 1 FROM intents WHERE pauses = ?)",
+        [*target, " ".join(target)],
+    )
+    return [(Pin(*row[:2]), row[2], Party(row[3], bool(row[4])), row[5]) for row in found]
+
+
 def first_in_line(
-    db: Connection, target: Target, pins: Iterable[Pin], limit: int, now: float, *, contents: bool = False
+    db: Connection, target: Target, pins: Iterable[Pin], priority: int, party: Party, limit: int, now: float
 ) -> list[Job]:
-    """The highest priority first, then the oldest. None while an intent pauses the version."""
+    """The oldest that have not expired, with their inputs' bytes."""
     found = [
         row
         for pin in pins
         for row in db.execute(
-            f"SELECT -priority, {COLUMNS} FROM jobs WHERE state = 'queued' AND ({LINE}) = (?, ?, ?, ?, ?) "
-            "AND blocked_by = '' AND (expires_at IS NULL OR expires_at > ?) "
-            "ORDER BY priority DESC, key "
-            "LIMIT CASE WHEN EXISTS (SELECT 1 FROM intents WHERE pauses = ?) THEN 0 ELSE ? END",
-            [*target, *pin, now, " ".join(target), limit],
+            f"SELECT {COLUMNS} FROM jobs WHERE state = 'queued' AND ({LINE}) = (?, ?, ?, ?, ?) "
+            "AND blocked_by = '' AND priority = ? AND coalesce(owner, '') = ? AND (group_id IS NULL) = ? "
+            "AND (expires_at IS NULL OR expires_at > ?) ORDER BY key LIMIT ?",
+            [*target, *pin, priority, party.owner, not party.grouped, now, limit],
         )
     ]
-    return rows.to_jobs(db, [row[1:] for row in sorted(found)[:limit]], contents=contents)
+    return rows.to_jobs(db, sorted(found)[:limit], contents=True)
 
 
 def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> int:
@@ -120,29 +119,25 @@ def move(db: Connection, jobs: Sequence[Job], destination: Target) -> None:
     _account(db, jobs, [job._replace(target=destination) for job in jobs])
 
 
-def backlog(db: Connection) -> tuple[list[Backlog], Counter[str]]:
-    """The jobs that a sheep could take; and by model, how many more wait for another job.
+def _numbered(db: Connection, jobs: Sequence[Job]) -> list[Job]:
+    """With its place, a job's position in its line is a subtraction."""
+    last: dict[tuple[object, ...], int] = {}
+    numbered = []
+    for _, same in groupby(jobs, _ALIKE):
+        job = (alike := list(same))[0]
+        if job.state is State.QUEUED and not job.blocked_by:
+            if (line := _line(job)) not in last:
+                found = db.execute(f"SELECT entered FROM queues WHERE ({_LINE_KEY}) = {rows.marks(9)}", line)
+                last[line] = (found.fetchone() or [0])[0]
+            alike = [each._replace(place=place) for place, each in enumerate(alike, last[line] + 1)]
+            last[line] += len(alike)
+        numbered += alike
+    return numbered
 
-    Its cost follows the number of lines, not the number of jobs in them.
-    """
-    lines = db.execute(
-        f"""
-        SELECT blocked, {LINE}, CAST(sum(queued) AS BIGINT), max(priority), min((
-            SELECT created_at FROM jobs
-            WHERE state = 'queued' AND ({LINE}, blocked_by, priority)
-                = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, '', q.priority)
-            ORDER BY key LIMIT 1
-        ))
-        FROM queues AS q GROUP BY {LINE}, blocked, priority < 0
-        """
-    )
-    free, blocked = [], Counter[str]()
-    for is_blocked, *line in lines:
-        if is_blocked:
-            blocked[line[0]] += line[5]
-        else:
-            free.append(Backlog(Target(*line[:3]), Pin(*line[3:5]), *line[5:]))
-    return free, blocked
+
+def _line(job: Job) -> tuple[object, ...]:
+    blocked, grouped = 1 if job.blocked_by else 0, 0 if job.group is None else 1
+    return *job.target, *job.pin, blocked, job.priority, job.owner or "", grouped
 
 
 def _counts_anyway(db: Connection, job: Job) -> bool:
@@ -180,11 +175,14 @@ def _update_if_held(columns: Sequence[str]) -> str:
     return f"{_update_progress(columns)} AND token = given.column2 AND finished_at IS NULL RETURNING key"
 
 
-def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran: bool = False) -> None:
+def _account(
+    db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran: bool = False, new: bool = False
+) -> None:
     """Every change of state passes here, so the counts of queues and groups, and the news, are never behind.
 
-    With `ran`, the jobs were running before.
+    With `ran`, the jobs were running before; with `new`, they have just been accepted.
     """
+    last: dict[tuple[object, ...], int] = {}
     lines: dict[tuple[object, ...], int] = {}
     for change, jobs in ((1, after), (-1, before)):
         for _, same in groupby(jobs, _ALIKE):
@@ -195,7 +193,8 @@ def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran
                 tally[job.state] += change * items
                 tally[State.RUNNING] -= ran * items
             if job.state is State.QUEUED:
-                line = (*job.target, *job.pin, int(bool(job.blocked_by)), job.priority)
+                line = _line(job)
+                last[line] = alike[-1].place if new else 0
                 lines[line] = lines.get(line, 0) + change * len(alike)
                 if job.blocked_by and change > 0:
                     db.awaited.append(job.blocked_by)
@@ -203,12 +202,16 @@ def _account(db: Connection, before: Sequence[Job], after: Sequence[Job], *, ran
                 db.ended += alike
                 db.news.setdefault(Topic.FINAL, []).extend(map(_ID, alike))
     if lines:
-        db.announce(Topic.QUEUE)
+        versions = {(str(line[0]), str(line[1])) for line in lines} - db.queues
+        db.queues |= versions
+        names = map(":".join, versions)
+        db.announce(Topic.QUEUE, [name if len(name) <= _LONGEST_WORD else "*" for name in names])
         execute_values(
             db,
-            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({LINE}, blocked, priority) "
-            "DO UPDATE SET queued = queues.queued + excluded.queued",
-            [(*line, count) for line, count in lines.items()],
+            f"INSERT INTO queues VALUES {{values}} ON CONFLICT ({_LINE_KEY}) "
+            "DO UPDATE SET queued = queues.queued + excluded.queued, "
+            "entered = CASE WHEN excluded.entered > 0 THEN excluded.entered ELSE queues.entered END",
+            [(*line, count, last[line]) for line, count in lines.items()],
         )
         if before:
             db.execute("DELETE FROM queues WHERE queued = 0")

@@ -33,14 +33,14 @@ CHUNK = 64
 
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
-    "owner, options, caller, created_at, group_id, item_name, item_number"
+    "owner, options, caller, created_at, group_id, item_name, item_number, place"
 )
 _TIME = "DOUBLE PRECISION"
 PROGRESS_TYPES = {
     "token": "TEXT", "state": "TEXT", "attempts": "INTEGER", "alone": "INTEGER", "expires_at": _TIME,
     "blocked_by": "TEXT", "holder": "TEXT", "node": "TEXT", "sheep": "TEXT", "revision": "TEXT",
     "started_at": _TIME, "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT",
-    "error_traceback": "TEXT", "container": "TEXT", "past": "TEXT",
+    "error_traceback": "TEXT", "container": "TEXT", "past": "TEXT", "waited": "TEXT",
 }  # fmt: skip
 _WORDS = {state: state.value for state in State}
 _STATES = {state.value: state for state in State}
@@ -59,7 +59,7 @@ def request_row(job: Job) -> tuple[Any, ...]:
     return (
         job.key, job.id, *job.target, *job.pin, job.priority, job.params, job.timeout, job.alias,
         job.fingerprint, job.owner, options, job.options.caller, job.created_at, job.group, job.name,
-        job.number,
+        job.number, job.place,
     )  # fmt: skip
 
 
@@ -72,7 +72,7 @@ def progress_row(job: Job) -> tuple[Any, ...]:
         None if job.state == "queued" else job.token, _WORDS[job.state], job.attempts, job.crowd,
         job.expires_at, job.blocked_by, job.holder, job.node, job.sheep, job.revision, job.started_at,
         job.finished_at, *error, job.container and json.dumps(job.container._asdict()),
-        json.dumps([astuple(change) for change in job.past]) if job.past else None,
+        json.dumps([astuple(change) for change in job.past]) if job.past else None, job.waited,
     )  # fmt: skip
 
 
@@ -202,9 +202,9 @@ def marks(count: int) -> str:
 def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
     (
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
-        fingerprint, owner, options, _, created_at, group, name, number, token, state, attempts, crowd,
-        expires_at, blocked_by, holder, node, sheep, revision, started_at, finished_at, error_kind,
-        error_message, error_traceback, container, past,
+        fingerprint, owner, options, _, created_at, group, name, number, place, token, state, attempts,
+        crowd, expires_at, blocked_by, holder, node, sheep, revision, started_at, finished_at, error_kind,
+        error_message, error_traceback, container, past, waited,
     ) = row  # fmt: skip
     log = files.get((key, "log"))
     return Job(  # In the order of its fields: so many keywords would take longer than all the rest.
@@ -216,5 +216,5 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         container and ContainerReport(**json.loads(container)),
         error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
         tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
-        group, name, number,
+        group, name, number, place, waited,
     )  # fmt: skip

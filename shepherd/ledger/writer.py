@@ -3,16 +3,17 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NoReturn, TypeVar
 
 from shepherd.errors import Unavailable
 from shepherd.jobs import NO_OPTIONS, Job, Pin, State, Target
-from shepherd.ledger.claims import StandingClaim, choose, share_out
+from shepherd.ledger.backlog import Lines
+from shepherd.ledger.claims import Claims, StandingClaim, choose, share_out
 from shepherd.ledger.commit import Commit, JobWrite, OtherWrite, Outcome
-from shepherd.ledger.database import Connection, Lane
-from shepherd.ledger.queue import Backlog
+from shepherd.ledger.database import Connection, Lane, Version
 from shepherd.ledger.roster import Member
 from shepherd.ledger.watch import Watchers
 from shepherd.signals import Signal
@@ -28,16 +29,11 @@ _GATHER_FOR = 0.02
 class Writer:
     def __init__(self, lane: Lane, member: Member | None, watchers: Watchers) -> None:
         """With a `member`, there may be other nodes, and jobs are held under its lease."""
-        self.backlog: list[Backlog] = []
-        self.blocked = Counter[str]()
-        """By model: the queued jobs that wait for another job, and so are not in the backlog."""
-        self.queued = 0
-        """Both kinds together."""
+        self.lines = Lines()
+        self.claims = Claims()
         self.backlog_changed = Signal[[]]()
         self.ended = Signal[[list[Job]]]()
         """The jobs that this node makes final. Plain ones are gathered first, which spares their callers."""
-        self.claimed_at: dict[tuple[Target, Pin, bool], float] = {}
-        """When each kind of job in the backlog was last claimed."""
         self.outage: Unavailable | None = None
         self.intended = asyncio.Event()
         """Set by a commit that leaves work for later slices."""
@@ -108,16 +104,19 @@ class Writer:
         self._next.others.append(OtherWrite(work, done))
         return done
 
-    def refresh(self) -> None:
-        """Read the backlog again: another node has changed it."""
-        self._next.refresh = True
+    def refresh(self, versions: Iterable[Version] | None = None) -> None:
+        """Read the backlog again, or those versions' lines: another node has changed them."""
+        if versions is None:
+            self._next.refresh = True
+        else:
+            self._next.stale = tuple({*self._next.stale, *versions})
         self._due.set()
 
     def stand(self, claim: StandingClaim) -> None:
         """Leave a claim, or say that it has more room."""
         if claim not in self._claims.get(claim.target, ()):
             self._claims.setdefault(claim.target, {})[claim] = None
-        if self._lined_up and claim.target in self._lined_up and claim.room > claim.reserved:
+        if self._lined_up and claim.target in self._lined_up and claim.room + claim.spare > claim.reserved:
             self._due.set()
 
     def withdraw(self, claim: StandingClaim) -> None:
@@ -177,11 +176,11 @@ class Writer:
 
     async def _commit(self, commit: Commit) -> None:
         writes = bool(commit.accepts or commit.ends or commit.others or commit.shares)
-        if not writes and not commit.refresh:
+        if not writes and not commit.refresh and not commit.stale:
             return
         try:
             try:
-                outcome = await self._lane.run(partial(commit.apply, self._member), write=writes)
+                outcome = await self._lane.run(partial(commit.apply, self._member, self.claims), write=writes)
             finally:
                 for share in commit.shares:
                     share.claim.reserved = 0
@@ -205,15 +204,19 @@ class Writer:
 
     def _add_shares(self, commit: Commit) -> None:
         queued: dict[Target, Counter[Pin]] = {
-            target: Counter() for target in self._lined_up & self._claims.keys()
+            target: Counter()
+            for target, claims in self._claims.items()
+            if target in self._lined_up and any(claim.room > 0 or claim.spare for claim in claims)
         }
-        if queued:
-            lines = [(line.target, line.pin, line.queued) for line in self.backlog]
-            for target, pin, count in lines + [(job.target, job.pin, 1) for job in commit.queueing]:
-                if target in queued:
-                    queued[target][pin] += count
+        lines = [(*line[:3], line.party.grouped) for target in queued for line in self.lines.of(target)]
+        lines += [(job.target, job.pin, 1, job.group is not None) for job in commit.queueing]
+        singles = Counter[Target]()
+        for target, pin, count, grouped in lines:
+            if target in queued:
+                queued[target][pin] += count
+                singles[target] += 0 if grouped else count
         for target, pins in queued.items():
-            commit.shares += share_out(self._claims[target], pins)
+            commit.shares += share_out(self._claims[target], pins, singles[target])
 
     def _publish(self, commit: Commit, outcome: Outcome) -> None:
         final, results = [], iter(outcome.results)
@@ -235,15 +238,8 @@ class Writer:
         if outcome.backlog is None:
             return
 
-        self.backlog, self.blocked = outcome.backlog
-        self.queued = sum(line.queued for line in self.backlog) + self.blocked.total()
-        claimed_at = self.claimed_at | {
-            (job.target, job.pin, job.priority < 0): job.started_at or 0
-            for jobs in commit.claimed
-            for job in jobs
-        }
-        self.claimed_at = {line.kind: claimed_at.get(line.kind, line.oldest) for line in self.backlog}
-        self._lined_up = {line.target for line in self.backlog} | {job.target for job in self._next.queueing}
+        changed = self.lines.take_in(outcome.backlog, chain.from_iterable(commit.claimed))
+        self._lined_up = self.lines.targets | {job.target for job in self._next.queueing}
         for share, jobs in zip(commit.shares, commit.claimed, strict=True):
             if share.claim not in self._claims.get(share.claim.target, ()):
                 self._give_back(jobs)
@@ -252,7 +248,8 @@ class Writer:
         in_vain = commit.shares and not any(commit.claimed)  # Trying again at once would be, too.
         if not in_vain and not self._lined_up.isdisjoint(self._claims):
             self._due.set()
-        self.backlog_changed()
+        if changed:
+            self.backlog_changed()
 
     def _put_off(self, commit: Commit, error: Unavailable) -> None:
         """Callers who wait are told. Results and requeues have nobody to tell, and are tried again."""

@@ -27,7 +27,7 @@ class Admission:
 
     def check_room(self, jobs: int = 1) -> None:
         """This spares an upload that would be in vain. The commit has the last word."""
-        if self.ledger.writer.queued + jobs > self.limits.queued_jobs:
+        if self.ledger.writer.lines.queued + jobs > self.limits.queued_jobs:
             raise self.full()
 
     def full(self) -> QueueFull:

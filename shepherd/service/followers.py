@@ -210,7 +210,7 @@ class Followers:
             yield from {Standing.of(job): job for job in jobs}.values() if key in mixed else islice(jobs, 1)
 
     async def _look_up(self) -> None:
-        queue = (self._ledger.backlog, self._ledger.writer.blocked)
+        queue = (self._ledger.backlog, self._ledger.writer.lines.blocked.copy())
         is_due, joined, self._joined = queue != self._queue, self._joined, set()
         self._queue = None  # Until all is read.
         jobs = [

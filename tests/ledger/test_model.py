@@ -215,8 +215,9 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @invariant()
     def backlog_counts_the_queued_jobs(self):
-        predicted = Counter((job.target, job.pin, job.priority < 0) for job in self.having(State.QUEUED))
-        assert {line.kind: line.queued for line in self.ledger.backlog} == predicted
+        predicted = Counter((job.target, job.pin, job.priority) for job in self.having(State.QUEUED))
+        assert {(*line[:2], line.priority): line.queued for line in self.ledger.backlog} == predicted
+        assert self.ledger.writer.lines.queued == predicted.total()
 
 
 def test_the_ledger_behaves_as_its_model(where):

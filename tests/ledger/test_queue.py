@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from shepherd.errors import Unavailable
-from shepherd.jobs import Failure, FailureKind, File, Pin, State, Target
+from shepherd.jobs import Failure, FailureKind, File, Party, Pin, State, Target
 from shepherd.ledger import Backlog, Filters
 from tests.fixtures.support import eventually
 from tests.ledger.rig import (
@@ -41,7 +41,7 @@ async def test_every_field_comes_back_as_it_was_written(ledger):
     request = {"params": '{"b": "🐑\\u0000", "a": 1}', "priority": -1000, "pin": Pin("gpus", "gpu0")}
     request |= {"timeout": 0.1, "alias": "beta", "fingerprint": "f", "owner": "ann", "expires_at": 4e9 + 0.1}
     job = await submit(ledger, "mine", target, inputs=inputs, **request)
-    assert await ledger.find("mine", contents=True) == job
+    assert await ledger.find("mine", contents=True) == job._replace(place=1)
     assert [file.data for file in (await ledger.find("mine")).inputs] == [None] * 3
 
     (first,) = await claim(ledger, 1, target)
@@ -137,7 +137,7 @@ async def test_jobs_claimed_for_a_sheep_that_withdraws_in_mid_commit_go_back_unt
         sheep.withdraw()
     await settle(ledger)
     assert (sheep.jobs, queued(ledger)) == ([], 1)
-    assert await ledger.find("j") == job
+    assert await ledger.find("j") == job._replace(place=1)
 
 
 async def test_work_that_cannot_be_claimed_causes_no_spin(ledger, commits):
@@ -217,19 +217,32 @@ async def test_an_outage_refuses_new_jobs_and_keeps_results(ledger, commits):
     assert [(job.id, job.state) for job in await everything(ledger)] == [("j", State.DONE)]
 
 
-async def test_backlog_counts_by_version_and_pin_with_background_apart(ledger):
-    jobs = [new_job(priority=priority, created_at=10.0 + n) for n, priority in enumerate([-5, 0, 3, 0, -1])]
-    await submit_all(
-        ledger, [*jobs, new_job(pin=Pin("cpus"), created_at=20.0), new_job(None, V2, created_at=30.0)]
-    )
+async def test_backlog_counts_by_version_pin_priority_and_party(ledger):
+    jobs = [new_job(priority=priority, created_at=10.0 + n) for n, priority in enumerate([-5, 0, 3, 0])]
+    jobs += [new_job(pin=Pin("cpus"), created_at=20.0), new_job(None, V2, created_at=30.0)]
+    await submit_all(ledger, [*jobs, new_job(None, V2, created_at=31.0, owner="ann")])
     others = {
-        Backlog(V1, Pin(), 2, -1, 10.0),
-        Backlog(V1, Pin("cpus"), 1, 0, 20.0),
-        Backlog(V2, Pin(), 1, 0, 30.0),
+        Backlog(V1, Pin(), 1, -5, 10.0, Party(), 1),
+        Backlog(V1, Pin("cpus"), 1, 0, 20.0, Party(), 1),
+        Backlog(V2, Pin(), 1, 0, 30.0, Party(), 1),
+        Backlog(V2, Pin(), 1, 0, 31.0, Party("ann"), 1),
     }
-    assert set(ledger.backlog) == {Backlog(V1, Pin(), 3, 3, 11.0), *others}
+    first = {Backlog(V1, Pin(), 1, 3, 12.0, Party(), 1), Backlog(V1, Pin(), 2, 0, 11.0, Party(), 2)}
+    assert set(ledger.backlog) == first | others
     await claim(ledger, 2)
-    assert set(ledger.backlog) == {Backlog(V1, Pin(), 1, 0, 13.0), *others}
+    assert set(ledger.backlog) == {Backlog(V1, Pin(), 1, 0, 13.0, Party(), 2), *others}
+
+
+async def test_owner_with_a_deep_backlog_does_not_hold_up_another(ledger):
+    await submit_all(ledger, [new_job(owner=owner) for owner in ["ann"] * 50 + ["bob"] * 9])
+    ledger.writer.claims.weights = {V1: {"bob": 2}}
+    assert sorted(job.owner for job in await claim(ledger, 9)) == ["ann"] * 3 + ["bob"] * 6
+
+
+async def test_owner_whose_jobs_have_all_expired_does_not_hold_up_another(ledger):
+    await submit_all(ledger, [new_job(owner="ann", expires_at=1.0) for _ in range(5)])
+    await submit_all(ledger, [new_job(owner="bob") for _ in range(5)])
+    assert [job.owner for job in await claim(ledger, 4)] == ["bob"] * 4
 
 
 async def test_lists_are_newest_first_filtered_and_paged(ledger):

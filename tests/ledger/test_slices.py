@@ -218,7 +218,7 @@ async def test_failing_a_queue_is_finished_after_a_kill_and_spares_later_jobs(wh
         await fill(ledger, [new_job() for _ in range(2000)])
         written.clear()
         begun = asyncio.Event()
-        ledger.writer.backlog_changed.connect(lambda: ledger.writer.queued < 2000 and begun.set())
+        ledger.writer.backlog_changed.connect(lambda: ledger.writer.lines.queued < 2000 and begun.set())
         failing = asyncio.create_task(ledger.fail_queued(V1, [Pin()], BROKEN))
         await begun.wait()
         failing.cancel()
@@ -257,7 +257,7 @@ async def test_an_intent_that_is_endless_or_broken_holds_up_no_other(ledger, mon
     await fill(ledger, [after(first) for _ in range(3 * AT_ONCE)])
     await ledger.writer.end(done(first))
     async with asyncio.timeout(60):
-        while ledger.writer.blocked:
+        while ledger.writer.lines.blocked:
             await asyncio.sleep(0.02)
     assert caplog.text.count("could not purge it") == 1
 

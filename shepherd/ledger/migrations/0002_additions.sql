@@ -96,3 +96,33 @@ CREATE INDEX jobs_by_version ON jobs (model, version, state, (group_id IS NULL),
 CREATE INDEX jobs_by_owner ON jobs (owner, state, (group_id IS NULL), key) WHERE owner IS NOT NULL;
 CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, (group_id IS NULL), key)
     WHERE owner IS NOT NULL;
+
+-- An owner's single jobs are a line of the queue, and its groups' items another, so that shares are counted.
+CREATE TABLE new_queues (
+    model TEXT NOT NULL,
+    version TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    pin_pool TEXT NOT NULL,
+    pin_sheep TEXT NOT NULL,
+    blocked INTEGER NOT NULL,
+    priority INTEGER NOT NULL,
+    owner TEXT NOT NULL,            -- '' for none
+    grouped INTEGER NOT NULL,
+    queued BIGINT NOT NULL,
+    entered BIGINT NOT NULL,        -- the last `place` that was given out
+    PRIMARY KEY (model, version, digest, pin_pool, pin_sheep, blocked, priority, owner, grouped)
+);
+INSERT INTO new_queues
+    SELECT model, version, digest, pin_pool, pin_sheep, CASE WHEN blocked_by = '' THEN 0 ELSE 1 END, priority,
+        coalesce(owner, ''), 0, count(*), 0
+    FROM jobs WHERE state = 'queued' GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
+DROP TABLE queues;
+ALTER TABLE new_queues RENAME TO queues;
+CREATE INDEX queues_blocked ON queues (blocked) WHERE blocked = 1;
+CREATE INDEX queues_emptied ON queues (queued) WHERE queued = 0;
+DROP INDEX jobs_in_line;
+CREATE INDEX jobs_in_line ON jobs (
+    model, version, digest, pin_pool, pin_sheep, blocked_by, priority DESC, (coalesce(owner, '')), (group_id IS NULL), key
+) WHERE state = 'queued';
+ALTER TABLE jobs ADD COLUMN place BIGINT NOT NULL DEFAULT 0;  -- its number in its line, if it was accepted into one
+ALTER TABLE jobs ADD COLUMN waited TEXT;  -- JSON: its seconds in the queue, by reason

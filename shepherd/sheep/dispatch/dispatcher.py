@@ -53,7 +53,16 @@ class Dispatcher:
         self._closed = True
 
     def lines(self) -> list[Backlog]:
-        return [*self._ledger.backlog, *self._probes.open.values()]
+        """One for each kind of job, whoever owns it."""
+        kinds: dict[object, Backlog] = {}
+        for line in self._ledger.backlog:
+            if (other := kinds.setdefault(line.kind, line)) is not line:
+                kinds[line.kind] = line._replace(
+                    queued=line.queued + other.queued,
+                    priority=max(line.priority, other.priority),
+                    oldest=min(line.oldest, other.oldest),
+                )
+        return [*kinds.values(), *self._probes.open.values()]
 
     def reconsider(self) -> None:
         """Dispatch after a change to where versions can run."""
@@ -78,12 +87,14 @@ class Dispatcher:
 
     def sheep_fell_idle(self) -> None:
         """This happens after almost every job, so `min_warm` by itself waits for the next tick."""
-        if self._ledger.writer.backlog or self._probes.open:
+        if self._ledger.writer.lines.targets or self._probes.open:
             self.dispatch()
 
     def dispatch(self) -> None:
         """Cheap while no job is queued, since a sheep with room is handed its jobs by the ledger."""
-        if self._closed or (self._idle and not (self._ledger.backlog or self._probes.open or self.warm)):
+        if self._closed or (
+            self._idle and not (self._ledger.writer.lines.targets or self._probes.open or self.warm)
+        ):
             return
         now = clock.now()
         self._reasons.clear()
@@ -108,7 +119,7 @@ class Dispatcher:
             return Waiting("draining", "the node is stopping; the job will run when it is back")
         kind = (job.target, job.pin, job.priority < 0)
         if kind not in self._reasons:
-            line = next((line for line in self._ledger.backlog if line.kind == kind), None)
+            line = next((line for line in self.lines() if line.kind == kind), None)
             if line is None:
                 return Waiting("starting", "a sheep is taking the job")
             self._reasons[kind] = self._explain(line)
@@ -143,7 +154,7 @@ class Dispatcher:
         ]
 
     def _as_demand(self, line: Backlog, placement: Placement) -> Demand:
-        claimed = self._ledger.writer.claimed_at.get(line.kind, line.oldest)
+        claimed = self._ledger.writer.lines.claimed_at.get(line.kind) or line.oldest
         sheep = placement.sheep
         if placement.others and (not sheep or clock.now() < self._seen_at.get(line[:2], 0) + _COURTESY):
             sheep |= placement.others
