@@ -44,6 +44,8 @@ class Deployments:
         self._admission.check_open()
         target = await self._catalog.locate(model, version, renew=True)
         self._admission.check_placement(target, Pin())
+        if weight < 100:
+            await self._aliases.reload()  # Another node may have only just set it.
         if weight < 100 and (model, alias) not in self._aliases.current:
             raise Conflict(
                 f"A canary needs a stable version beside it, and `{model}@{alias}` points nowhere yet. "

@@ -104,6 +104,8 @@ class Traffic:
         else:
             what, path, allowed = "deployments", "/v1/deployments?wait=5", [200, 202, 422]
             fields = {"version": self._random.choice(VERSIONS), "weight": self._random.choice([100, 100, 30])}
+            if not any(story.job for story in self._record.stories.values() if story.order.model == MODEL):
+                fields["weight"] = 100  # A canary needs the alias to have been used.
         with suppress(Refused):
             reply = await self._client.ask("POST", path, allowed, json={"model": MODEL, **fields})
             self._record.counts[f"{what} answered {reply.status}"] += 1
