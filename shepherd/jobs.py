@@ -18,6 +18,8 @@ FOR_EVER = 365 * 86400.0
 """The longest wait, in seconds."""
 LONGEST_PARAMS = 64 * 1024
 DEEPEST_PARAMS = 64
+COPYING = "copying "
+"""Begins the `holder` of a job whose outputs are committed, but have yet to be copied to its `to`."""
 
 
 class State(StrEnum):
@@ -172,6 +174,10 @@ class Options(NamedTuple):
     """The pieces of its answer go to that caller as they come."""
     answered: bool = False
     """Some may have gone, so it must not run again."""
+    source: str | None = None
+    """Its `from`: the object that is read as its input, when it is about to run."""
+    destination: str | None = None
+    """Its `to`: the prefix to which its outputs are copied, before it is done."""
 
 
 NO_OPTIONS = Options()
@@ -259,6 +265,20 @@ class Job(NamedTuple):
         files = (*self.inputs, *self.outputs, *self.records, self.log)
         return {file.key.partition("/")[0] for file in files if file and file.key}
 
+    @property
+    def outputs_url(self) -> str | None:
+        """The prefix under which its outputs appear."""
+        return outputs_url(self.options.destination, self.name)
+
+    @property
+    def copying(self) -> bool:
+        """Whether it has got that far. Then it never runs again, and keeps its outputs however it ends."""
+        return self.holder is not None and self.holder.startswith(COPYING)
+
+    def to_copy(self, boot: str = "") -> Self:
+        """With all done but the copy, which that node makes, or else any."""
+        return self._replace(state=State.RUNNING, holder=COPYING + boot, finished_at=None, failure=None)
+
     def without_contents(self) -> Self:
         """For one who waits, and should not keep the inputs' bytes in memory meanwhile."""
         return self._replace(inputs=tuple(file._replace(data=None) for file in self.inputs))
@@ -268,6 +288,8 @@ class Job(NamedTuple):
 
     def requeued(self, now: float, *, reason: str | None = None, charged: bool = False) -> Self:
         """Back in the queue. With no `reason` it never started, and the claim leaves no trace."""
+        if self.copying:
+            return self.to_copy()
         if self.options.answered:
             message = f"{reason or 'Its run was lost.'} Its answer had begun, so it is not run again."
             return self.failed(Failure(FailureKind.CRASH, message), now)
@@ -279,6 +301,8 @@ class Job(NamedTuple):
 
     def retried(self, digest: str, now: float) -> Self:
         """Back in the queue at a user's wish, with all its attempts, for the version's present image."""
+        if self.copying:
+            return self.to_copy()
         last_run = self.history[1 + len(self.past) :]
         job = self._queued()._after(*last_run, Change(State.QUEUED, now, None, "It was retried."))
         target = self.target._replace(digest=digest)
@@ -290,7 +314,7 @@ class Job(NamedTuple):
 
     def crashed(self, failure: Failure, allowed: int, now: float) -> Self:
         """Charge the run, and try again unless it was the last of the `allowed` attempts."""
-        if self.attempts >= allowed:
+        if self.attempts >= allowed and not self.copying:
             return self.failed(failure, now)
         return self.requeued(now, reason=failure.message, charged=True)
 
@@ -308,6 +332,10 @@ class Job(NamedTuple):
     def _after(self, *changes: Change) -> Self:
         """A job that has once started, or that a user wants again, no longer expires."""
         return self._replace(past=(*self.past, *changes)[-100:], expires_at=None)
+
+
+def outputs_url(destination: str | None, item: str | None) -> str | None:
+    return f"{destination}{item}/" if destination and item is not None else destination
 
 
 def params_text(text: str) -> str:

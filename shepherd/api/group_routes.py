@@ -24,13 +24,15 @@ from shepherd.errors import Malformed
 from shepherd.groups import SHOWN, Group, Intake
 from shepherd.jobs import State
 from shepherd.names import check_job_id
+from shepherd.references import as_prefix
 from shepherd.service.groups import Groups, Intakes, NewGroup
 from shepherd.service.groups.lines import result_lines
 
 JSON_LINES = "application/jsonl"
 OPTIONS = frozenset(
     {"model", "id", "params", "priority", "timeout", "expires", "pool", "path", "webhook", "open"}
-)
+) | {"from", "match", "to"}
+_LONGEST_MATCH = 1024
 
 
 class GroupRoutes:
@@ -53,13 +55,21 @@ class GroupRoutes:
         ]
 
     async def submit(self, request: web.Request) -> web.Response:
-        query = read_query(request, OPTIONS)
+        query = dict(read_query(request, OPTIONS))
+        prefix, match = query.pop("from", None), query.get("match")
+        if match is not None and (prefix is None or not 0 < len(match) <= _LONGEST_MATCH):
+            raise Malformed(f"`match` goes with `from`: a pattern of up to {_LONGEST_MATCH} characters.")
         new = NewGroup(read_request(query, request[CALLER]))
         if request.content_type == "multipart/form-data":
             raise Malformed("Send the list as the body itself, not in a form: `curl --data-binary @FILE`.")
         arrival = Arrival(request, self._uploads)
         with closing(arrival):
-            if not flag(query, "open"):
+            if prefix is not None:
+                if flag(query, "open") or await anext(arrival.chunks(), b""):
+                    raise Malformed("The objects under `from` are the list, so it takes no body or `open`.")
+                prefix = as_prefix(prefix, "from")
+                group, is_new = await self._intakes.from_prefix(new.request, prefix, match)
+            elif not flag(query, "open"):
                 group, is_new = await self._intakes.from_list(new, arrival.chunks())
             elif await anext(arrival.chunks(), b""):
                 raise Malformed("An open group takes no body. Add its items with `POST /v1/jobs?group=ID`.")

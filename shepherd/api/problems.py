@@ -12,6 +12,7 @@ from shepherd import errors
 from shepherd.api.access import Forbidden, Unauthorized
 from shepherd.config.settings import Settings
 from shepherd.names import quoted
+from shepherd.references import ReferenceNotAllowed
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ _STATUS = {
     errors.Malformed: 400,
     Unauthorized: 401,
     Forbidden: 403,
+    ReferenceNotAllowed: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.TooLarge: 413,

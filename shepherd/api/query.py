@@ -23,6 +23,7 @@ from shepherd.jobs import (
     params_text,
 )
 from shepherd.names import KEY, check_file_name, check_job_id, quoted
+from shepherd.references import as_object, as_prefix
 from shepherd.service.submission import Request
 
 Query = Mapping[str, str]
@@ -45,6 +46,8 @@ SUBMIT_OPTIONS = frozenset(
         "webhook",
         "snapshot",
         "path",
+        "from",
+        "to",
         "group",
         "name",
         "wait",
@@ -173,8 +176,10 @@ def _attendance(query: Query) -> Attendance:
 
 def _options(query: Query, caller: Caller) -> Options:
     after, webhook, snapshot = query.get("after"), query.get("webhook"), query.get("snapshot")
-    if after is None and webhook is None and snapshot is None and "path" not in query:
+    if query.keys().isdisjoint(("after", "webhook", "snapshot", "path", "from", "to")):
         return NO_OPTIONS
+    if after is not None and "from" in query:
+        raise Malformed("A job takes its input either `from` a bucket or `after` another job.")
     if snapshot is not None and caller.role is not Role.ADMIN:
         raise Forbidden("A snapshot makes a new version, so it needs a token with the role `admin`.")
     if snapshot is not None and Reference.parse(snapshot).version is None:
@@ -186,6 +191,8 @@ def _options(query: Query, caller: Caller) -> Options:
         webhook=webhook,
         snapshot=snapshot,
         path=query.get("path"),
+        source=as_object(query["from"], "from") if "from" in query else None,
+        destination=as_prefix(query["to"], "to") if "to" in query else None,
     )
 
 

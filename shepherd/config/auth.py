@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shepherd.config.mistakes import Mistakes, below
+from shepherd.config.references import read_references
 from shepherd.config.schema import AuthSchema, TokenSchema
 from shepherd.config.settings import Role, Token
 
@@ -24,6 +25,8 @@ def read_tokens(section: Mapping[str, Any], mistakes: Mistakes) -> tuple[Token, 
                 other = first_place.setdefault((key, values[key]), where)
                 if other != where:
                     mistakes.add(f"{where}.{key}", f"is the same as in {other}; each needs its own")
+        own = values.pop("references", None)
+        references = None if own is None else read_references(own, f"{where}.references", mistakes)
         if len(values) == 3:
-            tokens.append(Token(values["name"], values["token"], Role(values["role"])))
+            tokens.append(Token(values["name"], values["token"], Role(values["role"]), references=references))
     return tuple(tokens)

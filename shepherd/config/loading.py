@@ -14,6 +14,7 @@ from shepherd.config.mistakes import Mistakes
 from shepherd.config.models import read_models
 from shepherd.config.names import anchored, is_loopback, parse_host
 from shepherd.config.pools import DEFAULT_POOLS, read_pools
+from shepherd.config.references import check_storage, read_references
 from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings, WebhookSettings
 from shepherd.config.variables import variables_in
 from shepherd.names import quoted
@@ -45,6 +46,8 @@ def load_settings(
     scheduler = schema.SchedulerSchema.read(top.get("scheduler", {}), "scheduler", mistakes)
     gateway = schema.GatewaySchema.read(top.get("gateway", {}), "gateway", mistakes)
     logging = schema.LoggingSchema.read(top.get("logging", {}), "logging", mistakes)
+    references = read_references(top.get("references", {}), "references", mistakes)
+    check_storage(references, s3, mistakes)
     settings = Settings(
         node=top.get("node") or socket.gethostname(),
         data_root=anchored(top.get("data_root", Path("shepherd-data")), folder),
@@ -67,6 +70,7 @@ def load_settings(
         retention=None if retention == math.inf else retention,
         gateway_retention=gateway.get("retention", Settings.gateway_retention),
         webhooks=_webhooks(top.get("webhooks", {}), mistakes),
+        references=references,
         log_level=logging.get("level", Settings.log_level),
         log_format=logging.get("format", Settings.log_format),
         classic=classic,

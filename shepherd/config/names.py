@@ -12,6 +12,7 @@ from shepherd.config.units import parse_count
 from shepherd.errors import Malformed
 from shepherd.jobs import Reference
 from shepherd.names import MODEL_NAME
+from shepherd.references import as_prefix
 
 # No dot: `NODE.ID` names a sheep among several nodes.
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
@@ -129,6 +130,15 @@ def parse_bucket(text: str) -> str:
     if not well_formed or re.search(r"\.\.|\.-|-\.", text) or _ip_address(text):
         raise ValueError("expected a bucket name: 3 to 63 lower-case letters and digits, with `-` or `.`")
     return text
+
+
+def parse_bucket_prefix(text: str) -> str:
+    try:
+        if "*" not in text:
+            return as_prefix(text, "references")
+    except Malformed:
+        pass
+    raise ValueError("expected s3://BUCKET/ or s3://BUCKET/PREFIX/, with no `*`")
 
 
 def parse_region(text: str) -> str:

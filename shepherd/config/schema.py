@@ -31,18 +31,22 @@ from shepherd.config.units import parse_count, parse_duration, parse_lease, pars
 class Keys(Model):  # type: ignore[misc]
     @classmethod
     def read(cls, written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
-        """The keys that are written and valid, converted. The others go to `mistakes`."""
-        known = cls._schema.fields
-        for key in written:
-            if key not in known:
-                mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
-        try:
-            values = cls(written, strict=False)
-        except DataError as error:
-            values = error.partial_data
-            for path, cause in _causes(error.to_primitive(), where):
-                mistakes.add(path, cause)
-        return {key: value for key, value in values.items() if value is not None}
+        return read_keys(cls, written, where, mistakes)
+
+
+def read_keys(keys: type[Keys], written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
+    """The keys that are written and valid, converted. The others go to `mistakes`."""
+    known = keys._schema.fields
+    for key in written:
+        if key not in known:
+            mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
+    try:
+        values = keys(written, strict=False)
+    except DataError as error:
+        values = error.partial_data
+        for path, cause in _causes(error.to_primitive(), where):
+            mistakes.add(path, cause)
+    return {key: value for key, value in values.items() if value is not None}
 
 
 class Schema(Keys):
@@ -74,6 +78,7 @@ class FileSchema(Schema):
     gateway = Section()
     auth = Auth()
     webhooks = Section()
+    references = Section()
     allow_privileged = Flag()
     logging = Section()
 
@@ -171,11 +176,19 @@ class TokenSchema(Schema):
     name = Value(names.parse_token_name)
     token = Value(names.parse_token, secret=True)
     role = Choice(*Role)
+    references = Section()
 
 
 class WebhooksSchema(Schema):
     allow = Values(Value(names.parse_url_prefix, secret=True))
     secret = Value(names.parse_signing_key, secret=True)
+
+
+class ReferencesSchema(Schema):
+    """Its key `read` hides the method of that name."""
+
+    read = Values(Value(names.parse_bucket_prefix))
+    write = Values(Value(names.parse_bucket_prefix))
 
 
 class LoggingSchema(Schema):

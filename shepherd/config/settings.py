@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from shepherd.config.servers import HTTP_KEYS, HttpSettings, http_settings, preset_of
 from shepherd.jobs import Reference
+from shepherd.references import References
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 
@@ -201,6 +202,8 @@ class Token:
     """It owns the jobs that it submits, so the secret can be changed without losing them."""
     secret: str = field(repr=False)
     role: Role
+    references: References | None = None
+    """They narrow the config's."""
 
 
 @dataclass(frozen=True)
@@ -236,6 +239,7 @@ class Settings:
     gateway_retention: float = 3600
     """`retention` holds too, if it is shorter."""
     webhooks: WebhookSettings = WebhookSettings()
+    references: References = field(default_factory=References)
     log_level: str = "info"
     log_format: str = "text"
     classic: bool = False

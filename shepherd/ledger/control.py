@@ -5,12 +5,13 @@ from dataclasses import astuple
 from typing import Any
 
 from shepherd import clock
-from shepherd.jobs import Failure, FailureKind, Job, Pin, State, Target
+from shepherd.jobs import COPYING, Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import Connection
 from shepherd.ledger.rows import COLUMNS, chunks, marks, options_text, to_jobs
 from shepherd.ledger.slices import Intent, Kind, More
 
+_BOOT = f"replace(holder, '{COPYING}', '')"
 _DUE = "token IS NULL AND finished_at IS NULL AND expires_at <= ? ORDER BY expires_at"
 
 
@@ -37,7 +38,7 @@ def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
 
 def requeue(db: Connection, jobs: Sequence[Job], retried: Sequence[Job]) -> None:
     """Write final jobs as they are after a retry."""
-    for keys in chunks([job.key for job in jobs]):
+    for keys in chunks([job.key for job in jobs if not job.copying]):
         db.execute(f"DELETE FROM files WHERE role <> 'input' AND job IN {marks(len(keys))}", keys)
     for before, job in zip(jobs, retried, strict=True):
         if job.target != before.target:
@@ -85,7 +86,7 @@ def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], no
 
     Only the first job that a sheep held can have been running, so only that one is charged.
     """
-    lost = "holder NOT IN (SELECT boot FROM nodes WHERE lease_until > ?)"
+    lost = f"{_BOOT} <> '' AND {_BOOT} NOT IN (SELECT boot FROM nodes WHERE lease_until > ?)"
     jobs, charged, freed = _running(db, lost, lapsed_by), set(), []
     for job in jobs:
         if (job.holder, job.sheep) in charged:
@@ -100,7 +101,7 @@ def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], no
 
 def release(db: Connection, holder: str, now: float) -> int:
     """Requeue, free of charge, a slice of what a node that is stopping still holds."""
-    jobs = _running(db, "holder = ?", holder)
+    jobs = _running(db, f"{_BOOT} = ?", holder)
     queue.overwrite(db, jobs, [job.requeued(now, reason="The node stopped.") for job in jobs])
     return len(jobs)
 

@@ -19,6 +19,7 @@ from shepherd.ledger import (
     chains,
     control,
     copies,
+    copying,
     deletion,
     lookup,
     marks,
@@ -193,6 +194,16 @@ class Ledger:
     async def mark_answered(self, job: Job) -> bool:
         """Have the job fail, and not run again, should this run be lost. False if it has been already."""
         return await self.writer.write(lambda db: callers.mark_answered(db, job))
+
+    async def unattended_copies(self, limit: int) -> list[str]:
+        return await self._read(lambda db: copying.unattended(db, limit))
+
+    async def take_copies(self, keys: Sequence[str]) -> list[Job]:
+        return await self.writer.write(lambda db: copying.take(db, self.cluster.me.boot, keys))
+
+    async def finish_copies(self, jobs: Sequence[Job]) -> None:
+        for part in chunks(jobs, AT_ONCE):
+            await self.writer.write(partial(copying.finish, jobs=part))
 
     async def fail_queued(self, target: Target, pins: Collection[Pin], failure: Failure) -> None:
         """Fail as many as are queued now."""

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, groupby
 from operator import add, attrgetter, countOf
 
-from shepherd.jobs import Job, Party, Pin, State, Target
+from shepherd.jobs import COPYING, Job, Party, Pin, State, Target
 from shepherd.ledger import rows
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_alike, execute_values
 
 LINE = "model, version, digest, pin_pool, pin_sheep"
+_ON_A_SHEEP = f"substr(holder, 1, {len(COPYING)}) <> '{COPYING}'"
 _INSERT = rows.inserting(f"jobs ({COLUMNS})", "ON CONFLICT (id) DO NOTHING")
 _INSERT_FILES = rows.inserting("files")
 _ALIKE = attrgetter("state", "target", "pin", "blocked_by", "priority", "owner", "group")
@@ -97,7 +98,9 @@ def first_in_line(
 
 def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> int:
     found = db.execute(
-        "SELECT DISTINCT holder, sheep FROM jobs WHERE state = 'running' AND model || '' = ?", [model]
+        f"SELECT DISTINCT holder, sheep FROM jobs WHERE state = 'running' AND model || '' = ? "
+        f"AND {_ON_A_SHEEP}",
+        [model],
     )
     return len({tuple(row) for row in found} - {(holder, sheep)})
 
@@ -153,6 +156,8 @@ def _counts_anyway(db: Connection, job: Job) -> bool:
                 report = json.dumps(job.container._asdict())
                 db.execute("UPDATE jobs SET container = ? WHERE key = ?", [report, job.key])
         return ours
+    if job.copying:
+        return _exists(db, f"key = ? AND token = ? AND NOT {_ON_A_SHEEP}", job.key, job.token)
     return _exists(db, "key = ? AND token = ? AND finished_at = ?", job.key, job.token, job.finished_at)
 
 
@@ -172,7 +177,8 @@ def _update_progress(columns: Sequence[str]) -> str:
 
 
 def _update_if_held(columns: Sequence[str]) -> str:
-    return f"{_update_progress(columns)} AND token = given.column2 AND finished_at IS NULL RETURNING key"
+    held = f"token = given.column2 AND finished_at IS NULL AND {_ON_A_SHEEP}"
+    return f"{_update_progress(columns)} AND {held} RETURNING key"
 
 
 def _account(

@@ -30,7 +30,7 @@ from shepherd.service.deployments import Deployments
 from shepherd.service.followers import Followers
 from shepherd.service.following import Following
 from shepherd.service.gateway import Gateway
-from shepherd.service.groups import Groups, Intakes
+from shepherd.service.groups import Groups, Intakes, Listings
 from shepherd.service.health import Health
 from shepherd.service.job_log import JobLog
 from shepherd.service.jobs import Jobs
@@ -53,7 +53,8 @@ from shepherd.sheep.launchers.kubernetes import Cluster, KubernetesLauncher
 from shepherd.sheep.layout import discover_gpus, lay_out
 from shepherd.sheep.runners import RunnerFolders, Runners
 from shepherd.sheep.slots import Slot
-from shepherd.storage import Store, open_job_buckets, open_store
+from shepherd.sheep.transfers import Transfers
+from shepherd.storage import Store, open_job_buckets, open_objects, open_store
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +96,8 @@ class Node:
             lambda: mark.close(last=not any(peer.live for peer in ledger.cluster.peers))
         )
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
+        objects = stack.enter_context(open_objects(settings.s3)) if settings.s3 else None
+        self._listings, transfers = Listings(ledger, objects), Transfers(ledger, store, objects)
         engine = Engine()
         stack.push_async_callback(engine.close)
         images = await stack.enter_async_context(
@@ -128,10 +131,19 @@ class Node:
         tasks.create_task(cluster.keep_sweeping(lambda: self._settings.pools))
         runners = Runners(docker, bare, pods, folders, self._present, ledger.holds, tasks)
         self._flock = flock = Flock(
-            self._present, ledger, catalog, store, root.scratch, runners, self._uploads.under_way, tasks
+            self._present,
+            ledger,
+            catalog,
+            store,
+            transfers,
+            root.scratch,
+            runners,
+            self._uploads.under_way,
+            tasks,
         )
         self._service = self._make_service(store, catalog, engine, tasks)
         self._start_upkeep(tasks)
+        tasks.create_task(transfers.keep_taking_over())
         if catalog.has_docker:
             with suppress(Unavailable):  # The launcher tries again before it starts a container.
                 await docker.containers.remove_leftovers()
@@ -170,7 +182,9 @@ class Node:
         return Service(
             submissions,
             jobs,
-            Intakes(ledger, submissions, groups, admission, DataRoot(settings.data_root).scratch),
+            Intakes(
+                ledger, submissions, groups, self._listings, admission, DataRoot(settings.data_root).scratch
+            ),
             groups,
             following,
             streams,
@@ -192,6 +206,7 @@ class Node:
         uploading = self._uploads.under_way
         tasks.create_task(self._sweeper.mark.keep())
         tasks.create_task(self._sweeper.keep_sweeping(lambda: [*uploading, *peers.uploading_since()]))
+        tasks.create_task(self._listings.keep())
         tasks.create_task(keep_expiring(ledger))
         tasks.create_task(self._service.groups.keep(retention))
         tasks.create_task(

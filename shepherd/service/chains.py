@@ -41,6 +41,7 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
                 job.options.preprocessed,
                 caller=job.options.caller,
                 inflate=job.options.inflate,
+                source=job.options.source,
             ),
         )
         chain.append(
@@ -58,6 +59,6 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
         job = job._replace(
             inputs=(),
             blocked_by=key,
-            options=job.options._replace(after=key, preprocessed=True, inflate=None),
+            options=job.options._replace(after=key, preprocessed=True, inflate=None, source=None),
         )
     return [*chain, job]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shepherd import clock
 from shepherd.catalog import Catalog
+from shepherd.config.references import check_references
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target
@@ -105,7 +106,8 @@ class Submissions:
                     raise self._admission.full()
                 return Submitted(watch.final or await watch.wait(job, wait), new=True)
             with self._upload(key, request) as upload:
-                job = await self._accept(request, body, target, upload, unhurried=wait >= 1)
+                unhurried = wait >= 1 and not request.options.destination  # Its end must not be in doubt.
+                job = await self._accept(request, body, target, upload, unhurried=unhurried)
             if job is None:
                 upload.files = []
                 return Submitted(await watch.wait(await self._repeated(request, upload), wait), new=False)
@@ -129,8 +131,7 @@ class Submissions:
             if isinstance(body, Form):
                 body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
             await upload.receive(body)
-            if request.options.after and isinstance(body, Part) and not upload.size:
-                upload.files.clear()
+            _drop_empty_body(request, body, upload)
             upload.wanted = True
             await commit(
                 make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
@@ -169,8 +170,7 @@ class Submissions:
         if isinstance(body, Form):
             body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
         await upload.receive(body)
-        if request.options.after and isinstance(body, Part) and not upload.size:
-            upload.files.clear()
+        _drop_empty_body(request, body, upload)
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
             plan = await self.plan(request, target)
         if isinstance(body, Part) and body.gzip:
@@ -210,6 +210,7 @@ class Submissions:
                     self._recent_plans.clear()
                 self._recent_plans[request.model, request.pin] = plan, time.monotonic() + _PLAN_HOLDS_FOR
             return plan
+        self.check_references(request.owner, request.options.source, request.options.destination)
         return Plan(
             target, self._checked(request.options, target), await self._awaited(request), steps, epoch
         )
@@ -220,6 +221,10 @@ class Submissions:
         if options.path is not None:
             self._check_path(options.path, target, gateway=options.gateway)
         return options._replace(webhook=self.webhook(options))
+
+    def check_references(self, owner: str | None, source: str | None, destination: str | None) -> None:
+        if source or destination:
+            check_references(self._settings(), owner, source, destination)
 
     def webhook(self, options: Options) -> str | None:
         return options.webhook and check_webhook(options.webhook, self._settings().webhooks.allow)
@@ -257,6 +262,14 @@ class Submissions:
                 code="id_in_use",
             )
         return job.without_contents()
+
+
+def _drop_empty_body(request: Request, body: Body, upload: Upload) -> None:
+    """Where a job's inputs come from elsewhere, it is no input."""
+    if request.options.source and upload.size:
+        raise Malformed("`from` is the job's input, so the request takes no body.")
+    if request.options.source or (request.options.after and isinstance(body, Part) and not upload.size):
+        upload.files.clear()
 
 
 def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], digest: str = "") -> Job:

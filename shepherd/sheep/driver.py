@@ -4,12 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from itertools import chain, count
 
 from shepherd import clock
-from shepherd.errors import BrokenVersion, NotFound, Unavailable
-from shepherd.jobs import FailureKind, Job
+from shepherd.errors import BrokenVersion, NotFound
+from shepherd.jobs import FailureKind, File, Job
 from shepherd.ledger import Ledger, StandingClaim
 from shepherd.sheep.events import (
     Cancel,
@@ -40,6 +39,7 @@ from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import NewRunner, Outlets
 from shepherd.sheep.session import Session
 from shepherd.sheep.slots import Slot
+from shepherd.sheep.transfers import Unreadable
 
 _WATCHED = (Phase.RUNNING, Phase.PASSED, Phase.STOPPING)
 
@@ -78,6 +78,7 @@ class Driver:
         self._tickets = count(1)
         self._arrived: list[Job] = []
         self._staging: dict[int, asyncio.Task[None]] = {}
+        self._undecided: dict[int, asyncio.Future[None]] = {}
         self._on_disk: set[int] = set()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -191,22 +192,43 @@ class Driver:
             self._profiles.worked(self.runner.recipe.target, self.session.seconds_per_job)
 
     async def _stage(self, held: Held) -> None:
-        stage = partial(self._files.fetch, held.job)
-        if needs_folder(held.job):
-            await self._disk.acquire()
-            self._on_disk.add(held.ticket)
-            stage = partial(self._files.place, held.job, self.runner.work / str(held.ticket))
+        ticket, job, files = held.ticket, held.job, self._files
         try:
-            inputs = await stage()
-            if self.runner.remote and held.ticket in self._on_disk:
-                await self.runner.remote.put(self.runner.work / str(held.ticket))
-            self.handle(Staged(held.ticket, inputs))
-        except Unavailable as error:
-            self.runner.lose(str(error))
+            source = await self._take_turn(ticket, job)
+            if source is not None and source.data is not None:
+                self.handle(Staged(ticket, {source.name: source.data}, source))
+            elif source is None and not needs_folder(job):
+                self.handle(Staged(ticket, await files.fetch(job)))
+            else:
+                await self._disk.acquire()
+                self._on_disk.add(ticket)
+                if source is None:
+                    self.handle(Staged(ticket, await files.place(job, self.runner.work / str(ticket))))
+                else:
+                    source = await files.place_source(job, source, self.runner.work / str(ticket))
+                    self.handle(Staged(ticket, {source.name: None}, source))
+        except Unreadable as error:
+            self.handle(InputLost(ticket, str(error)))
         except NotFound as error:
-            self.handle(InputLost(held.ticket, str(error)))
+            self.handle(InputLost(ticket, f"An input has gone from storage; submit the job again. {error}"))
         except BrokenVersion as error:
             self.runner.give_up(FailureKind.CRASH, str(error))
+
+    async def _take_turn(self, ticket: int, job: Job) -> File | None:
+        """Look at the job's `from`, if any. One that needs the disk then lets all earlier jobs ask first.
+
+        Jobs are sent in order, so later ones that took all the room there would wait for ever.
+        """
+        self._undecided[ticket] = decided = self._loop.create_future()
+        try:
+            source = await self._files.peek(job) if job.options.source else None
+            on_disk = needs_folder(job) if source is None else source.data is None
+            if on_disk and (earlier := [each for other, each in self._undecided.items() if other < ticket]):
+                await asyncio.wait(earlier)
+            return source
+        finally:
+            del self._undecided[ticket]
+            decided.set_result(None)
 
     def _unstage(self, endings: list[Ending]) -> None:
         for ending in endings:

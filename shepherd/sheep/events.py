@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from shepherd.jobs import Failure, FailureKind, Job
+from shepherd.jobs import Failure, FailureKind, File, Job
 from shepherd.runner.protocol import Answer, Answers, Recalled
 
 Inputs = dict[str, bytes | None]
@@ -79,11 +79,13 @@ class Claimed(NamedTuple):
 class Staged(NamedTuple):
     ticket: int
     inputs: Inputs
+    source: File | None = None
+    """What the job's `from` has turned out to be."""
 
 
 class InputLost(NamedTuple):
     ticket: int
-    cause: str
+    message: str
 
 
 class Started(NamedTuple):

@@ -4,8 +4,8 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,10 +32,13 @@ from shepherd.sheep.launchers.launcher import Remote
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.logs import Log
 from shepherd.sheep.retry import retrying
+from shepherd.sheep.transfers import Transfers
 from shepherd.storage import Store
 
 IN_MESSAGE = 512 * KiB
 """Inputs that together take no more travel inside the message, and touch no file."""
+_WAITS_IN_LEDGER = 64 * KiB
+"""Outputs below this that have a `to` do not go by way of the store."""
 _DISK_WAS_FULL = "The disk was full."
 _MOST_SHORTAGES = 2
 """A job that meets the same one again and again is its cause."""
@@ -60,6 +63,7 @@ class JobFiles:
     def __init__(
         self,
         store: Store,
+        transfers: Transfers,
         scratch: Path,
         writer: Writer,
         live_jobs: LiveJobs,
@@ -70,6 +74,7 @@ class JobFiles:
         self.pending = 0
         """Ends that are not committed yet."""
         self._store = store
+        self._transfers = transfers
         self._scratch = scratch
         self._writer = writer
         self._lives = live_jobs.lives
@@ -93,6 +98,20 @@ class JobFiles:
         await retrying(partial(self._place, job, folder))
         return {file.name: None if file.key else file.data for file in job.inputs}
 
+    async def peek(self, job: Job) -> File:
+        """The job's `from` as its input, with the data if that can travel in a message."""
+        return await self._transfers.peek(job.options.source or "", IN_MESSAGE, self._input_size)
+
+    async def place_source(self, job: Job, source: File, folder: Path) -> File:
+        """Make `folder`, with the job's `from` in it."""
+
+        async def place() -> int:
+            async with self._becoming(folder) as inputs:
+                url = job.options.source or ""
+                return await self._transfers.download(url, inputs / source.name, self._input_size)
+
+        return source._replace(size=await retrying(place))
+
     def settle(
         self, endings: list[Ending], work: Path, on_disk: set[int], remote: Remote | None = None
     ) -> None:
@@ -101,6 +120,8 @@ class JobFiles:
         if self._lives:
             self._share_logs(endings)
         for ticket, job, answer in endings:
+            if job is not None and job.options.source:
+                job = job._replace(inputs=())  # They are the bucket's, and not the ledger's.
             if ticket in on_disk or (
                 answer and (answer.folder or (answer.fault and _ran_out_of_disk(answer)))
             ):
@@ -108,7 +129,11 @@ class JobFiles:
                 self._settle_folder(job, answer, work / str(ticket), remote)
             elif job is None:
                 continue
-            elif job.token in self._lives or (job.outputs and job.outputs[0].size >= inline_below):
+            elif (
+                job.token in self._lives
+                or job.options.destination
+                or (job.outputs and job.outputs[0].size >= inline_below)
+            ):
                 self.pending += 1
                 self._tasks.create_task(self._store_and_commit(job, {}))
             else:
@@ -140,11 +165,21 @@ class JobFiles:
         return await shared.stored
 
     async def _place(self, job: Job, folder: Path) -> None:
-        private = await self._private_folder()
-        try:
+        async with self._becoming(folder) as inputs:
             for file in job.inputs:
                 if file.key:
-                    await self._store.copy_to(file.key, private / "inputs" / file.name)
+                    await self._store.copy_to(file.key, inputs / file.name)
+
+    @property
+    def _input_size(self) -> int:
+        return self._settings().limits.input_size
+
+    @asynccontextmanager
+    async def _becoming(self, folder: Path) -> AsyncIterator[Path]:
+        """Gives the place for the inputs, where the model cannot reach it until the block has ended."""
+        private = await self._private_folder()
+        try:
+            yield private / "inputs"
             await asyncio.to_thread(hand_over, private, folder)
         except BaseException:
             await remove(private)
@@ -235,7 +270,8 @@ class JobFiles:
         if size > limit:
             cause = f"They take {format_size(size)}, and `limits.output_size` is {format_size(limit)}."
             job = _without_outputs(job, Malformed(cause))
-        inline = size < self._inline_below
+        inline_below = max(self._inline_below, _WAITS_IN_LEDGER if job.options.destination else 0)
+        inline = size < inline_below
         outputs = [
             await self._keep(file, paths.get(file.name), None if inline else f"{place}/outputs/{position}")
             for position, file in enumerate(job.outputs)
@@ -245,24 +281,28 @@ class JobFiles:
             job = live.instead_of(job, clock.now())
         if live and job.state.final:
             records = live.records(done=job.state is State.DONE)
-            job = job._replace(records=tuple([await self._record(file, place) for file in records]))
+            job = job._replace(
+                records=tuple([await self._record(file, place, inline_below) for file in records])
+            )
         if shared := self._batch_logs.pop(job.token, None):
             log = await self._batch_log(shared)
             job = job._replace(log=log) if job.state.final else job
         elif live and live.log is not None and job.state.final:
-            job = job._replace(log=await self._record(_as_file(live.log), place))
+            job = job._replace(log=await self._record(_as_file(live.log), place, inline_below))
 
+        if copies := job.options.destination and job.state is State.DONE:
+            job = job.to_copy(job.holder or "")
         counted = await self._writer.end(job)
+        if copies and counted:
+            await self._transfers.copy_out(job)
         self._lives.pop(job.token, None)
         self._count_off()
         if counted is False:
             with suppress(Unavailable):
                 await self._store.delete(place)
 
-    async def _record(self, file: File, place: str) -> File:
-        return await self._keep(
-            file, None, None if file.size < self._inline_below else f"{place}/{file.name}"
-        )
+    async def _record(self, file: File, place: str, inline_below: int) -> File:
+        return await self._keep(file, None, None if file.size < inline_below else f"{place}/{file.name}")
 
     async def _keep(self, file: File, path: Path | None, key: str | None) -> File:
         """Put the file in the store under `key`; with no key, ready it for the ledger."""

@@ -26,6 +26,7 @@ from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.runners import Runners
 from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
+from shepherd.sheep.transfers import Transfers
 from shepherd.storage import Store
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Flock:
         ledger: Ledger,
         catalog: Catalog,
         store: Store,
+        transfers: Transfers,
         scratch: Path,
         runners: Runners,
         uploading: Collection[str],
@@ -73,7 +75,9 @@ class Flock:
             prefetcher=prefetcher,
             profiles=profiles,
             settings=self.model_settings,
-            new_files=partial(JobFiles, store, scratch, ledger.writer, self.live_jobs, settings, tasks),
+            new_files=partial(
+                JobFiles, store, transfers, scratch, ledger.writer, self.live_jobs, settings, tasks
+            ),
             new_driver=partial(Driver, ledger, self.live_jobs, profiles, tasks),
         )
         self._cancellations = Cancellations(self.sheep, ledger)

@@ -92,10 +92,11 @@ class Session:
                 self._started(event.batches)
             case Answers():
                 self._answered(event.answers, event.seconds)
-            case Staged(ticket, inputs) if held := self._unsent.get(ticket):
+            case Staged(ticket, inputs, source) if held := self._unsent.get(ticket):
                 held.phase, held.inputs = READY, inputs
-            case InputLost(ticket, cause) if held := self._unsent.get(ticket):
-                message = f"An input has gone from storage; submit the job again. {cause}"
+                if source is not None:
+                    held.job = held.job._replace(inputs=(source,))
+            case InputLost(ticket, message) if held := self._unsent.get(ticket):
                 self._release(held, held.job.failed(Failure(FailureKind.INPUT, message), date))
             case Timed(ticket, runs) if (held := self._flying.get(ticket)) and held.phase is RUNNING:
                 held.timed_since = now if runs else NEVER
@@ -140,7 +141,7 @@ class Session:
 
     def _claimed(self, jobs: list[Job]) -> None:
         for job in jobs:
-            held = Held(next(self._tickets), job, READY, {}, NEVER)
+            held = Held(next(self._tickets), job, STAGING if job.options.source else READY, {}, NEVER)
             self.held[held.ticket] = self._unsent[held.ticket] = held
             for file in job.inputs:
                 held.inputs[file.name] = file.data

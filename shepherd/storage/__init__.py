@@ -11,8 +11,9 @@ from shepherd.storage.store import Store
 
 if TYPE_CHECKING:
     from shepherd.storage.classic import Bucket
+    from shepherd.storage.objects import Objects
 
-__all__ = ["Store", "open_job_buckets", "open_store"]
+__all__ = ["Store", "open_job_buckets", "open_objects", "open_store"]
 
 
 @asynccontextmanager
@@ -40,3 +41,10 @@ def open_job_buckets(s3: S3Settings) -> "closing[Bucket]":
     from shepherd.storage.classic import Bucket
 
     return closing(Bucket(s3))
+
+
+def open_objects(s3: S3Settings) -> "closing[Objects]":
+    """The way to what `from` and `to` name."""
+    from shepherd.storage.objects import Objects
+
+    return closing(Objects(s3))

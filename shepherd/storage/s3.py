@@ -44,11 +44,13 @@ UPLOAD_MARK = "x-amz-meta-shepherd-upload"
 
 
 class S3Store:
-    def __init__(self, settings: S3Settings, prefix: str) -> None:
-        self._connection = S3Connection(settings, THREADS + PART_THREADS + DELETE_THREADS)
+    def __init__(self, settings: S3Settings, prefix: str, connect: type[S3Connection] = S3Connection) -> None:
+        self._connection = connect(settings, THREADS + PART_THREADS + DELETE_THREADS)
         self._client = self._connection.client
         self._bucket = settings.bucket
         self._prefix = f"{prefix}/"
+        self._headers: dict[str, str] = {}
+        """Of what it writes."""
         self._threads = Threads("s3", THREADS, self._connection.boundary)
         # Parts have threads of their own, so that big uploads never make a small job wait.
         self._part_threads = Threads("s3-parts", PART_THREADS, self._connection.boundary)
@@ -104,7 +106,7 @@ class S3Store:
         if len(block) < part_size:
             await self._threads.run(self._put, key, block)
             return
-        upload = _Multipart(self._connection, self._bucket, self._prefix + key)
+        upload = _Multipart(self._connection, self._bucket, self._prefix + key, self._headers)
         try:
             await self._threads.run(self._with_bucket, upload.begin)
             while block:
@@ -119,7 +121,9 @@ class S3Store:
             raise
 
     def _put(self, key: str, data: bytes) -> None:
-        self._with_bucket(lambda: self._client._put_object(self._bucket, self._prefix + key, data))
+        self._with_bucket(
+            lambda: self._client._put_object(self._bucket, self._prefix + key, data, {**self._headers})
+        )
 
     def _with_bucket(self, write: Callable[[], T]) -> T:
         with _ignoring("NoSuchBucket"):
@@ -211,16 +215,19 @@ class S3Store:
 class _Multipart:
     """One upload in parts. Nothing of it can be read until it is complete."""
 
-    def __init__(self, connection: S3Connection, bucket: str, name: str) -> None:
+    def __init__(self, connection: S3Connection, bucket: str, name: str, headers: dict[str, str]) -> None:
         self._connection = connection
         self._client = connection.client
         self._object = bucket, name
+        self._headers = headers
         self._id = ""
         self._mark = secrets.token_hex(8)
         self._parts: list[Part] = []
 
     def begin(self) -> None:
-        self._id = self._client._create_multipart_upload(*self._object, {UPLOAD_MARK: self._mark})
+        self._id = self._client._create_multipart_upload(
+            *self._object, {**self._headers, UPLOAD_MARK: self._mark}
+        )
 
     def add(self, block: bytes) -> None:
         number = len(self._parts) + 1

@@ -71,7 +71,7 @@ class S3Connection:
         try:
             yield
         except S3Error as error:
-            raise self._failure(f"{_advice(error)} ({error.code})", error.response.status) from error
+            raise self._failure(f"{advice(error)} ({error.code})", error.response.status) from error
         except (MinioException, ParseError, UnicodeDecodeError) as error:
             status = getattr(error, "status_code", None) or getattr(error, "_code", None)
             cause = "its answer is not S3's" + (f" (status {status})" if status else "")
@@ -95,7 +95,7 @@ class S3Connection:
         return self.unavailable(cause)
 
 
-def _advice(error: S3Error) -> str | None:
+def advice(error: S3Error) -> str | None:
     region = error.response.headers.get("x-amz-bucket-region")
     set_region = f"Set `storage.region` to {f'`{region}`' if region else 'that of the bucket'}"
     if error.code == "AccessDenied" and (error.response.url or "").endswith("?location="):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tests.bench import (
     big_files,
+    buckets,
     busy,
     chat_models,
     deep_queue,
@@ -70,6 +71,9 @@ WORKLOADS = {
     "scale": Workload("the scheduler and the ledger, from 8 to 1,000 simulated sheep", scale.measure),
     # These kinds leave the disk with much to write, so nothing that syncs often comes after them.
     "group": Workload("100,000 no-op lines, from the POST to the last result", groups.no_op, (require_wrk,)),
+    "buckets": Workload(
+        "5,000 objects of 4 KiB, from one prefix to another", buckets.measure, (require_minio,)
+    ),
     "long-group": Workload("100,000 and 1,000,000 no-op lines", groups.long_list),
     "deep-queue": Workload("100,000 and 1,000,000 queued jobs", deep_queue.measure),
     "big-files": Workload("2 GiB in and out, in a folder", big_files.in_folder),

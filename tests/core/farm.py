@@ -248,7 +248,7 @@ async def open_farm(capacity=SERIAL, **config):
             ledger.ended.connect(farm.ends.extend)
             farm.catalog = Catalog(farm.settings.pools, None, ledger.aliases)
             farm.flock = Flock(
-                lambda: farm.settings, ledger, farm.catalog, None, farm.folder, farm, (), tasks
+                lambda: farm.settings, ledger, farm.catalog, None, None, farm.folder, farm, (), tasks
             )
             await farm.flock.start(slots)
             yield farm

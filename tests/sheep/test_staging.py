@@ -107,7 +107,9 @@ async def store(tmp_path):
 @pytest.fixture
 def stage(store, tmp_path):
     (tmp_path / "scratch").mkdir()
-    return JobFiles(store, tmp_path / "scratch", None, LiveJobs(), lambda: load_settings(None), None, None)
+    return JobFiles(
+        store, None, tmp_path / "scratch", None, LiveJobs(), lambda: load_settings(None), None, None
+    )
 
 
 JOB = Job(

@@ -25,6 +25,8 @@ _AS_FOR_GROUPS = {
     "id": "Your name for the group, which makes the request safe to repeat.",
     "expires": "What has not finished after this many seconds is cancelled.",
     "webhook": "A URL under `webhooks.allow`, to tell of each end of the group.",
+    "from": "With no body: a prefix under `references.read`. Each object there is an item.",
+    "to": "A prefix under `references.write`. An item's outputs are in NAME/ there before it is done.",
 }
 _CAUSE = record(
     kind=one_of(FailureKind),
@@ -52,6 +54,7 @@ GROUPS = {
                 for each in SUBMISSION
                 if each["name"] in OPTIONS
             ),
+            option("match", TEXT, "Only the objects whose keys below `from` fit this, such as *.wav."),
             option("open", {"type": "boolean", "default": False}, "With no body: items are added as jobs."),
         ],
         {"description": "JSON Lines, an item a line.", **content(named("Item"), JSON_LINES)},

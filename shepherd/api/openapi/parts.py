@@ -89,6 +89,8 @@ SUBMISSION = [
         "snapshot", matching(f"{MODEL_PARTS}:{_VERSION}"), "What a task's container becomes. For `admin`."
     ),
     option("path", TEXT, "Where on an HTTP model's server the body goes: its `path`, or one of its `paths`."),
+    option("from", TEXT, "With no body: the object s3://BUCKET/KEY, under `references.read`, is the input."),
+    option("to", TEXT, "A prefix under `references.write`. The outputs are there before the job is done."),
     option("group", ID, "Add the job to this open group, whose options are its defaults."),
     option("name", TEXT, "Its name in that group, which makes the request safe to repeat."),
     WAIT,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from shepherd import clock
 from shepherd.groups import Group
-from shepherd.jobs import ANYWHERE, NO_OPTIONS, File, Job, Options, State
+from shepherd.jobs import ANYWHERE, File, Job, Options, State
 from shepherd.ledger import control, notices, queue, rows, slices
 from shepherd.ledger.database import AT_ONCE, Connection, Topic
 from shepherd.ledger.groups import records
@@ -135,7 +135,7 @@ def _jobs(group: Group, items: Sequence[rows.Row]) -> Iterator[Job]:
             number=number,
         )
         for step in steps:
-            options = Options(job.options.after, True) if job.blocked_by else NO_OPTIONS
+            options = Options(job.options.after, bool(job.blocked_by), source=job.options.source)
             yield job._replace(
                 key=(key := new_key()),
                 id=key,
@@ -146,6 +146,8 @@ def _jobs(group: Group, items: Sequence[rows.Row]) -> Iterator[Job]:
                 name=None,
             )
             job = job._replace(
-                inputs=(), blocked_by=key, options=job.options._replace(after=key, preprocessed=True)
+                inputs=(),
+                blocked_by=key,
+                options=job.options._replace(after=key, preprocessed=True, source=None),
             )
         yield job

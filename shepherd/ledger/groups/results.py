@@ -1,5 +1,6 @@
 """The SQL that reads how a group's items ended, a page at a time and in the list's order."""
 
+import json
 from typing import NamedTuple
 
 from shepherd.jobs import State
@@ -25,6 +26,8 @@ class Result(NamedTuple):
     key: str | None = None
     data: bytes | None = None
     """If it is small, and in the ledger."""
+    options: str | None = None
+    """As JSON. An item without a job has only its own."""
 
 
 class Page(NamedTuple):
@@ -41,7 +44,8 @@ def page(db: Connection, key: str, state: State | None, after: int) -> Page | No
         cancelled = group.stopped and state in (None, State.CANCELLED)
         items = records.items_after(db, group, after) if cancelled else []
         return Page(
-            [Result(item[0], None, "cancelled") for item in items], after + len(items) if items else None
+            [Result(item[0], None, "cancelled", options=json.dumps(item[5] or {})) for item in items],
+            after + len(items) if items else None,
         )
     last = min(after + AT_ONCE, group.made)
     condition = "state = 'done'" if state else "finished_at IS NOT NULL"
@@ -55,7 +59,7 @@ def page(db: Connection, key: str, state: State | None, after: int) -> Page | No
     rows = db.execute(
         f"""
         SELECT item_name, id, state, error_kind, substr(error_message, 1, {_LONGEST_CAUSE}),
-            size, content_type, storage_key, CASE WHEN size <= {SMALL} THEN data END
+            size, content_type, storage_key, CASE WHEN size <= {SMALL} THEN data END, options
         FROM jobs LEFT JOIN files
             ON job = key AND role = 'output' AND position < {FEW_FILES} AND name = 'output'
         WHERE group_id = ? AND item_number > ? AND item_number <= ? AND item_name IS NOT NULL AND {condition}

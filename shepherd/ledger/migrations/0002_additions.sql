@@ -126,3 +126,6 @@ CREATE INDEX jobs_in_line ON jobs (
 ) WHERE state = 'queued';
 ALTER TABLE jobs ADD COLUMN place BIGINT NOT NULL DEFAULT 0;  -- its number in its line, if it was accepted into one
 ALTER TABLE jobs ADD COLUMN waited TEXT;  -- JSON: its seconds in the queue, by reason
+
+-- While a job's committed outputs are copied to its `to`, its holder is 'copying BOOT'. These wait for a node.
+CREATE INDEX jobs_to_copy ON jobs (key) WHERE holder = 'copying ' AND finished_at IS NULL;

@@ -2,5 +2,6 @@
 
 from shepherd.service.groups.groups import Groups
 from shepherd.service.groups.intake import Intakes, NewGroup
+from shepherd.service.groups.listings import Listings
 
-__all__ = ["Groups", "Intakes", "NewGroup"]
+__all__ = ["Groups", "Intakes", "Listings", "NewGroup"]

@@ -20,6 +20,7 @@ from shepherd.ledger.groups.changes import Refusal
 from shepherd.names import new_key, quoted
 from shepherd.service.admission import Admission
 from shepherd.service.groups.groups import Groups, no_such_group
+from shepherd.service.groups.listings import Listings
 from shepherd.service.groups.lists import BadLine, ListReader, ToItem, plain_item
 from shepherd.service.submission import Request, Submissions, Submitted, fingerprint
 from shepherd.service.uploads import Body, too_large
@@ -41,12 +42,19 @@ class NewGroup(NamedTuple):
 
 class Intakes:
     def __init__(
-        self, ledger: Ledger, submissions: Submissions, groups: Groups, admission: Admission, scratch: Path
+        self,
+        ledger: Ledger,
+        submissions: Submissions,
+        groups: Groups,
+        listings: Listings,
+        admission: Admission,
+        scratch: Path,
     ) -> None:
         self._ledger = ledger
         self._submissions = submissions
         self._uploads = submissions.uploads
         self._groups = groups
+        self._listings = listings
         self._admission = admission
         self._scratch = scratch
 
@@ -55,7 +63,15 @@ class Intakes:
     ) -> tuple[Group, bool]:
         """Store the whole list, and only then let it run. Say whether the group is new, or a repeat."""
         request, key = new.request, new_key()
-        reader = ListReader(to_item or partial(plain_item, request.params), self._scratch / f"names-{key}")
+
+        def check(source: str | None, destination: str | None) -> None:
+            self._submissions.check_references(
+                request.owner, source, destination or request.options.destination
+            )
+
+        reader = ListReader(
+            to_item or partial(plain_item, request.params, check), self._scratch / f"names-{key}"
+        )
         try:
             if earlier := await self._earlier(request):
                 async for _ in _read(reader, chunks):
@@ -71,6 +87,16 @@ class Intakes:
                 return group, is_new
         finally:
             self._uploads.tasks.create_task(asyncio.to_thread(reader.close))
+
+    async def from_prefix(self, request: Request, prefix: str, match: str | None) -> tuple[Group, bool]:
+        """An item for each object. They are listed, and begin to run, after this has returned."""
+        if not request.written:
+            raise Malformed("Say which model should run the objects: add `?model=NAME`.")
+        self._submissions.check_references(request.owner, prefix, request.options.destination)
+        new = NewGroup(request, extra={"from": prefix, "match": match})
+        made = await self.without_list(new, Intake.LISTING)
+        self._listings.wake()
+        return made
 
     async def without_list(self, new: NewGroup, intake: Intake) -> tuple[Group, bool]:
         """A group whose items are yet to be added, or listed."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from json.encoder import encode_basestring as quote
 
+from shepherd.jobs import outputs_url
 from shepherd.ledger.groups.results import Result
 from shepherd.service.groups.lists import strict_json
 
@@ -12,12 +13,15 @@ from shepherd.service.groups.lists import strict_json
 def result_lines(results: Sequence[Result], jobs: str) -> bytes:
     """`jobs` is the path under which the caller finds jobs."""
     lines = []
-    for name, job, state, kind, message, size, content_type, _, data in results:
+    for name, job, state, kind, message, size, content_type, _, data, options in results:
         output = url = error = "null"
         if kind is not None:
             error = json.dumps({"kind": kind, "message": message})
         elif state == "done":
             url = f'"{jobs}/{job}"' if size is None else f'"{jobs}/{job}/result"'
+            if options and '"destination"' in options:
+                folder = outputs_url(json.loads(options).get("destination"), name)
+                url = quote(folder if size is None else f"{folder}output") if folder else url
             output = "null" if data is None else _value(data, content_type or "")
         job_id = f'"{job}"' if job else "null"
         lines.append(

@@ -15,14 +15,17 @@ from shepherd.errors import Malformed, ShepherdError, TooLarge, Unavailable
 from shepherd.groups import MOST_ITEMS, Item
 from shepherd.jobs import Reference, params_text
 from shepherd.names import check_file_name, quoted
+from shepherd.references import as_object, as_prefix
 
 LONGEST_LINE = 4 * MiB
 TEXT, JSON = "text/plain; charset=utf-8", "application/json"
-_KEYS = frozenset({"name", "input", "params", "model"})
+_KEYS = frozenset({"name", "input", "params", "model", "from", "to"})
 _NAMES_IN_MEMORY = 50_000
 
 ToItem = Callable[[dict[str, Any], int], Item]
 """Given a line's object and its number among the items. It raises `ShepherdError` for a bad one."""
+CheckReferences = Callable[[str | None, str | None], None]
+"""Given a line's own `from` and `to`."""
 
 
 def _refuse_constant(word: str) -> None:
@@ -42,7 +45,7 @@ class BadLine(Malformed):
         self.problem = problem
 
 
-def plain_item(params: str, line: dict[str, Any], number: int) -> Item:
+def plain_item(params: str, check: CheckReferences, line: dict[str, Any], number: int) -> Item:
     """A line of `POST /v1/groups`. Its `params` are laid over the group's."""
     if not line.keys() <= _KEYS:
         key = min(line.keys() - _KEYS)
@@ -63,7 +66,21 @@ def plain_item(params: str, line: dict[str, Any], number: int) -> Item:
     if model is not None:
         Reference.parse(model)
     own = params_text(json.dumps(json.loads(params) | own)) if own else None
-    return Item(name, *as_input(line.get("input", "")), own, model)
+    if line.get("from") is None and line.get("to") is None:
+        return Item(name, *as_input(line.get("input", "")), own, model)
+    source, destination = _reference(line, "from", as_object), _reference(line, "to", as_prefix)
+    if source and line.get("input") is not None:
+        raise Malformed("`from` is the item's input, so it takes no `input`.")
+    check(source, destination)
+    options = {key: url for key, url in {"source": source, "destination": destination}.items() if url}
+    content_type, content = ("", None) if source else as_input(line.get("input", ""))
+    return Item(name, content_type, content, own, model, options)
+
+
+def _reference(line: dict[str, Any], key: str, read: Callable[[str, str], str]) -> str | None:
+    if not isinstance(text := line.get(key), str | None):
+        raise Malformed(f"`{key}` must be text, such as s3://BUCKET/KEY.")
+    return None if text is None else read(text, key)
 
 
 def as_input(value: Any) -> tuple[str, str]:

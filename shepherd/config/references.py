@@ -1,0 +1,44 @@
+"""The `references` of the config and of a token; and the check of a request against them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shepherd.config.mistakes import Mistakes
+from shepherd.config.schema import ReferencesSchema, read_keys
+from shepherd.config.settings import S3Settings, Settings
+from shepherd.names import quoted
+from shepherd.references import ReferenceNotAllowed, References, check_apart, split
+
+
+def read_references(written: Mapping[str, Any], where: str, mistakes: Mistakes) -> References:
+    return References(**read_keys(ReferencesSchema, written, where, mistakes))
+
+
+def check_storage(references: References, s3: S3Settings | None, mistakes: Mistakes) -> None:
+    for key, prefixes in references._asdict().items():
+        if prefixes and s3 is None:
+            mistakes.add(f"references.{key}", "needs the server and the keys of S3; add `storage.url`")
+        elif s3 and any(split(prefix)[0] == s3.bucket for prefix in prefixes):
+            mistakes.add(f"references.{key}", f"names Shepherd's own bucket, `{s3.bucket}`; use another")
+
+
+def check_references(settings: Settings, owner: str | None, source: str | None, to: str | None) -> None:
+    """Both are normal already."""
+    allowed = settings.references
+    for token in settings.tokens:
+        if token.name == owner and token.references is not None:
+            allowed = token.references.within(allowed)
+    for url, key, prefixes in ((source, "read", allowed.read), (to, "write", allowed.write)):
+        if url is None:
+            continue
+        if settings.s3 is None:
+            raise ReferenceNotAllowed(
+                f"This node keeps its files in a folder, so it has no S3 server at which to {key} "
+                f"{quoted(url)}. Give it `storage.url`, and then `references.{key}`."
+            )
+        if split(url)[0] == settings.s3.bucket:
+            raise ReferenceNotAllowed(f"{quoted(url)} is in Shepherd's own bucket, which is never allowed.")
+        if not url.startswith(prefixes):
+            listed = f"It allows you {', '.join(prefixes)}." if prefixes else "It allows you nothing."
+            raise ReferenceNotAllowed(f"{quoted(url)} is not under `references.{key}`. {listed}")
+    check_apart(source, to)
