@@ -116,6 +116,10 @@ models:                       # NAME:VERSION wins over NAME, and NAME over "*"
 
 allow_privileged: false
 
+references:                   # what `from` and `to` may name in `storage`; a token may have its own
+  read: ["s3://corpus/"]
+  write: ["s3://results/"]
+
 webhooks:
   allow: ["https://hooks.example.org/shepherd/"]
   secret: ${HOOK_SECRET}

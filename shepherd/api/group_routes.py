@@ -65,7 +65,7 @@ class GroupRoutes:
         arrival = Arrival(request, self._uploads)
         with closing(arrival):
             if prefix is not None:
-                if flag(query, "open") or await anext(arrival.chunks(), b""):
+                if await anext(arrival.chunks(), b"") != b"" or flag(query, "open"):
                     raise Malformed("The objects under `from` are the list, so it takes no body or `open`.")
                 prefix = as_prefix(prefix, "from")
                 group, is_new = await self._intakes.from_prefix(new.request, prefix, match)

@@ -99,7 +99,7 @@ class _AnyBucket(S3Store):
 
     def peek(self, key: str, small: int, limit: int) -> Found:
         with self._object(key, limit) as response:
-            size = response.length_remaining  # type: ignore[attr-defined]
+            size = response.length_remaining
             data = response.read(decode_content=False) if size is not None and size <= small else None
             return Found(size or 0, response.headers.get("content-type", ""), data)
 
