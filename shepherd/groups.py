@@ -127,7 +127,8 @@ class Group(NamedTuple):
     @property
     def has_more(self) -> bool:
         """Whether there are items that it could queue."""
-        return not self.stopped and (self.made < self.listed or self.retry_after is not None)
+        left = self.made < self.listed or self.retry_after is not None
+        return left and not self.stopped and self.state in SHOWN
 
     def eta(self, now: float) -> float | None:
         """Seconds until its end, at the pace of the last minute or so."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shepherd.jobs import Job, Party, Pin, Target
 from shepherd.ledger.database import Connection, Version
 from shepherd.ledger.queue import LINE
-from shepherd.ledger.rows import CHUNK
+from shepherd.ledger.rows import CHUNK, UNGROUPED
 
 Kind = tuple[Target, Pin, bool]
 """The jobs that compete for a sheep as one. Background work is apart from the rest."""
@@ -17,7 +17,7 @@ _SELECT = f"""
         SELECT created_at FROM jobs
         WHERE state = 'queued' AND ({LINE}, blocked_by, priority)
             = (q.model, q.version, q.digest, q.pin_pool, q.pin_sheep, '', q.priority)
-            AND coalesce(owner, '') = q.owner || '' AND (group_id IS NULL) = (q.grouped = 0)
+            AND coalesce(owner, '') = q.owner || '' AND {UNGROUPED} = 1 - q.grouped
         ORDER BY key LIMIT 1
     ), owner, grouped, entered
     FROM queues AS q

@@ -8,7 +8,7 @@ from shepherd import clock
 from shepherd.jobs import COPYING, Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import Connection
-from shepherd.ledger.rows import COLUMNS, chunks, marks, options_text, to_jobs
+from shepherd.ledger.rows import COLUMNS, UNGROUPED, chunks, marks, options_text, to_jobs
 from shepherd.ledger.slices import Intent, Kind, More
 
 _BOOT = f"replace(holder, '{COPYING}', '')"
@@ -74,7 +74,7 @@ def intend_to_fail(db: Connection, target: Target, pin: Pin, failure: Failure) -
 def fail(db: Connection, line: str, progress: list[Any]) -> More | None:
     count, kind, message, traceback = progress
     in_line = f"state = 'queued' AND ({queue.LINE}) = (?, ?, ?, ?, ?) AND blocked_by = ''"
-    order = "priority DESC, coalesce(owner, ''), (group_id IS NULL), key"
+    order = f"priority DESC, coalesce(owner, ''), {UNGROUPED}, key"
     found, more = slices.take(db, f"{in_line} ORDER BY {order}", line.split(" "))
     jobs, failure = to_jobs(db, found[:count]), Failure(FailureKind(kind), message, traceback)
     queue.overwrite(db, jobs, [job.failed(failure, clock.now()) for job in jobs])

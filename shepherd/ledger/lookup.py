@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from shepherd.jobs import File, Job, State, Target
 from shepherd.ledger.database import AT_ONCE, Connection
-from shepherd.ledger.rows import COLUMNS, Row, chunks, marks, to_jobs
+from shepherd.ledger.rows import COLUMNS, UNGROUPED, Row, chunks, marks, to_jobs
 
 SHOWN = "(model <> '')"
 """False for what is left of a deleted job."""
-SINGLE, ITEM = "(group_id IS NULL) = TRUE", "(group_id IS NULL) = FALSE"
-"""As the indexes have it, just before the key."""
+SINGLE, ITEM = f"{UNGROUPED} = 1", f"{UNGROUPED} = 0"
 _FILES_AT_ONCE = 4096
 FEW_FILES = 64
 """Only a job's later files are in the index of names."""

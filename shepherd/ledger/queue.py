@@ -9,7 +9,7 @@ from operator import add, attrgetter, countOf
 from shepherd.jobs import COPYING, Job, Party, Pin, State, Target
 from shepherd.ledger import rows
 from shepherd.ledger.database import Connection, Topic
-from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, execute_alike, execute_values
+from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, UNGROUPED, execute_alike, execute_values
 
 LINE = "model, version, digest, pin_pool, pin_sheep"
 _ON_A_SHEEP = f"substr(holder, 1, {len(COPYING)}) <> '{COPYING}'"
@@ -88,9 +88,9 @@ def first_in_line(
         for pin in pins
         for row in db.execute(
             f"SELECT {COLUMNS} FROM jobs WHERE state = 'queued' AND ({LINE}) = (?, ?, ?, ?, ?) "
-            "AND blocked_by = '' AND priority = ? AND coalesce(owner, '') = ? AND (group_id IS NULL) = ? "
+            f"AND blocked_by = '' AND priority = ? AND coalesce(owner, '') = ? AND {UNGROUPED} = ? "
             "AND (expires_at IS NULL OR expires_at > ?) ORDER BY key LIMIT ?",
-            [*target, *pin, priority, party.owner, not party.grouped, now, limit],
+            [*target, *pin, priority, party.owner, 1 - party.grouped, now, limit],
         )
     ]
     return rows.to_jobs(db, sorted(found)[:limit], contents=True)

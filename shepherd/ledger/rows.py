@@ -31,6 +31,9 @@ Statement = Callable[[Sequence[str]], str]
 CHUNK = 64
 """Rows in one statement. Few sizes mean few statements to prepare."""
 
+UNGROUPED = "CAST(group_id IS NULL AS INTEGER)"
+"""As the indexes have it, before the key. PostgreSQL would reword a plain truth value, and then miss them."""
+
 REQUEST_COLUMNS = (
     "key, id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias, fingerprint, "
     "owner, options, caller, created_at, group_id, item_name, item_number, place"

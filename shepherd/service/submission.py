@@ -132,6 +132,8 @@ class Submissions:
                 body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
             await upload.receive(body)
             _drop_empty_body(request, body, upload)
+            if isinstance(body, Part) and body.gzip:
+                plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
             upload.wanted = True
             await commit(
                 make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)

@@ -61,7 +61,7 @@ async def test_the_fence_drops_a_result_that_comes_after_a_cancel(folder):
 async def test_the_checker_notices_when_the_fence_is_gone(folder, tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "shepherd", ignore=shutil.ignore_patterns("__pycache__"))
     queue = package / "ledger/queue.py"
-    before, name, rest = queue.read_text().partition("def end_runs(")
+    before, name, rest = queue.read_text().partition("def _update_if_held(")
     rest, found = re.subn(FENCE, "", rest, count=1)
     assert found, "The fence in `end_runs` has been reworded. Update FENCE."
     queue.write_text(before + name + rest)

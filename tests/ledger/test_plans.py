@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from shepherd.jobs import Pin
+from shepherd.groups import Group, Item, Template
+from shepherd.jobs import Pin, State
 from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.lookup import Filters
 from tests.ledger.rig import (
@@ -14,6 +15,7 @@ from tests.ledger.rig import (
     OTHER,
     V1,
     V2,
+    V3,
     Node,
     carried_out,
     claim,
@@ -24,6 +26,22 @@ from tests.ledger.rig import (
     running,
     submit_all,
 )
+
+
+async def a_groups_life(ledger):
+    template = Template("embed", {"embed": (V3,)}, 10**6)
+    group = await ledger.groups.start(Group("k", "g", "", None, 1.0, template), [Item("a", "", "")] * 3)
+    await ledger.writer.end(*map(done, await claim(ledger, 1, V3)))
+    await ledger.groups.add(group, [new_job()], "embed", 10)
+    await ledger.groups.stop(group)
+    for state in (None, State.DONE, State.CANCELLED):
+        await ledger.groups.results(group, state, 0)
+        await ledger.newest(2, Filters(state, before="k", group="g"))
+        await ledger.newest(2, Filters(state, items=False))
+    await ledger.groups.retry(group, {})
+    await ledger.groups.stop(group)
+    await ledger.groups.delete(group)
+    await ledger.groups.purge(group)
 
 
 @pytest.fixture
@@ -64,6 +82,7 @@ async def plans(tmp_path, monkeypatch):
         await ledger.find_file(later.id, "input", "input")
         await ledger.with_files([later])
         await carried_out(ledger)
+        await a_groups_life(ledger)
         await ledger.delete_requests(4e9)
         await ledger.delete_finished(4e9)
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as db:
@@ -112,3 +131,16 @@ def test_a_file_is_found_by_its_name(plans):
     (plan,) = [plan for sql, plan in plans.items() if "name = ?" in sql]
     assert "files_by_name (job=? AND role=? AND name=?)" in plan
     assert "(job=? AND role=? AND position<?)" in plan
+
+
+def test_a_groups_jobs_are_found_by_it_and_single_jobs_are_found_without_them(plans):
+    of_group = {sql: plan for sql, plan in plans.items() if "group_id = ?" in sql}
+    assert len(of_group) >= 8
+    for sql, plan in of_group.items():
+        assert ("items_not_done (group_id=? AND state=?" if "<> 'done'" in sql else "(group_id=?") in plan, (
+            sql
+        )
+    singles = {sql: plan for sql, plan in plans.items() if "(group_id IS NULL)" in sql}
+    assert len(singles) >= 4
+    for sql, plan in singles.items():
+        assert "state=? AND <expr>=?" in plan, sql

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from shepherd import clock
-from shepherd.groups import MOST_ITEMS, Group, GroupState, Intake, Item, Stop
+from shepherd.groups import MOST_ITEMS, SHOWN, Group, GroupState, Intake, Item, Stop
 from shepherd.jobs import Job, State, Target
 from shepherd.ledger import chains, deletion, lookup, queue, slices
 from shepherd.ledger.database import AT_ONCE, Connection
@@ -127,17 +127,23 @@ def cancel_jobs(db: Connection, group_id: str, progress: None) -> More | None:
 
 def retry(db: Connection, group: Group, routes: Routes) -> None:
     """A group that a user wants again no longer expires."""
-    if group.failed or group.cancelled or group.stopped or group.error:
+    if group.state in SHOWN and (group.failed or group.cancelled or group.stopped or group.error):
         _save_routes(db, group, routes)
         cursor.change(db, group._replace(stopped=Stop.NONE, error=None, retry_after=0, expires_at=None))
 
 
 def delete(db: Connection, group: Group, before: float = float("inf")) -> bool:
-    """If it had ended by then, or never began. From now on no request finds it; `purge` does the rest."""
-    ended = group.finished_at is not None and group.finished_at < before
-    if allowed := ended or group.state is GroupState.ARRIVING:
-        records.save(db, group._replace(state=GroupState.DELETED, stopped=Stop.CANCELLED, due_at=None))
-    return allowed
+    """If it had ended by then. From now on no request finds it; `purge` does the rest."""
+    if ended := group.finished_at is not None and group.finished_at < before:
+        records.save(db, group._replace(state=GroupState.DELETED))
+    return ended
+
+
+def give_up(db: Connection, group: Group) -> bool:
+    """Delete it if its list is still arriving."""
+    if arriving := group.state is GroupState.ARRIVING:
+        records.save(db, group._replace(state=GroupState.DELETED, due_at=None))
+    return arriving
 
 
 def purge(db: Connection, group: Group) -> list[Deleted]:
@@ -159,7 +165,7 @@ def time_out(db: Connection, group: Group, now: float) -> None:
     if group.due_at is None or group.due_at > now:
         return
     if group.state is GroupState.ARRIVING:
-        delete(db, group)
+        give_up(db, group)
     elif group.expires_at is not None and group.expires_at <= now:
         stop(db, group, Stop.EXPIRED)
     elif group.intake is Intake.OPEN:
@@ -170,7 +176,9 @@ def time_out(db: Connection, group: Group, now: float) -> None:
 
 def _cancel_some(db: Connection, group: Group) -> bool:
     """Say whether more may be left."""
-    jobs, last = cursor.jobs_in(db, group.id, (State.QUEUED, State.RUNNING), 0, max(db.allowance, 1))
+    jobs, last = cursor.jobs_in(
+        db, group.id, (State.QUEUED, State.RUNNING), 0, max(db.allowance, 1), files=True
+    )
     now = clock.now()
     queue.overwrite(db, jobs, [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs])
     return last is not None

@@ -56,11 +56,11 @@ def feed(db: Connection, group_id: str, progress: None) -> None:
 
 
 def jobs_in(
-    db: Connection, group_id: str, states: Sequence[State], after: int, limit: int
+    db: Connection, group_id: str, states: Sequence[State], after: int, limit: int, *, files: bool = False
 ) -> tuple[list[Job], int | None]:
     """The jobs in those states, but `done`, of up to so many items; and the last item, if more may follow.
 
-    An item comes with its pre-processing, and without its files.
+    An item comes with its pre-processing.
     """
     where = "group_id = ? AND state = ? AND state <> 'done' AND item_number > ?"
     first = f"SELECT item_number FROM jobs WHERE {where} ORDER BY item_number LIMIT ?"
@@ -72,7 +72,7 @@ def jobs_in(
     last, select = numbers[:limit][-1], f"SELECT {rows.COLUMNS} FROM jobs WHERE {where} AND item_number <= ?"
     found = [row for state in states for row in db.execute(select, [group_id, str(state), after, last])]
     db.allowance -= len(found)
-    return rows.to_jobs(db, found, files=False), last if len(numbers) >= limit else None
+    return rows.to_jobs(db, found, files=files), last if len(numbers) >= limit else None
 
 
 def _counted(db: Connection, group: Group) -> Group:

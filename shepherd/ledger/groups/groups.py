@@ -13,6 +13,7 @@ from shepherd.ledger.groups import changes, records, results
 from shepherd.ledger.groups.changes import Refusal, Routes
 from shepherd.ledger.slices import Intent, Kind, Slices
 from shepherd.ledger.writer import Writer
+from shepherd.names import new_key
 
 T = TypeVar("T")
 
@@ -90,14 +91,17 @@ class Groups:
 
     async def delete_finished(self, before: float) -> list[Group]:
         """Those that ended before that time. A group began before it ended, so the keys bound the search."""
-        clauses = "state = ? AND created_at < ? AND finished_at < ? ORDER BY key LIMIT ?"
-        deleted = []
+        clauses = "state = ? AND key < ? AND finished_at < ? ORDER BY key LIMIT ?"
+        deleted, delete = list[Group](), partial(changes.delete, before=before)
         for state in (GroupState.DONE, GroupState.CANCELLED, GroupState.FAILED):
-            find = partial(records.select, clauses=clauses, parameters=[str(state), before, before, AT_ONCE])
-            for group in await self._search(find):
-                if await self._change(group, partial(changes.delete, before=before)):
+            parameters = [str(state), new_key(max(before, 0)), before, 4 * AT_ONCE]
+            for group in await self._search(partial(records.select, clauses=clauses, parameters=parameters)):
+                if await self._change(group, delete):
                     deleted.append(group)
         return deleted
+
+    async def give_up(self, group: Group) -> bool | None:
+        return await self._change(group, changes.give_up)
 
     async def deleted(self) -> list[Group]:
         """Those of which something is left to purge."""

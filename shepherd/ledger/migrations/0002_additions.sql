@@ -91,10 +91,10 @@ CREATE UNIQUE INDEX items_by_name ON jobs (group_id, item_name) WHERE group_id I
 DROP INDEX jobs_by_owner;
 DROP INDEX jobs_by_state;
 DROP INDEX jobs_by_version;
-CREATE INDEX jobs_by_state ON jobs (state, (group_id IS NULL), key);
-CREATE INDEX jobs_by_version ON jobs (model, version, state, (group_id IS NULL), key);
-CREATE INDEX jobs_by_owner ON jobs (owner, state, (group_id IS NULL), key) WHERE owner IS NOT NULL;
-CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, (group_id IS NULL), key)
+CREATE INDEX jobs_by_state ON jobs (state, (CAST(group_id IS NULL AS INTEGER)), key);
+CREATE INDEX jobs_by_version ON jobs (model, version, state, (CAST(group_id IS NULL AS INTEGER)), key);
+CREATE INDEX jobs_by_owner ON jobs (owner, state, (CAST(group_id IS NULL AS INTEGER)), key) WHERE owner IS NOT NULL;
+CREATE INDEX jobs_by_owner_and_version ON jobs (owner, model, version, state, (CAST(group_id IS NULL AS INTEGER)), key)
     WHERE owner IS NOT NULL;
 
 -- An owner's single jobs are a line of the queue, and its groups' items another, so that shares are counted.
@@ -122,7 +122,7 @@ CREATE INDEX queues_blocked ON queues (blocked) WHERE blocked = 1;
 CREATE INDEX queues_emptied ON queues (queued) WHERE queued = 0;
 DROP INDEX jobs_in_line;
 CREATE INDEX jobs_in_line ON jobs (
-    model, version, digest, pin_pool, pin_sheep, blocked_by, priority DESC, (coalesce(owner, '')), (group_id IS NULL), key
+    model, version, digest, pin_pool, pin_sheep, blocked_by, priority DESC, (coalesce(owner, '')), (CAST(group_id IS NULL AS INTEGER)), key
 ) WHERE state = 'queued';
 ALTER TABLE jobs ADD COLUMN place BIGINT NOT NULL DEFAULT 0;  -- its number in its line, if it was accepted into one
 ALTER TABLE jobs ADD COLUMN waited TEXT;  -- JSON: its seconds in the queue, by reason

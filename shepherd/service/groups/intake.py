@@ -74,17 +74,13 @@ class Intakes:
         )
         try:
             if earlier := await self._earlier(request):
-                async for _ in _read(reader, chunks):
+                async for _ in _read(reader, chunks, request.params):
                     pass
                 return _repeated(earlier, _fingerprint(new, reader.hash.hexdigest())), False
-            with self._arriving(group := await self._draft(new, key)) as started:
-                group, rest = await self._store(request, group, _read(reader, chunks))
-                group = group._replace(fingerprint=_fingerprint(new, reader.hash.hexdigest()))
-                started.set()  # If the commit is in doubt, time decides.
-                group, is_new = await self._start(group, rest)
-                if not is_new:
-                    started.clear()
-                return group, is_new
+            with self._arriving(group := await self._draft(new, key)):
+                group, rest = await self._store(request, group, _read(reader, chunks, request.params))
+                mark = _fingerprint(new, reader.hash.hexdigest())
+                return await self._start(group._replace(fingerprint=mark), rest)
         finally:
             self._uploads.tasks.create_task(asyncio.to_thread(reader.close))
 
@@ -209,21 +205,19 @@ class Intakes:
         return *(target for _, target in plan.steps), plan.target
 
     @contextmanager
-    def _arriving(self, group: Group) -> Iterator[asyncio.Event]:
-        """Unless the event is set at the end, all that was stored of the group is removed."""
-        started = asyncio.Event()
+    def _arriving(self, group: Group) -> Iterator[None]:
+        """What was stored of a group that has not started when the block ends is removed."""
         self._uploads.under_way.add(group.key)
         try:
-            yield started
+            yield
         finally:
             self._uploads.under_way.discard(group.key)
-            if not started.is_set():
-                self._uploads.tasks.create_task(self._discard(group))
+            self._uploads.tasks.create_task(self._discard(group))
 
     async def _discard(self, group: Group) -> None:
         with suppress(Unavailable):  # Then it is given up when it has been idle for long enough.
-            await self._ledger.groups.delete(group)
-            await self._groups.purged(group)
+            if await self._ledger.groups.give_up(group):
+                await self._groups.purged(group)
             await self._groups.remove_files({group.key})
 
     async def _store(
@@ -286,12 +280,13 @@ class Intakes:
 
 
 async def _read(
-    reader: ListReader, chunks: AsyncIterable[bytes]
+    reader: ListReader, chunks: AsyncIterable[bytes], params: str
 ) -> AsyncIterator[tuple[list[Item], list[int]]]:
-    """In a thread, and never so much at once that its items would take much memory."""
+    """In a thread, and so little at once that its items take little memory. Each may repeat `params`."""
+    size = _CHUNK // (1 + len(params) // KiB)
     async for chunk in chunks:
-        for start in range(0, len(chunk), _CHUNK):
-            yield await asyncio.to_thread(reader.read, chunk[start : start + _CHUNK])
+        for start in range(0, len(chunk), size):
+            yield await asyncio.to_thread(reader.read, chunk[start : start + size])
     yield await asyncio.to_thread(reader.read, b"", last=True)
 
 

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import sqlite3
+import threading
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
@@ -20,7 +21,12 @@ from shepherd.references import as_object, as_prefix
 LONGEST_LINE = 4 * MiB
 TEXT, JSON = "text/plain; charset=utf-8", "application/json"
 _KEYS = frozenset({"name", "input", "params", "model", "from", "to"})
-_NAMES_IN_MEMORY = 50_000
+_NAMES_IN_MEMORY = 20_000
+_NOT_A_LIST = {
+    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "The list is in UTF-16. Save it as UTF-8."),
+    b"\x1f\x8b": "The list is compressed. Send it as it is.",
+}
+"""By its first two bytes."""
 
 ToItem = Callable[[dict[str, Any], int], Item]
 """Given a line's object and its number among the items. It raises `ShepherdError` for a bad one."""
@@ -53,12 +59,9 @@ def plain_item(params: str, check: CheckReferences, line: dict[str, Any], number
         hint = f"Did you mean `{near[0]}`?" if near else 'Put the model\'s input under "input".'
         raise Malformed(f"An item has no key {quoted(key)}; it takes {', '.join(sorted(_KEYS))}. {hint}")
     name, own, model = line.get("name"), line.get("params"), line.get("model")
-    if name is None or type(name) is int:
-        name = str(number if name is None else name)
-    elif not isinstance(name, str):
+    if name is not None and type(name) not in (str, int):
         raise Malformed("`name` must be text.")
-    else:
-        check_file_name(name)
+    name = str(number) if name is None else check_file_name(str(name))
     if own is not None and not isinstance(own, dict):
         raise Malformed('`params` must be a JSON object, such as {"language": "cs"}.')
     if model is not None and not isinstance(model, str):
@@ -103,16 +106,30 @@ class ListReader:
         """Of the lines, without what differs between ways to save them."""
         self._to_item = to_item
         self._names = _Names(scratch)
-        self._rest = b""
+        self._rest = bytearray()
+        self._in_use = threading.Lock()  # Its caller may give up while a thread still reads.
         self._lines = self._items = 0
 
     def read(self, chunk: bytes, *, last: bool = False) -> tuple[list[Item], list[int]]:
         """The items that this completes, and their lines."""
-        data = self._rest + chunk
-        if not self._lines and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise BadLine(1, "The list is in UTF-16. Save it as UTF-8.")
-        lines = data.split(b"\n")
-        self._rest = b"" if last else lines.pop()
+        with self._in_use:
+            self._rest += chunk
+            if not self._lines and (problem := _NOT_A_LIST.get(bytes(self._rest[:2]))):
+                raise BadLine(1, problem)
+            lines = []
+            if last or b"\n" in chunk:
+                lines = bytes(self._rest).split(b"\n")
+                self._rest = bytearray(b"" if last else lines.pop())
+            found = self._read(lines)
+            if len(self._rest) > LONGEST_LINE + len(codecs.BOM_UTF8 + b"\r"):
+                raise _too_long(self._lines + 1)
+            return found
+
+    def close(self) -> None:
+        with self._in_use:
+            self._names.close()
+
+    def _read(self, lines: list[bytes]) -> tuple[list[Item], list[int]]:
         items, numbers, kept = [], [], []
         for number, whole in enumerate(lines, self._lines + 1):
             if line := whole.removeprefix(codecs.BOM_UTF8).strip():
@@ -122,13 +139,8 @@ class ListReader:
         self._lines += len(lines)
         if (twice := self._names.add([item.name for item in items])) is not None:
             raise BadLine(numbers[twice], f"The name {quoted(items[twice].name)} is that of an earlier item.")
-        if len(self._rest) > LONGEST_LINE + len(codecs.BOM_UTF8 + b"\r"):
-            raise _too_long(self._lines + 1)
         self.hash.update(b"".join(kept))
         return items, numbers
-
-    def close(self) -> None:
-        self._names.close()
 
     def _item(self, line: bytes, number: int) -> Item:
         if len(line) > LONGEST_LINE:
@@ -144,7 +156,9 @@ class ListReader:
             raise BadLine(number, f"It is not UTF-8, at byte {error.start + 1}.") from None
         except json.JSONDecodeError as error:
             problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            raise BadLine(number, f"It is not JSON: {problem}. Each item takes one line.") from None
+            raise BadLine(
+                number, f"It is not JSON: {problem}. Write one whole object on each line."
+            ) from None
         except ValueError as error:
             raise BadLine(number, f"It is not strict JSON: {str(error)[:200]}.") from None
         except RecursionError:
