@@ -9,7 +9,7 @@ import pytest
 from shepherd.groups import Group, Item, Template
 from shepherd.jobs import Pin, State
 from shepherd.ledger.database import AT_ONCE, Connection
-from shepherd.ledger.lookup import Filters
+from shepherd.ledger.lookup import SINGLE, Filters
 from tests.ledger.rig import (
     BROKEN,
     OTHER,
@@ -128,7 +128,7 @@ def test_an_owners_jobs_are_listed_without_reading_those_of_other_states_and_mod
 
 
 def test_a_file_is_found_by_its_name(plans):
-    (plan,) = [plan for sql, plan in plans.items() if "name = ?" in sql]
+    (plan,) = [plan for sql, plan in plans.items() if " name = ?" in sql]
     assert "files_by_name (job=? AND role=? AND name=?)" in plan
     assert "(job=? AND role=? AND position<?)" in plan
 
@@ -140,7 +140,7 @@ def test_a_groups_jobs_are_found_by_it_and_single_jobs_are_found_without_them(pl
         assert ("items_not_done (group_id=? AND state=?" if "<> 'done'" in sql else "(group_id=?") in plan, (
             sql
         )
-    singles = {sql: plan for sql, plan in plans.items() if "(group_id IS NULL)" in sql}
+    singles = {sql: plan for sql, plan in plans.items() if SINGLE in sql and "pin_pool" not in sql}
     assert len(singles) >= 4
     for sql, plan in singles.items():
         assert "state=? AND <expr>=?" in plan, sql

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from shepherd import clock
 from shepherd.groups import Group
 from shepherd.jobs import ANYWHERE, File, Job, Options, State
-from shepherd.ledger import control, notices, queue, rows, slices
+from shepherd.ledger import control, lookup, notices, queue, rows, slices
 from shepherd.ledger.database import AT_ONCE, Connection, Topic
 from shepherd.ledger.groups import records
 from shepherd.ledger.slices import Intent, Kind
@@ -18,6 +18,8 @@ from shepherd.names import new_key
 
 WINDOW = 2048
 """How many of its items a group keeps in the queue."""
+_LONGEST_CHAIN = 16
+"""More than the jobs that one item can be."""
 
 
 def signal_of(group_id: str) -> str:
@@ -62,17 +64,16 @@ def jobs_in(
 
     An item comes with its pre-processing.
     """
-    where = "group_id = ? AND state = ? AND state <> 'done' AND item_number > ?"
-    first = f"SELECT item_number FROM jobs WHERE {where} ORDER BY item_number LIMIT ?"
-    numbers = sorted(
-        row[0] for state in states for row in db.execute(first, [group_id, str(state), after, limit])
+    select = (
+        "SELECT item_number, key FROM jobs WHERE group_id = ? AND state = ? AND state <> 'done' "
+        "AND item_number > ? ORDER BY item_number LIMIT ?"
     )
-    if not numbers:
-        return [], None
-    last, select = numbers[:limit][-1], f"SELECT {rows.COLUMNS} FROM jobs WHERE {where} AND item_number <= ?"
-    found = [row for state in states for row in db.execute(select, [group_id, str(state), after, last])]
-    db.allowance -= len(found)
-    return rows.to_jobs(db, found, files=files), last if len(numbers) >= limit else None
+    enough = limit + _LONGEST_CHAIN
+    found = sorted(row for state in states for row in db.execute(select, [group_id, str(state), after, enough]))
+    last = found[limit - 1][0] if len(found) >= limit else None
+    keys = [key for number, key in found if last is None or number <= last]
+    db.allowance -= len(keys)
+    return lookup.by_keys(db, keys, files=files), last
 
 
 def _counted(db: Connection, group: Group) -> Group:

@@ -47,24 +47,21 @@ def page(db: Connection, key: str, state: State | None, after: int) -> Page | No
             [Result(item[0], None, "cancelled", options=json.dumps(item[5] or {})) for item in items],
             after + len(items) if items else None,
         )
-    last = min(after + AT_ONCE, group.made)
-    condition = "state = 'done'" if state else "finished_at IS NOT NULL"
-    if state is not None and state is not State.DONE:  # These may be few and far between.
-        condition = f"state = '{state}' AND state <> 'done'"
-        ahead = f"SELECT item_number FROM jobs WHERE group_id = ? AND {condition} AND item_number > ?"
-        found = db.execute(
-            f"{ahead} ORDER BY item_number LIMIT 1 OFFSET ?", [group.id, after, AT_ONCE]
-        ).fetchone()
-        last = found[0] if found else group.made
+    if state is None or state is State.DONE:
+        last = min(after + AT_ONCE, group.made)
+        final = "state || '' = 'done'" if state else "finished_at IS NOT NULL"
+        which, limit = f"{final} AND item_number <= ?", [last]
+    else:  # These may be few and far between, and have an index of their own.
+        last, which, limit = group.made, f"state = '{state}' AND state <> 'done'", []
     rows = db.execute(
         f"""
         SELECT item_name, id, state, error_kind, substr(error_message, 1, {_LONGEST_CAUSE}),
-            size, content_type, storage_key, CASE WHEN size <= {SMALL} THEN data END, options
+            size, content_type, storage_key, CASE WHEN size <= {SMALL} THEN data END, options, item_number
         FROM jobs LEFT JOIN files
             ON job = key AND role = 'output' AND position < {FEW_FILES} AND name = 'output'
-        WHERE group_id = ? AND item_number > ? AND item_number <= ? AND item_name IS NOT NULL AND {condition}
-        ORDER BY item_number
+        WHERE group_id = ? AND item_number > ? AND item_name IS NOT NULL AND {which}
+        ORDER BY item_number LIMIT {AT_ONCE}
         """,
-        [group.id, after, last],
+        [group.id, after, *limit],
     ).fetchall()
-    return Page(list(map(Result._make, rows)), last)
+    return Page([Result._make(row[:-1]) for row in rows], rows[-1][-1] if len(rows) == AT_ONCE else last)
