@@ -31,7 +31,7 @@ def scratch(tmp_path_factory):
 
 
 def read(scratch, data, size=2**16):
-    with closing(ListReader(partial(plain_item, '{"w": 1}'), scratch / "names")) as reader:
+    with closing(ListReader(partial(plain_item, '{"w": 1}', None), scratch / "names")) as reader:
         parts = [reader.read(data[start : start + size]) for start in range(0, len(data), size)]
         parts.append(reader.read(b"", last=True))
     return [item for items, _ in parts for item in items], reader.hash.digest()
@@ -88,7 +88,7 @@ def test_a_file_that_is_not_text_in_utf_8_is_called_what_it_is(scratch, data, pr
 def test_a_line_may_reach_the_limit_and_one_past_it_is_refused_before_its_end(scratch):
     longest = b'{"input": "%s"}' % (b"x" * (LONGEST_LINE - 13))
     assert len(read(scratch, codecs.BOM_UTF8 + longest + b"\r\n")[0]) == 1
-    with closing(ListReader(partial(plain_item, "{}"), scratch / "names")) as reader:
+    with closing(ListReader(partial(plain_item, "{}", None), scratch / "names")) as reader:
         reader.read(b"{}\n" + longest)
         with pytest.raises(BadLine, match="Line 2: A line may take 4"):
             reader.read(b"xxxxxxxx")

@@ -144,3 +144,20 @@ def test_a_groups_jobs_are_found_by_it_and_single_jobs_are_found_without_them(pl
     assert len(singles) >= 4
     for sql, plan in singles.items():
         assert "state=? AND <expr>=?" in plan, sql
+
+
+async def test_postgresql_claims_by_the_line_even_when_most_jobs_are_in_it(database_url, monkeypatch):
+    plans, execute = [], Connection.execute
+
+    def explain(self, sql, parameters=()):
+        if "state = 'queued'" in sql:
+            plans.append(str(execute(self, f"EXPLAIN {sql}", parameters).fetchall()))
+        return execute(self, sql, parameters)
+
+    async with Node(database_url) as ledger:
+        await submit_all(ledger, [new_job(group=group) for group in (None, "g") for _ in range(300)])
+        await ledger.writer.write(lambda db: db.execute("ANALYZE jobs").rowcount)
+        monkeypatch.setattr(Connection, "execute", explain)
+        await claim(ledger, 20)
+    assert len(plans) >= 3
+    assert all("using jobs_in_line" in plan and "Sort" not in plan for plan in plans), plans

@@ -69,7 +69,9 @@ def jobs_in(
         "AND item_number > ? ORDER BY item_number LIMIT ?"
     )
     enough = limit + _LONGEST_CHAIN
-    found = sorted(row for state in states for row in db.execute(select, [group_id, str(state), after, enough]))
+    found = sorted(
+        row for state in states for row in db.execute(select, [group_id, str(state), after, enough])
+    )
     last = found[limit - 1][0] if len(found) >= limit else None
     keys = [key for number, key in found if last is None or number <= last]
     db.allowance -= len(keys)
