@@ -1,6 +1,7 @@
 """Which proxy the environment names for an outside service. Runners are never reached through one."""
 
 import base64
+from contextlib import suppress
 from typing import NamedTuple
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
@@ -28,6 +29,17 @@ def proxy_for(url: URL) -> Proxy | None:
         raise ValueError(f"{url.scheme.upper()}_PROXY is not of the form http://[USER:PASSWORD@]HOST:PORT")
     login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
     return Proxy(proxy.origin(), {"Proxy-Authorization": f"Basic {login}"} if proxy.user else {})
+
+
+def proxy_advice(url: URL) -> str:
+    """To end a message about a service that has failed: its silence, or its refusal, may be the proxy's."""
+    with suppress(ValueError):
+        if proxy := proxy_for(url):
+            return (
+                f" It is reached through the proxy {proxy.url}, from {url.scheme.upper()}_PROXY; "
+                f"to go there directly, add {url.host} to NO_PROXY."
+            )
+    return ""
 
 
 async def through_proxy(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:

@@ -17,19 +17,24 @@ PROMPT = 0.5
 
 
 class Breaker:
-    """After a slow failure, questions fail at once, while that one is repeated in the background."""
+    """After a slow failure, questions fail at once, while the latest is repeated in the background.
+
+    Not the one that failed, or trouble with one name would hold up all the others for good.
+    """
 
     def __init__(self, name: str, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
         self._name = name
         self._spawn = spawn
         self._trouble: str | None = None
         self._probing = False
+        self._latest: Callable[[], Awaitable[object]] | None = None
 
     def refuse_if_silent(self) -> None:
         if self._probing and self._trouble:
             raise Unavailable(self._trouble)
 
     async def ask(self, question: Callable[[], Awaitable[T]]) -> T:
+        self._latest = question
         self.refuse_if_silent()
         began = time.monotonic()
         try:
@@ -37,13 +42,13 @@ class Breaker:
         except Unavailable:
             if time.monotonic() - began > PROMPT and not self._probing:
                 self._probing = True
-                self._spawn(self._probe(question))
+                self._spawn(self._probe())
             raise
 
-    async def _probe(self, question: Callable[[], Awaitable[T]]) -> None:
+    async def _probe(self) -> None:
         # Not a ping: a registry whose storage hangs still answers that.
         try:
-            while True:
+            while question := self._latest:
                 began = time.monotonic()
                 with suppress(Unavailable):
                     await self._noting(question)

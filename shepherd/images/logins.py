@@ -27,16 +27,38 @@ class Logins:
         self.configured = configured is not None
         self.trouble: str | None = None
         """Why Docker could not say, when it was last asked."""
+        self._refused: Login = None
         self._host = host
         self._asked_at = -math.inf
         self._asking: asyncio.Future[Login] | None = None
 
+    @property
+    def is_stale(self) -> bool:
+        """The registry has refused Docker's login itself, and not just a repository to it."""
+        return self.current is not None and self.current == self._refused
+
+    def judged(self, login: Login, *, good: bool) -> None:
+        if login is None or self.configured:
+            return
+        if not good and login != self._refused:
+            logger.warning(
+                "%s refuses Docker's login, so only its public images can be had. "
+                "Run `docker login` or `docker logout` for it.",
+                self._host,
+            )
+        self._refused = None if good else login
+
     async def candidates(self) -> AsyncGenerator[Login, None]:
-        """The one in use; and for a caller who was refused with that, a newer one."""
+        """The one in use; and for a caller who was refused with that, a newer one, and then none at all.
+
+        A forgotten `docker login` must not stand in the way of a public image.
+        """
         first = self.current if self.current or self._asked_at > -math.inf else await self.renewed()
         yield first
         if (second := await self.renewed()) != first:
             yield second
+        if second and not self.configured:
+            yield None
 
     async def renewed(self) -> Login:
         """Ask Docker again. A slow helper runs on when its caller gives up, and the next has its answer."""

@@ -45,8 +45,8 @@ async def fetch_named(
     name, at, digest = image.partition("@")
     repository, tag = parse_repository_tag(name)
     try:
-        login = await _logins(repository, registry).renewed()
-        await pull(engine, repository, digest if at else tag or "latest", login, report)
+        logins = _logins(repository, registry)
+        await pull(engine, repository, digest if at else tag or "latest", logins, report)
     except (StreamError, DockerException) as error:
         if isinstance(error, DockerException) or _REFUSED.search(str(error)):
             raise BrokenVersion(

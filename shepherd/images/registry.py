@@ -83,8 +83,7 @@ class Registry:
     async def pull(self, model: str, digest: str, report: Callable[[str], None]) -> str:
         reference = self.reference(model, digest)
         try:
-            login = await self._client.logins.renewed()
-            await pull(self._engine, self._location.repository(model), digest, login, report)
+            await pull(self._engine, self._location.repository(model), digest, self._client.logins, report)
         except StreamError as error:
             if any(words in str(error) for words in HOPELESS):
                 raise BrokenVersion(f"Docker cannot use {reference}: {error}") from error

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
-from shepherd.config.proxies import through_proxy
+from shepherd.config.proxies import proxy_advice, through_proxy
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import Unavailable
 from shepherd.images.logins import Login, Logins
@@ -67,6 +67,7 @@ class RegistryClient:
         self._key = key
         self._session = session
         self._authorizations: dict[str, str] = {}
+        self._serves_strangers = False
 
     def url(self, model: str, rest: str) -> URL:
         return self.api / f"{self.location.path(model)}/{rest}"
@@ -115,14 +116,16 @@ class RegistryClient:
         """None if there is no such thing. Raises `ValueError` if the answer makes no sense."""
         reply = await self.request(method, url, scope)
         if reply.status == 200:
+            self._serves_strangers |= self.logins.is_stale or self.logins.current is None
             return reply
         if reply.status not in (400, 401, 403, 404, 405):
             raise ValueError(f"it answered {reply.status} to {url.path}")
         # Registries deny what does not exist, and many deny the catalog. A wrong login or address looks
         # the same, and must not pass for a missing model.
-        if self.logins.trouble and reply.status in (401, 403):
-            raise self.refusal()
         await self.check_login()
+        lacks_login = self.logins.trouble or (self.logins.is_stale and not self._serves_strangers)
+        if lacks_login and reply.status in (401, 403):
+            raise self.refusal()
         return None
 
     async def digest(self, model: str, tag_or_digest: str) -> str | None:
@@ -137,8 +140,8 @@ class RegistryClient:
     async def check_login(self) -> None:
         reply = await self.request("GET", self.api / "", "")
         if reply.status in (401, 403):
-            # GHCR gives strangers a token only for a real repository. With no login, none can be wrong.
-            if self.logins.current is None and (_bearer_challenge(reply.headers) or {}).get("scope"):
+            # GHCR gives strangers a token only for a real repository. Only the config's login must be right.
+            if not self.logins.configured and (_bearer_challenge(reply.headers) or {}).get("scope"):
                 return
             raise self.refusal()
         if reply.status != 200:
@@ -151,14 +154,14 @@ class RegistryClient:
             async with asyncio.timeout(seconds) as deadline:
                 yield deadline
         except (aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError) as error:
-            raise self.outage(f"the proxy failed ({error}); see HTTPS_PROXY and NO_PROXY") from error
+            raise self.outage(f"the proxy failed ({error})") from error
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise self.outage(str(error) or f"no answer in {seconds:g} s") from error
 
     def outage(self, cause: str) -> Unavailable:
         return Unavailable(
             f"The registry at {self._origin} cannot be used: {cause}. "
-            f"Check that it is up, and `{self._key}.url`."
+            f"Check that it is up, and `{self._key}.url`.{proxy_advice(self._origin)}"
         )
 
     def refusal(self) -> Refused:
@@ -173,7 +176,7 @@ class RegistryClient:
             problem, advice = f"refused the login of `{login['username']}`", f"Check {keys}"
         else:
             problem, advice = "refused Docker's login", f"Run `docker login {host}` again, or set {keys}"
-        return Refused(f"The registry at {self._origin} {problem}. {advice}.")
+        return Refused(f"The registry at {self._origin} {problem}. {advice}.{proxy_advice(self._origin)}")
 
     async def _next_try(
         self, refusal: aiohttp.ClientResponse, scope: str, tried: str | None, logins: AsyncIterator[Login]
@@ -183,6 +186,11 @@ class RegistryClient:
             challenge.pop("scope", None)  # `/v2/` needs none, and GHCR names a made-up one.
         async for login in logins:
             authorization = _basic(login) if challenge is None else await self._token(challenge, login)
+            if challenge and (authorization or not scope):
+                self.logins.judged(login, good=bool(authorization))
+            elif challenge and login and not self.logins.configured and not self.logins.is_stale:
+                self._authorizations.pop("", None)
+                await self.check_login()  # Is it this repository that is refused, or the login?
             if authorization and authorization != tried:
                 return authorization
         return None

@@ -4,22 +4,32 @@ import asyncio
 import itertools
 import json
 import threading
+from contextlib import suppress
+from functools import partial
 
 import docker
 from docker.auth import encode_header
 
 from shepherd.images.engine import Engine
-from shepherd.images.logins import Login
+from shepherd.images.logins import Login, Logins
 from shepherd.images.progress import Log, StreamError, lines
 
 # The engine says nothing while it registers a layer, which for gigabytes on a slow disk takes minutes.
 SILENCE = 300
 
 
-async def pull(engine: Engine, repository: str, digest: str, login: Login, report: Log) -> None:
+async def pull(engine: Engine, repository: str, digest: str, logins: Logins, report: Log) -> None:
+    """If it fails with Docker's login, which may be stale, it is tried without."""
     report(f"asking for {repository}")
+    pull_with = partial(_transfer, engine, "images/create", {"fromImage": repository, "tag": digest})
     async with engine.pulling:
-        await _transfer(engine, "images/create", {"fromImage": repository, "tag": digest}, login, report)
+        try:
+            await pull_with(login := await logins.renewed(), report)
+        except StreamError:
+            if login and not logins.configured:
+                with suppress(StreamError):
+                    return await pull_with(None, report)
+            raise
 
 
 async def push(engine: Engine, repository: str, tag: str, login: Login, report: Log) -> None:

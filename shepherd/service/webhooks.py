@@ -12,7 +12,7 @@ import aiohttp
 from yarl import URL
 
 from shepherd import __version__
-from shepherd.config.proxies import through_proxy
+from shepherd.config.proxies import proxy_advice, through_proxy
 from shepherd.config.settings import WebhookSettings
 from shepherd.errors import Malformed, Unavailable
 from shepherd.ledger import Ledger, Notice, NoticeKind
@@ -71,12 +71,13 @@ async def _send(http: aiohttp.ClientSession, settings: Callable[[], WebhookSetti
     """Messages name only the host, since the rest of a URL may be a secret."""
     now, body = settings(), notice.body.encode()
     headers = signed_headers(now.key, f"msg_{notice.key}", body, time.time())
+    advice = proxy_advice(URL(notice.address))
     try:
         url = check_webhook(notice.address, now.allow)
         async with http.post(url, data=body, headers=headers, allow_redirects=False) as reply:
             if not 200 <= reply.status < 300 and reply.status != 410:
-                raise Unavailable(f"The webhook at {notice.lane} answered {reply.status}.")
+                raise Unavailable(f"The webhook at {notice.lane} answered {reply.status}.{advice}")
     except Malformed:
         raise Unavailable(f"The webhook at {notice.lane} is no longer under `webhooks.allow`.") from None
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise Unavailable(f"The webhook at {notice.lane} failed ({type(error).__name__}).") from error
+        raise Unavailable(f"The webhook at {notice.lane} failed ({type(error).__name__}).{advice}") from error

@@ -10,7 +10,9 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 from minio.helpers import check_bucket_name
 from urllib3.exceptions import HTTPError, MaxRetryError, ProxyError, SSLError
+from yarl import URL
 
+from shepherd.config.proxies import proxy_advice
 from shepherd.config.settings import S3Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.storage.aws import AwsCredentials, NoCredentials
@@ -37,6 +39,7 @@ class S3Connection:
         url = urlsplit(settings.url)
         host = url.netloc.rpartition("@")[2]
         self.place = f"{url.scheme}://{host} (bucket `{settings.bucket}`)"
+        self._proxy_advice = proxy_advice(URL(settings.url))
         self._last_slow_failure = float("-inf"), ""
         self._pool = Pool(maxsize=connections, timeout=SILENCE, retries=retries(RETRIES))
         try:
@@ -58,7 +61,7 @@ class S3Connection:
         return self._explained(queued_at=time.monotonic())
 
     def unavailable(self, cause: str) -> Unavailable:
-        return Unavailable(f"Storage at {self.place} is unavailable: {cause}.")
+        return Unavailable(f"Storage at {self.place} is unavailable: {cause}.{self._proxy_advice}")
 
     def close(self) -> None:
         self._pool.clear()
@@ -107,7 +110,7 @@ def advice(error: S3Error) -> str | None:
 
 def _unreachable(reason: Exception) -> str:
     if isinstance(reason, ProxyError):
-        return f"the proxy failed ({reason.original_error}). Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
+        return f"the proxy failed ({reason.original_error})"
     if isinstance(reason, SSLError):
         return f"TLS failed ({reason}). Check `storage.url`, or name your CA's certificate in SSL_CERT_FILE"
     return f"it is unreachable ({reason.__cause__ or reason})"

@@ -4,6 +4,10 @@ import pytest
 from yarl import URL
 
 from shepherd.config.proxies import proxy_for
+from shepherd.config.settings import RegistrySettings, S3Settings
+from shepherd.errors import Unavailable
+from shepherd.images import Engine, open_images
+from shepherd.storage import open_store
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +46,21 @@ def test_unusable_proxy_is_named_without_its_password(monkeypatch, written):
     with pytest.raises(ValueError, match="HTTPS_PROXY") as caught:
         proxy_for(URL("https://registry.test"))
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_inner_service_that_the_proxy_refuses_says_how_to_go_round(
+    proxy, monkeypatch, tmp_path, scheme
+):
+    for name, value in proxy.variables().items():
+        monkeypatch.setenv(name, value)
+    url = f"{scheme}://inner.test:9000"
+    async with (
+        open_store(S3Settings(url, "key", "secret"), tmp_path, "ledger") as store,
+        open_images(Engine(), RegistrySettings(url)) as images,
+    ):
+        for check in (store.check, images.check):
+            advice = f":{proxy.server_address[1]}, from {scheme.upper()}_PROXY; .* inner.test to NO_PROXY"
+            with pytest.raises(Unavailable, match=advice) as caught:
+                await check()
+            assert "of-the-proxy" not in str(caught.value)

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -14,11 +14,13 @@ from aiohttp.test_utils import RawTestServer
 from shepherd.catalog import Catalog
 from shepherd.config.settings import PoolSettings, PoolType, RegistrySettings
 from shepherd.errors import NotFound, Unavailable
-from shepherd.images import open_images
+from shepherd.images import Engine, open_images
 from shepherd.images.logins import Logins
 from shepherd.images.names import Location
+from shepherd.images.progress import StreamError
 from shepherd.images.push import push_image
 from shepherd.images.registry_client import RegistryClient, open_session
+from shepherd.images.transfer import pull
 from shepherd.jobs import Reference
 from shepherd.ledger import open_ledger
 
@@ -136,6 +138,26 @@ async def test_slow_tags_hold_up_no_lookup_either(opened, hosted, monkeypatch):
         release.set()
 
 
+async def digest_if_up(images):
+    with suppress(Unavailable):
+        return await images.digest("embed", "1")
+
+
+async def test_one_name_that_always_fails_slowly_is_no_lasting_outage(opened, hosted, monkeypatch):
+    async def gate(request):
+        if "/broken/" not in request.path:
+            return None
+        await asyncio.sleep(0.01)
+        return web.Response(status=500)
+
+    hosted.gate = gate
+    monkeypatch.setattr("shepherd.images.breaker.PROMPT", 0)
+    async with opened() as (images, _):
+        with pytest.raises(Unavailable, match="answered 500"):
+            await images.digest("broken", "1")
+        assert await listed(lambda: digest_if_up(images))
+
+
 async def test_failing_catalog_is_no_outage(opened, hosted):
     async def gate(request):
         return web.Response(status=500) if request.path.endswith("_catalog") else None
@@ -215,6 +237,67 @@ async def test_broken_helper_is_named_and_no_obstacle_to_an_open_registry(opened
         require_password(hosted)
         with pytest.raises(Unavailable, match="docker-credential-flock"):
             await images.digest("embed", "2")
+
+
+def give_tokens(hosted, *, public):
+    """As Docker Hub: a wrong login gets no token, and what a token may not see is denied."""
+
+    async def gate(request):
+        given = request.headers.get("Authorization")
+        if request.path == "/token":
+            token = {None: "stranger", basic("ewe", "right"): "ewe"}.get(given)
+            return web.json_response({"token": token}) if token else web.Response(status=401)
+        name = request.path.split("/")[2]
+        allowed = ["Bearer ewe", "Bearer stranger"][: 2 if public or not name else 1]
+        if given in allowed and name in ("", "embed"):
+            return None
+        return web.Response(status=401, headers={"WWW-Authenticate": f'Bearer realm="{hosted.url}/token"'})
+
+    hosted.gate = gate
+
+
+def log_in(docker_config, hosted, password):
+    docker_config(auths={hosted.host: {"auth": basic("ewe", password).split()[1]}})
+
+
+async def test_stale_docker_login_is_no_obstacle_to_public_images(opened, hosted, docker_config, caplog):
+    give_tokens(hosted, public=True)
+    log_in(docker_config, hosted, "stale")
+    async with opened() as (images, resolve):
+        assert (await resolve("embed")).version == "3"
+        await images.check()
+        for name in ("embed:9", "embde"):
+            with pytest.raises(NotFound):
+                await resolve(name)
+    assert caplog.text.count("refuses Docker's login") == 1
+
+
+async def test_stale_docker_login_does_not_pass_for_a_missing_model(opened, hosted, docker_config):
+    give_tokens(hosted, public=False)
+    log_in(docker_config, hosted, "stale")
+    async with opened() as (images, _):
+        with pytest.raises(Unavailable, match="refused Docker's login"):
+            await images.digest("embed", "1")
+        log_in(docker_config, hosted, "right")
+        assert await listed(lambda: digest_if_up(images))
+        assert await images.digest("embde", "1") is None
+
+
+async def test_engine_pulls_without_a_login_that_is_stale(hosted, docker_config, monkeypatch):
+    async def transfer(engine, route, query, login, report):
+        tried.append(login and login["password"])
+        if login or query["fromImage"] == "private":
+            raise StreamError("wrong password" if login else "denied")
+
+    tried, engine = [], Engine()
+    monkeypatch.setattr("shepherd.images.transfer._transfer", transfer)
+    log_in(docker_config, hosted, "stale")
+    await pull(engine, "public", "1", Logins(hosted.host, None), print)
+    with pytest.raises(StreamError, match="wrong password"):
+        await pull(engine, "private", "1", Logins(hosted.host, None), print)
+    with pytest.raises(StreamError):
+        await pull(engine, "public", "1", Logins(hosted.host, {"password": "configured"}), print)
+    assert tried == ["stale", None, "stale", None, "configured"]
 
 
 async def test_identity_token_is_exchanged(opened, hosted, docker_config):
