@@ -49,6 +49,8 @@ class Connection:
     """How many more jobs its slices may touch."""
     intended = False
     """Whether it has left work for later slices."""
+    migrating = False
+    """Then its statements may take long."""
 
     def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor]) -> None:
         self.news: dict[Topic, list[str]] = {}

@@ -24,7 +24,7 @@ T = TypeVar("T")
 DEADLINE = 6.0
 """For one statement. A frozen server keeps its connections open, so only we can end the wait."""
 TO_MIGRATE = 3600.0
-_READS_A_TABLE = re.compile(r"\s*(CREATE (UNIQUE )?INDEX|ALTER TABLE)")
+"""In its place during a migration, which reads whole tables."""
 
 _CHANNEL = "shepherd"
 _FUNCTIONS = {
@@ -108,11 +108,12 @@ class _Session:
         self._sender = sender
         self._connection: psycopg.Connection[Any] | None = None
         self._waiting_since: float | None = None
+        self._db: Connection | None = None
 
     def transact(self, work: Callable[[Connection], T], write: bool) -> T:
         try:
             self._begin(self._begin_write if write else _BEGIN_READ)
-            db = Connection(self._execute)
+            db = self._db = Connection(self._execute)
             result = work(db)
             self._execute(f"{self._notices(db)}COMMIT")
         except BaseException as error:
@@ -125,6 +126,8 @@ class _Session:
                 code = "database_refused" if _MISTAKES.search(cause) else None
                 raise Unavailable(f"The PostgreSQL database cannot be used: {cause}", code=code) from error
             raise
+        finally:
+            self._db = None
         return result
 
     def close(self) -> None:
@@ -156,7 +159,7 @@ class _Session:
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
         assert self._connection is not None
-        self._waiting_since = time.monotonic() + (TO_MIGRATE if _READS_A_TABLE.match(sql) else 0)
+        self._waiting_since = time.monotonic()
         try:
             return self._connection.execute(_translate(sql) if parameters else _bare(sql), parameters or None)
         finally:
@@ -174,8 +177,9 @@ class _Session:
     def _watch(self, connection: psycopg.Connection[Any], line: socket.socket) -> None:
         with line, suppress(OSError):
             while self._connection is connection:
-                since = self._waiting_since
-                if since is not None and time.monotonic() - since > DEADLINE:
+                db, since = self._db, self._waiting_since
+                deadline = TO_MIGRATE if db and db.migrating else DEADLINE
+                if since is not None and time.monotonic() - since > deadline:
                     line.shutdown(socket.SHUT_RDWR)
                 time.sleep(0.25)
 

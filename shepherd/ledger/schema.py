@@ -30,6 +30,7 @@ def migrate(db: Connection, migrations: Path = MIGRATIONS, up_to: int | None = N
     scripts = sorted(migrations.glob("*.sql"))[:up_to]
     check_format(applied := present_format(db), len(scripts))
     for number, script in enumerate(scripts[applied:], applied + 1):
+        db.migrating = True
         for statement in filter(str.strip, re.sub("--.*", "", script.read_text()).split(";")):
             db.execute(statement)
         db.execute("INSERT INTO migrations VALUES (?)", [number])

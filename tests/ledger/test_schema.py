@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from shepherd.errors import ConfigError
+from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import File
 from shepherd.ledger.postgres import PostgreSQL
 from shepherd.ledger.schema import MIGRATIONS, migrate
@@ -75,6 +75,16 @@ def test_a_failing_migration_changes_nothing(transact, tmp_path):
         transact(lambda db: migrate(db, folder))
     assert transact(migrate) == identity
     transact(lambda db: db.execute("CREATE TABLE t (n INTEGER)"))
+
+
+def test_only_a_migration_may_pass_postgresqls_deadline(database_url, tmp_path, monkeypatch):
+    with closing(PostgreSQL(database_url).session()) as session:
+        identity = session.transact(migrate, True)
+        folder = with_more(tmp_path, "SELECT pg_sleep(2)")
+        monkeypatch.setattr("shepherd.ledger.postgres.DEADLINE", 1)
+        assert session.transact(lambda db: migrate(db, folder), True) == identity
+        with pytest.raises(Unavailable):
+            session.transact(lambda db: (migrate(db, folder), db.execute("SELECT pg_sleep(60)")), True)
 
 
 async def test_a_newer_ledger_is_refused(where, transact, tmp_path):
