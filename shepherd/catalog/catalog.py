@@ -4,7 +4,7 @@ import asyncio
 import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -44,7 +44,6 @@ class Catalog:
         self._all_images = images
         self._aliases = aliases
         self._presence = Presence(known_folders)
-        self._listed: dict[Path, list[str]] = {}
         self._edits: dict[tuple[Path, str, str], Edits] = {}
         self._revisions = Recent[tuple[Path, str, str]](self._folder_revision, self.changed)
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
@@ -220,10 +219,7 @@ class Catalog:
             found = sorted(
                 f"{model}:{version}" for model in models for version in folders.versions(place, model)
             )
-            with suppress(Unavailable):
-                self._presence.check(place)
-                self._listed[place] = found
-            return self._listed.get(place, [])
+            return self._presence.versions(place, found)
 
         return await asyncio.to_thread(lambda: {place: list_one(place) for place in self._folders})
 

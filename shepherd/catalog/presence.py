@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from shepherd.errors import Unavailable
 
@@ -16,10 +17,10 @@ class Presence:
         self.outages: dict[Path, str] = {}
         """As of each folder's last check."""
         self._record = record
-        self._inodes: dict[str, int] = {}
+        self._known: dict[str, dict[str, Any]] = {}
         self._saving = threading.Lock()
         with suppress(OSError, ValueError):
-            self._inodes = json.loads(record.read_text()) if record else {}
+            self._known = json.loads(record.read_text()) if record else {}
 
     def check(self, models_dir: Path) -> None:
         """Raise `Unavailable` if the folder is away. This blocks."""
@@ -28,8 +29,19 @@ class Presence:
             raise Unavailable(self.outages[models_dir])
         self.outages.pop(models_dir, None)
 
+    def versions(self, models_dir: Path, found: list[str]) -> list[str]:
+        """Those just `found` there, unless it is away; then those that it last had. This blocks."""
+        last: list[str] = self._known.get(str(models_dir), {}).get("versions", [])
+        try:
+            self.check(models_dir)
+        except Unavailable:
+            return last
+        if found != last:
+            self._remember(models_dir, versions=found)
+        return found
+
     def _absence(self, models_dir: Path) -> str | None:
-        known = self._inodes.get(str(models_dir))
+        known = self._known.get(str(models_dir), {}).get("inode")
         try:
             inode = models_dir.stat().st_ino
             with os.scandir(models_dir) as entries:
@@ -39,11 +51,12 @@ class Presence:
         if empty and known not in (None, inode):
             return "an empty folder is in its place"
         if not empty and known != inode:
-            self._remember(models_dir, inode)
+            self._remember(models_dir, inode=inode)
         return None
 
-    def _remember(self, models_dir: Path, inode: int) -> None:
+    def _remember(self, models_dir: Path, **facts: object) -> None:
         with self._saving, suppress(OSError):
-            self._inodes[str(models_dir)] = inode
+            self._known[str(models_dir)] = self._known.get(str(models_dir), {}) | facts
             if self._record:
-                self._record.write_text(json.dumps(self._inodes))
+                (draft := self._record.with_suffix(".new")).write_text(json.dumps(self._known))
+                draft.replace(self._record)

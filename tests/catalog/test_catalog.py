@@ -154,3 +154,16 @@ async def test_an_edit_is_noticed_and_announced(models):
                 await resolve(catalog, "m")
                 await asyncio.sleep(0.02)
         assert announced[0] not in (before, None)
+
+
+async def test_other_nodes_hear_of_a_folders_versions_while_it_is_away_after_a_restart_too(models, tmp_path):
+    async def after_a_restart():
+        catalog = Catalog([pool(models)], None, None, known_folders=tmp_path / "folders.json")
+        return (await catalog.list_folders())[models]
+
+    add(models, "m/1", "m/2")
+    assert await after_a_restart() == ["m:1", "m:2"]
+    away = models.rename(tmp_path / "away")
+    assert await after_a_restart() == ["m:1", "m:2"]
+    shutil.rmtree(away.rename(models) / "m/2")
+    assert await after_a_restart() == ["m:1"]
