@@ -43,4 +43,4 @@ class TaskRoutes:
 
     async def _job(self, request: web.Request) -> Job:
         read_query(request)
-        return await self._jobs.get(job_id(request), owner=request[CALLER].sees)
+        return await self._jobs.get(job_id(request), files=False, owner=request[CALLER].sees)

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from shepherd.config.settings import MiB
@@ -37,7 +37,7 @@ class Tasks:
         if answer := await self._ask(job, "graphs"):
             note, _, content = answer.partition(b"\n")
             return Graphs(content, note.decode())
-        job = await self._jobs.get(job.id, contents=True, owner=job.owner)  # It may have finished in between.
+        job = await self._jobs.again(job, files=False)  # It may have finished in between.
         kept = {
             file.name: await self._jobs.content(file) for file in job.records if file.name in (GRAPHS, NOTE)
         }
@@ -45,19 +45,18 @@ class Tasks:
 
     async def out(self, job: Job) -> tuple[str, list[tuple[str, int]]]:
         """A name for the present attempt, and the names and sizes of its files."""
-        job, answer = await self._ask_or_read(job)
-        if answer:
+        if answer := await self._ask_about_out(job):
             return run_name(job), [(name, size) for name, size in json.loads(answer[1:])]
+        job = await self._jobs.get(job.id, owner=job.owner)
         return run_name(job) if job.token else "", [(file.name, file.size) for file in job.outputs]
 
     async def file(self, job: Job, name: str) -> tuple[Job, File]:
         """The two go to `read`."""
-        job, answer = await self._ask_or_read(job, name)
-        if answer.startswith(_HERE):
+        if (answer := await self._ask_about_out(job, name)).startswith(_HERE):
             return job, File(name, int(answer[1:]), content_type(name))
-        for file in job.outputs:
-            if file.name == name:
-                return job, file
+        with suppress(NotFound):
+            file = await self._jobs.file(job.id, "output", name, job.owner)
+            return job._replace(outputs=(file,)), file
         raise NotFound(
             f"Job `{job.id}` has no file {quoted(name)} in out/. `GET /v1/jobs/{job.id}/out` lists them.",
             code="unknown_file",
@@ -75,18 +74,18 @@ class Tasks:
             start += len(chunk)
             yield chunk
 
-    async def _ask_or_read(self, job: Job, *question: Any) -> tuple[Job, bytes]:
-        """The node's answer; or none, and the job as it is now."""
+    async def _ask_about_out(self, job: Job, *question: Any) -> bytes:
+        """The node's answer; or none, if the ledger is to be asked."""
         answer = await self._ask(job, "out", *question)
         if answer not in (b"", _LEAVING):
-            return job, answer
+            return answer
         deadline = time.monotonic() + _TO_BE_STORED
         while answer == _LEAVING:
             if time.monotonic() > deadline:
                 raise Unavailable(f"The outputs of job `{job.id}` are being stored.")
             await asyncio.sleep(0.1)
             answer = await self._ask(job, "out", *question)
-        return await self._jobs.get(job.id, contents=True, owner=job.owner), b""
+        return b""
 
     def _workdir(self, token: str) -> Workdir | None:
         return live.workdir if (live := self._lives.get(token)) else None

@@ -70,6 +70,9 @@ def test_jobs_with_20000_outputs_are_listed_read_and_deleted_in_little_memory(se
     assert (totals, len(brief.content) < 10_000) == ([(None, 11, 12), *[(None, 20_000, None)] * 10], True)
     for number in (0, 63, 64, 19_999):
         assert node.get(f"/v1/jobs/big-3/outputs/part/{number}").text == str(number)
+    assert node.get("/v1/jobs/big-3/out/part/19999").text == "19999"
+    for route, status in (("graphs", 200), ("logs", 200), ("out/part", 404)):
+        assert node.get(f"/v1/jobs/big-3/{route}").status_code == status
     assert "`part/29`" in node.get("/v1/jobs/big-3/outputs/part").json()["detail"]
     assert node.get("/v1/jobs/big-3/result").status_code == 204
     assert node.request("DELETE", "/v1/jobs/big-3").status_code == 204
