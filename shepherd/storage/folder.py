@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shepherd.config.settings import KiB, MiB
+from shepherd.config.units import format_size
 from shepherd.errors import NotFound, Unavailable
 from shepherd.storage.blocks import Blocks, open_plain_file
 from shepherd.storage.threads import Threads
@@ -150,8 +151,12 @@ class FolderStore:
     def _check_room(self, size: int) -> None:
         """For a copy of the inputs and as much output. A disk that is full of queued jobs never empties."""
         disk = shutil.disk_usage(self._root)
-        if disk.free < 2 * size + min(disk.total // 20, SPARE):
-            raise OSError(errno.ENOSPC, "too little space would be left to run the job")
+        if disk.free < 2 * size + (spare := min(disk.total // 20, SPARE)):
+            raise Unavailable(
+                f"The disk of {self._root.parent} is nearly full. This job needs room for twice its "
+                f"{format_size(size)} of inputs and {format_size(spare)} to spare, and only "
+                f"{format_size(disk.free)} would be left. Free some space."
+            )
 
     def _check(self) -> None:
         draft = self._new_draft()

@@ -1,7 +1,13 @@
 """One version's trouble in getting ready holds up no other."""
 
+import hashlib
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
+from shepherd.images.engine import PULLS_AT_ONCE
 from tests.fixtures.node import on_docker, write_puppet
 from tests.fixtures.support import until
 
@@ -17,6 +23,46 @@ def test_version_with_nothing_to_install_starts_while_many_installs_hang(serve, 
             jobs.append(node.submit(f"slow{number}"))
         assert node.run("1")["state"] == "done"
         assert {node.job(job)["state"] for job in jobs} == {"queued"}
+
+
+class _Stalling(BaseHTTPRequestHandler):
+    """A registry that has every tag, and lets no pull end."""
+
+    def do_HEAD(self):
+        if "/manifests/sha256:" in self.path and self.headers["User-Agent"].startswith("docker/"):
+            self.server.pulls.add(self.path)
+            self.server.released.wait()
+            return
+        self.send_response(200)
+        self.send_header("Docker-Content-Digest", f"sha256:{hashlib.sha256(self.path.encode()).hexdigest()}")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def stalling_registry():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Stalling) as server:
+        server.pulls, server.released = set(), threading.Event()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+def test_version_with_nothing_to_pull_starts_while_many_pulls_hang(serve, docker_client, stalling_registry):
+    node = serve(
+        pools={"cpu": {"type": "bare"}, "boxed": {"type": "docker"}},
+        registry={"url": f"http://127.0.0.1:{stalling_registry.server_port}"},
+    )
+    jobs = [node.submit(f"slow{number}") for number in range(20)]
+    until(lambda: len(stalling_registry.pulls) >= PULLS_AT_ONCE)
+    assert node.run("1")["state"] == "done"
+    assert {node.job(job)["state"] for job in jobs} == {"queued"}
 
 
 @on_docker

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import tracemalloc
 from contextlib import aclosing
 
@@ -248,3 +249,19 @@ async def test_check_leaves_no_trace(store, place):
     await asyncio.gather(*(store.check() for _ in range(8)))
     assert place.contents() == {}
     assert await listed(store) == []
+
+
+async def test_deletions_that_take_long_hold_up_no_other_work(store, monkeypatch):
+    release = threading.Event()
+    for remover in ("folder._remove_tree", "s3.S3Store._delete"):
+        monkeypatch.setattr(f"shepherd.storage.{remover}", lambda *_: release.wait())
+    deletions = [asyncio.create_task(store.delete(f"big-{number}")) for number in range(64)]
+    try:
+        async with asyncio.timeout(60):
+            await store.put(KEY, b"first")
+            await store.write(KEY, chunked(b"second"))
+            assert await store.get(KEY) == b"second"
+        assert not any(deletion.done() for deletion in deletions)
+    finally:
+        release.set()
+        await asyncio.gather(*deletions)

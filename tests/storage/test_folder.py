@@ -4,9 +4,11 @@ import errno
 import os
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from shepherd.config.settings import MiB
 from shepherd.errors import Unavailable
 from shepherd.storage import open_store
 from tests.storage.streams import LARGE, chunked, noise
@@ -78,3 +80,10 @@ async def test_delete_never_takes_the_whole_store(store, folder):
     with pytest.raises(ValueError, match="not a storage key"):
         await store.delete(folder)
     assert await store.get("job/0") == b"x"
+
+
+async def test_inputs_that_would_leave_too_little_room_are_told_how_much_they_need(store, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=2**40, free=300 * MiB))
+    await store.check_room(22 * MiB)
+    with pytest.raises(Unavailable, match="twice its 23MiB of inputs and 256MiB to spare, and only 300MiB"):
+        await store.check_room(23 * MiB)
