@@ -178,6 +178,8 @@ class Options(NamedTuple):
     """Its `from`: the object that is read as its input, when it is about to run."""
     destination: str | None = None
     """Its `to`: the prefix to which its outputs are copied, before it is done."""
+    batch: dict[str, Any] | None = None
+    """For an item of an OpenAI batch: its `custom_id`, and what else is needed to word its answer."""
 
 
 NO_OPTIONS = Options()

@@ -4,6 +4,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Collection
+from urllib.parse import quote
 
 from shepherd import clock
 from shepherd.errors import Malformed
@@ -76,3 +77,11 @@ def check_file_name(name: str, siblings: Collection[str] = ()) -> str:
     else:
         return name
     raise Malformed(f"{quoted(name)} cannot name a file: {problem}.")
+
+
+def fit_file_name(name: str) -> str:
+    """For a name that was not chosen for Shepherd: itself, or else escaped into one harmless part."""
+    try:
+        return check_file_name(name)
+    except Malformed:
+        return quote(name, safe="", errors="surrogatepass").replace(".", "%2E")

@@ -39,6 +39,15 @@ CLASSIC: dict[str, Roles] = {
 
 GATEWAY: dict[str, Roles] = {
     **{f"POST {path}": SUBMIT for path in (*OPENAI_JSON, *OPENAI_FORMS, *ANTHROPIC)},
+    "POST /v1/files": SUBMIT,
+    "GET /v1/files": ANY,
+    "GET /v1/files/{id}": ANY,
+    "GET /v1/files/{id}/content": ANY,
+    "DELETE /v1/files/{id}": SUBMIT,
+    "POST /v1/batches": SUBMIT,
+    "GET /v1/batches": ANY,
+    "GET /v1/batches/{id}": ANY,
+    "POST /v1/batches/{id}/cancel": SUBMIT,
     "GET /v1/models/{name}": ANY,
     "POST /v2/models/{name}/infer": SUBMIT,
     "GET /v2/models/{name}": SUBMIT,

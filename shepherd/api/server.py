@@ -11,6 +11,7 @@ from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
 from shepherd.api.dashboard_routes import DashboardRoutes
 from shepherd.api.flock_routes import FlockRoutes
+from shepherd.api.gateway.batches.routes import BatchRoutes
 from shepherd.api.gateway.errors import in_callers_protocol
 from shepherd.api.gateway.listings import ListingRoutes
 from shepherd.api.gateway.routes import GatewayRoutes
@@ -35,6 +36,7 @@ def make_server(service: Service) -> web.AppRunner:
         *TaskRoutes(service).table(),
         *VersionRoutes(service.deployments, service.operations).table(),
         *GatewayRoutes(service).table(),
+        *BatchRoutes(service).table(),
         *ListingRoutes(service).table(),
         *MirrorRoutes(service.mirrors).table(),
         *FlockRoutes(service.operations).table(),

@@ -12,6 +12,7 @@ from typing import Any
 
 from shepherd.errors import ConfigError
 from shepherd.groups import Item
+from shepherd.ledger.batch_files import content_key
 from shepherd.ledger.database import Connection
 from shepherd.ledger.schema import NEWEST, check_format, migrate
 from shepherd.ledger.sqlite import advice
@@ -49,6 +50,10 @@ class Copy:
             found = db.execute("SELECT DISTINCT storage_key, size FROM files WHERE storage_key IS NOT NULL")
             while page := found.fetchmany(_PAGE):
                 yield page
+            if "batch_files" in _tables(db):  # A ledger of the first format has none.
+                found = db.execute("SELECT key, size FROM batch_files")
+                while page := found.fetchmany(_PAGE):
+                    yield [(content_key(key), size) for key, size in page]
             for last, made, page in db.execute(_UNMADE_ITEMS) if self.format > 1 else ():
                 contents = [Item(*fields).content for fields in json.loads(page)[made - last :]]
                 if stored := [

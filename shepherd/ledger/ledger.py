@@ -30,6 +30,7 @@ from shepherd.ledger import (
 )
 from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.backlog import Backlog
+from shepherd.ledger.batch_files import BatchFiles
 from shepherd.ledger.cluster import Cluster
 from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
 from shepherd.ledger.deletion import Deleted
@@ -86,6 +87,7 @@ class Ledger:
         self.aliases = Aliases(me.boot, reader, self.writer, self.slices)
         self.cluster = Cluster(me, reader, Relay(me.name, relay), self.writer, self.watchers, self.aliases)
         self.groups = Groups(reader, searcher, self.writer, self.slices)
+        self.batch_files = BatchFiles(reader, searcher, self.writer)
         self.outbox = Outbox(me.boot, reader, self.writer)
         self.marks = Marks(reader.read, self.writer.write)
         self._on_reserve = on_reserve

@@ -116,6 +116,7 @@ def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
     """Those of the store's folders that are no job's own, and hold no other job's inputs."""
     owners = among(db, f"SELECT key FROM jobs WHERE ({SHOWN} OR state = 'done') AND key", folders)
     owners += among(db, "SELECT key FROM job_groups WHERE key", folders)
+    owners += among(db, "SELECT key FROM batch_files WHERE key", folders)
     free = set(folders) - {key for (key,) in owners}
     lent = "SELECT 1 FROM files WHERE lender = ? LIMIT 1"
     return {key for key in free if not db.execute(lent, [key]).fetchone()}

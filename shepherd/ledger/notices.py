@@ -17,6 +17,8 @@ from shepherd.names import new_key
 class NoticeKind(StrEnum):
     WEBHOOK = "webhook"
     WRITE_BACK = "write_back"
+    GROUP_END = "group_end"
+    """For the adapter that made the group."""
 
 
 class Notice(NamedTuple):
@@ -37,6 +39,8 @@ def post(db: Connection, ended: Sequence[Job]) -> None:
 def post_group(db: Connection, group: Group) -> None:
     if url := group.template.webhook:
         _post(db, [_webhook(url, "group", group_document(group, 0))])
+    if group.kind:
+        _post(db, [(NoticeKind.GROUP_END.value, "", group.id, group.key, "")])
 
 
 def _post(db: Connection, notices: Sequence[tuple[str, ...]]) -> None:

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from shepherd import clock
 from shepherd.api import make_server
+from shepherd.api.gateway.batches.outputs import Outputs
 from shepherd.catalog import Catalog
 from shepherd.config.reloading import reloaded
 from shepherd.config.settings import Settings
@@ -24,6 +25,7 @@ from shepherd.node.data_root import DataRoot
 from shepherd.service import Service
 from shepherd.service.activity import Activity
 from shepherd.service.admission import Admission
+from shepherd.service.batches import Batches
 from shepherd.service.classic import Buckets, Classic, Starts
 from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
@@ -186,6 +188,7 @@ class Node:
                 ledger, submissions, groups, self._listings, admission, DataRoot(settings.data_root).scratch
             ),
             groups,
+            Batches(ledger, self._sweeper, self._uploads, admission, DataRoot(settings.data_root).scratch),
             following,
             streams,
             Gateway(ledger, catalog, admission, submissions, DataRoot(settings.data_root).scratch, tasks),
@@ -207,6 +210,8 @@ class Node:
         tasks.create_task(self._sweeper.mark.keep())
         tasks.create_task(self._sweeper.keep_sweeping(lambda: [*uploading, *peers.uploading_since()]))
         tasks.create_task(self._listings.keep())
+        tasks.create_task(self._service.batches.keep_expiring())
+        tasks.create_task(Outputs(self._service).keep_writing())
         tasks.create_task(keep_expiring(ledger))
         tasks.create_task(self._service.groups.keep(retention))
         tasks.create_task(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from shepherd.ledger import Alias, Deployment, DeploymentState
 from shepherd.service.activity import Activity
+from shepherd.service.batches import Batches
 from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
 from shepherd.service.following import Following
@@ -26,6 +27,7 @@ class Service:
     jobs: Jobs
     intakes: Intakes
     groups: Groups
+    batches: Batches
     following: Following
     streams: Streams
     gateway: Gateway

@@ -12,6 +12,7 @@ import openai
 from tests.fixtures.node import PATIENCE, Node
 from tests.fixtures.support import ROOT, until
 
+CHAT = "/v1/chat/completions"
 KEY = "a-key-of-the-app"
 AUTH = {
     "tokens": [
@@ -68,3 +69,28 @@ def call(node, path, fields):
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nx-api-key: {KEY}\r\nConnection: close\r\n"
     connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
     return connection
+
+
+def request_line(custom_id, body, url=CHAT):
+    return {"custom_id": custom_id, "method": "POST", "url": url, "body": body}
+
+
+def create_batch(client, lines, endpoint=CHAT, completion_window="24h", **options):
+    """`lines` are dicts, or a file as it is."""
+    content = "\n".join(map(json.dumps, lines)).encode() if isinstance(lines, list) else lines
+    file = client.files.create(file=content, purpose="batch")
+    return client.batches.create(
+        input_file_id=file.id, endpoint=endpoint, completion_window=completion_window, **options
+    )
+
+
+def finished(client, batch):
+    until(
+        lambda: client.batches.retrieve(batch.id).status not in ("in_progress", "finalizing", "cancelling"),
+        240,
+    )
+    return client.batches.retrieve(batch.id)
+
+
+def lines_of(client, file_id):
+    return [json.loads(line) for line in client.files.content(file_id).text.splitlines()]

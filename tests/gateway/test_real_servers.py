@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -21,7 +22,20 @@ from tests.examples.embedding import embed_directly, fetch_weights
 from tests.fixtures.node import PATIENCE, Node
 from tests.fixtures.servers import LLAMA, chat_weights
 from tests.fixtures.support import ROOT, until
-from tests.gateway.rig import AUTH, KEY, anthropic_client, asking, jobs, openai_client, serving, text_of
+from tests.gateway.rig import (
+    AUTH,
+    KEY,
+    anthropic_client,
+    asking,
+    create_batch,
+    finished,
+    jobs,
+    lines_of,
+    openai_client,
+    request_line,
+    serving,
+    text_of,
+)
 
 PAGE = (ROOT / "docs/gateway.md").read_text()
 QUESTION = "What is the capital of France?"
@@ -100,6 +114,35 @@ def test_llama_answers_anthropics_client(chats):
     with client.messages.stream(**options) as stream:
         assert "Paris" in "".join(stream.text_stream) and stream.get_final_message().stop_reason
     assert client.messages.count_tokens(**asked).input_tokens > 5
+
+
+def test_llama_answers_a_batch_over_two_models_through_a_kill(chats):
+    asked = [asking(QUESTION, model, temperature=0) for model in ("chat", "code") * 10]
+    lines = [request_line(f"q{n}", body) for n, body in enumerate(asked)]
+    client = openai_client(chats)
+    batch = create_batch(client, [*lines, request_line("long", asking("sheep " * 2000, "code"))])
+    until(lambda: client.batches.retrieve(batch.id).request_counts.completed >= len(lines) // 2, 240)
+    chats.stop(signal.SIGKILL)
+
+    client = openai_client(chats.start())
+    assert client.batches.retrieve(batch.id).status == "in_progress"
+    batch = finished(client, batch)
+    assert batch.request_counts.to_dict() == {"total": 21, "completed": 20, "failed": 1}
+    answers = {line["custom_id"]: line["response"] for line in lines_of(client, batch.output_file_id)}
+    assert list(answers) == [line["custom_id"] for line in lines]
+    assert all("Paris" in each["body"]["choices"][0]["message"]["content"] for each in answers.values())
+    assert [chats.job(each["request_id"])["model"] for each in answers.values()] == ["chat", "code"] * 10
+    assert batch.usage.total_tokens == sum(each["body"]["usage"]["total_tokens"] for each in answers.values())
+    [refused] = (line["response"] for line in lines_of(client, batch.error_file_id))
+    assert refused["status_code"] == 400 and "context size" in refused["body"]["error"]["message"]
+
+
+def test_the_manuals_batch_prints_its_answers(chats, capsys):
+    exec(
+        re.findall(r"(?s)```python\n(.*?)```", PAGE.partition("## Batches")[2])[0],
+        {"client": openai_client(chats)},
+    )
+    assert capsys.readouterr().out.count('"status_code": 200') == 2
 
 
 @pytest.mark.parametrize("server", ["triton", "mlserver"])

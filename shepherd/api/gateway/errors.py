@@ -112,7 +112,7 @@ def job_headers(job: Job) -> dict[str, str]:
 def protocol_of(request: web.Request) -> Protocol | None:
     """None if the route is not the gateway's."""
     path = request.path
-    if path in OPENAI_JSON or path in OPENAI_FORMS:
+    if path in OPENAI_JSON or path in OPENAI_FORMS or re.match(r"/v1/(files|batches)(/|\Z)", path):
         return Protocol.OPENAI
     if path in ANTHROPIC:
         return Protocol.ANTHROPIC

@@ -159,25 +159,11 @@ def form_params(form: Multipart) -> Document:
 
 
 @dataclass(frozen=True)
-class Embeddings:
-    body: JsonBody
+class Vectors:
+    """How a request for embeddings wants its answer."""
+
     params: Document
     as_base64: bool
-
-    @classmethod
-    def read(cls, body: JsonBody) -> "Embeddings":
-        if (encoding := body.value("encoding_format")) not in (None, "float", "base64"):
-            raise Malformed("`encoding_format` must be `float` or `base64`.")
-        others = [name for name in body.fields if name not in ("model", "input", "encoding_format")]
-        if sum(len(name) + body.fields[name][1] - body.fields[name][0] for name in others) > LONGEST_FIELD:
-            raise TooLarge(f"The fields beside `input` may take {format_size(LONGEST_FIELD)} together.")
-        params = {name: body.value(name) for name in others}
-        return cls(body, params, encoding == "base64")
-
-    async def inputs(self) -> list[Part]:
-        spool, span = self.body.spool, self.body.fields.get("input", (0, 0))
-        texts = await spool.study(lambda: spool.scan(lambda view: _texts(view, *span)))
-        return [Part("input", PLAIN_TEXT, text) for text in texts]
 
     def answer(self, jobs: Sequence[Job], outputs: Sequence[tuple[str, bytes]]) -> bytes:
         """Each entry is encoded by itself, so that a thread that does this lets others run."""
@@ -204,6 +190,26 @@ class Embeddings:
             "object": "embedding",
             "embedding": base64.b64encode(packed).decode() if self.as_base64 else vector,
         }
+
+
+@dataclass(frozen=True)
+class Embeddings(Vectors):
+    body: JsonBody
+
+    @classmethod
+    def read(cls, body: JsonBody) -> "Embeddings":
+        if (encoding := body.value("encoding_format")) not in (None, "float", "base64"):
+            raise Malformed("`encoding_format` must be `float` or `base64`.")
+        others = [name for name in body.fields if name not in ("model", "input", "encoding_format")]
+        if sum(len(name) + body.fields[name][1] - body.fields[name][0] for name in others) > LONGEST_FIELD:
+            raise TooLarge(f"The fields beside `input` may take {format_size(LONGEST_FIELD)} together.")
+        params = {name: body.value(name) for name in others}
+        return cls(params, encoding == "base64", body)
+
+    async def inputs(self) -> list[Part]:
+        spool, span = self.body.spool, self.body.fields.get("input", (0, 0))
+        texts = await spool.study(lambda: spool.scan(lambda view: _texts(view, *span)))
+        return [Part("input", PLAIN_TEXT, text) for text in texts]
 
 
 def _own_entry(document: Document) -> Document:

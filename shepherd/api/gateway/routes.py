@@ -107,7 +107,7 @@ class GatewayRoutes:
     async def ready(self, request: web.Request) -> web.Response:
         """A model is ready if a request to it would be taken: it need not be loaded."""
         target = await self._gateway.look_up(_named_in_path(request))
-        _check_path(target, self._gateway.server(target), f"/v2/models/{SERVED}/infer")
+        check_path(target, self._gateway.server(target), f"/v2/models/{SERVED}/infer")
         self._gateway.check_runnable(target)
         return web.json_response({"name": target.model, "ready": True})
 
@@ -170,7 +170,7 @@ def _as_sent(
 
 def _addressed(request: web.Request, chosen: Chosen, path: str) -> dict[str, Any]:
     """The path is one of the gateway's own: nothing of the caller's URL gets into it."""
-    _check_path(chosen.target, chosen.server, path)
+    check_path(chosen.target, chosen.server, path)
     headers = {name: ",".join(request.headers.getall(name)) for name in FORWARDED if name in request.headers}
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
@@ -178,7 +178,7 @@ def _addressed(request: web.Request, chosen: Chosen, path: str) -> dict[str, Any
     return {"path": path, "headers": headers or None}
 
 
-def _check_path(target: Target, server: HttpSettings | None, path: str) -> None:
+def check_path(target: Target, server: HttpSettings | None, path: str) -> None:
     if server is None:
         raise Malformed(
             f"{target} is not an HTTP server, so the gateway has only {CHAT}, {EMBEDDINGS} and "

@@ -32,6 +32,8 @@ _COMMON_REPLIES = {
 _IN_PATH = {
     "jobs/{id}": (ID, "The job's id."),
     "groups/{id}": (ID, "The group's id."),
+    "files/{id}": (TEXT, "The file's id."),
+    "batches/{id}": (ID, "The batch's id."),
     "models/{name}": (TEXT, "NAME, NAME:VERSION or NAME@ALIAS. Under /v2, NAME/versions/VERSION too."),
     "sheep/{id}": (TEXT, "The sheep: ID, or among several nodes NODE.ID."),
 }

@@ -1,6 +1,7 @@
 """The gateway's routes. Of each protocol, only what Shepherd itself reads or writes is described."""
 
 from shepherd.api.gateway.errors import ANTHROPIC, OPENAI_FORMS, OPENAI_JSON
+from shepherd.api.openapi.batches import BATCHES
 from shepherd.api.openapi.parts import Operation, content, header, reply, with_headers
 from shepherd.api.openapi.shapes import (
     ANYTHING,
@@ -44,6 +45,7 @@ def _through(path: str) -> Operation:
 
 GATEWAY = {
     **{f"POST {path}": _through(path) for path in (*OPENAI_JSON, *OPENAI_FORMS, *ANTHROPIC)},
+    **BATCHES,
     "GET /v1/models/{name}": Operation(
         "getModel",
         "Describe a model",

@@ -129,3 +129,16 @@ ALTER TABLE jobs ADD COLUMN waited TEXT;  -- JSON: its seconds in the queue, by 
 
 -- While a job's committed outputs are copied to its `to`, its holder is 'copying BOOT'. These wait for a node.
 CREATE INDEX jobs_to_copy ON jobs (key) WHERE holder = 'copying ' AND finished_at IS NULL;
+
+-- The files of OpenAI's batches. Each is in the store as KEY/content.
+CREATE TABLE batch_files (
+    key TEXT NOT NULL PRIMARY KEY,
+    owner TEXT,
+    purpose TEXT NOT NULL,
+    filename TEXT NOT NULL,
+    size BIGINT NOT NULL CHECK (size >= 0),
+    created_at DOUBLE PRECISION NOT NULL,
+    expires_at DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX batch_files_by_owner ON batch_files (owner, key) WHERE owner IS NOT NULL;
+CREATE INDEX batch_files_expiring ON batch_files (expires_at);

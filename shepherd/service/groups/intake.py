@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -32,12 +32,16 @@ _PAGE = 256 * KiB
 _CHUNK = 64 * KiB
 _REFUSALS = (Malformed, NotFound, QueueFull, Unavailable, Unschedulable)
 
+Fit = Callable[[Item, tuple[Target, ...]], Sequence[Item]]
+"""The items that a line comes to, once its versions are known. It raises `Malformed` for a bad one."""
+
 
 class NewGroup(NamedTuple):
     request: Request
     """As for one of its jobs, but `id`, `expires` and the webhook are the group's. `written` may be empty."""
     kind: str = ""
     extra: Mapping[str, Any] = MappingProxyType({})
+    """It is stored with the last of the list, so whoever reads the lines may still add to it."""
 
 
 class Intakes:
@@ -59,7 +63,11 @@ class Intakes:
         self._scratch = scratch
 
     async def from_list(
-        self, new: NewGroup, chunks: AsyncIterable[bytes], to_item: ToItem | None = None
+        self,
+        new: NewGroup,
+        chunks: AsyncIterable[bytes],
+        to_item: ToItem | None = None,
+        fit: Fit | None = None,
     ) -> tuple[Group, bool]:
         """Store the whole list, and only then let it run. Say whether the group is new, or a repeat."""
         request, key = new.request, new_key()
@@ -78,7 +86,7 @@ class Intakes:
                     pass
                 return _repeated(earlier, _fingerprint(new, reader.hash.hexdigest())), False
             with self._arriving(group := await self._draft(new, key)):
-                group, rest = await self._store(request, group, _read(reader, chunks, request.params))
+                group, rest = await self._store(request, group, _read(reader, chunks, request.params), fit)
                 mark = _fingerprint(new, reader.hash.hexdigest())
                 return await self._start(group._replace(fingerprint=mark), rest)
         finally:
@@ -93,6 +101,10 @@ class Intakes:
         made = await self.without_list(new, Intake.LISTING)
         self._listings.wake()
         return made
+
+    async def failed(self, new: NewGroup, error: str) -> Group:
+        """A group that only records why its list could not be read."""
+        return (await self._start((await self._draft(new, new_key()))._replace(error=error), []))[0]
 
     async def without_list(self, new: NewGroup, intake: Intake) -> tuple[Group, bool]:
         """A group whose items are yet to be added, or listed."""
@@ -221,7 +233,11 @@ class Intakes:
             await self._groups.remove_files({group.key})
 
     async def _store(
-        self, request: Request, group: Group, parts: AsyncIterator[tuple[list[Item], list[int]]]
+        self,
+        request: Request,
+        group: Group,
+        parts: AsyncIterator[tuple[list[Item], list[int]]],
+        fit: Fit | None,
     ) -> tuple[Group, list[Item]]:
         """All but the last page, which is returned. The group comes back with all its routes."""
         routes = dict(group.template.routes)
@@ -233,14 +249,15 @@ class Intakes:
                 if way not in checked:
                     routes.setdefault(way[0], await self._route_of_line(request, item, line, len(checked)))
                     checked.add(way)
-                length = len(item.content) if isinstance(item.content, str) else 0
-                if length > IN_LIST or 4 * length > self._admission.limits.input_size:
-                    item = await self._put_aside(group, item, line)
-                if len(pages[-1]) == AT_ONCE or size > _PAGE:
-                    pages.append([])
-                    size = 0
-                pages[-1].append(item)
-                size += min(length, IN_LIST) + len(item.params or "")
+                for each in _fitted(fit, item, routes[way[0]], line) if fit else (item,):
+                    length = len(each.content) if isinstance(each.content, str) else 0
+                    if length > IN_LIST or 4 * length > self._admission.limits.input_size:
+                        each = await self._put_aside(group, each, line)
+                    if len(pages[-1]) == AT_ONCE or size > _PAGE:
+                        pages.append([])
+                        size = 0
+                    pages[-1].append(each)
+                    size += min(length, IN_LIST) + len(each.params or "")
             group, pages = await self._store_pages(group, pages[:-1]), pages[-1:]
         return group._replace(template=group.template._replace(routes=routes)), pages[0]
 
@@ -266,7 +283,7 @@ class Intakes:
             raise BadLine(line, str(too_large(self._admission.limits.input_size)))
         if len(data) <= IN_LIST:
             return item
-        await self._uploads.store.put(key := f"{group.key}/inputs/{line}", data)
+        await self._uploads.store.put(key := f"{group.key}/inputs/{new_key()}", data)
         return item._replace(content=(key, len(data)))
 
     async def _start(self, group: Group, rest: Sequence[Item]) -> tuple[Group, bool]:
@@ -288,6 +305,13 @@ async def _read(
         for start in range(0, len(chunk), size):
             yield await asyncio.to_thread(reader.read, chunk[start : start + size])
     yield await asyncio.to_thread(reader.read, b"", last=True)
+
+
+def _fitted(fit: Fit, item: Item, route: tuple[Target, ...], line: int) -> Sequence[Item]:
+    try:
+        return fit(item, route)
+    except (Malformed, TooLarge) as error:
+        raise BadLine(line, str(error)) from None
 
 
 def _merged(*params: str) -> str:

@@ -4,12 +4,11 @@ import asyncio
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NoReturn
-from urllib.parse import quote
 
-from shepherd.errors import Malformed, NotFound, Unavailable
+from shepherd.errors import NotFound, Unavailable
 from shepherd.groups import MOST_ITEMS, Group, Item
 from shepherd.ledger import Ledger
-from shepherd.names import check_file_name
+from shepherd.names import fit_file_name
 from shepherd.sheep.retry import retrying
 
 if TYPE_CHECKING:
@@ -66,14 +65,7 @@ class Listings:
 def items_of(prefix: str, keys: list[str], match: str | None) -> list[Item]:
     """A key that ends in a slash only marks a folder."""
     return [
-        Item(_name(key), "", None, options={"source": prefix + key})
+        Item(fit_file_name(key), "", None, options={"source": prefix + key})
         for key in keys
         if key and not key.endswith("/") and (match is None or fnmatchcase(key, match))
     ]
-
-
-def _name(key: str) -> str:
-    try:
-        return check_file_name(key)
-    except Malformed:
-        return quote(key, safe="").replace(".", "%2E")
