@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import chain, count
 
 from shepherd import clock
-from shepherd.errors import BrokenVersion, NotFound
+from shepherd.errors import BrokenVersion, NotFound, Unavailable
 from shepherd.jobs import FailureKind, File, Job
 from shepherd.ledger import Ledger, StandingClaim
 from shepherd.sheep.events import (
@@ -202,11 +202,18 @@ class Driver:
             else:
                 await self._disk.acquire()
                 self._on_disk.add(ticket)
+                folder = self.runner.work / str(ticket)
                 if source is None:
-                    self.handle(Staged(ticket, await files.place(job, self.runner.work / str(ticket))))
+                    staged = Staged(ticket, await files.place(job, folder))
                 else:
-                    source = await files.place_source(job, source, self.runner.work / str(ticket))
-                    self.handle(Staged(ticket, {source.name: None}, source))
+                    staged = Staged(
+                        ticket, {source.name: None}, await files.place_source(job, source, folder)
+                    )
+                if self.runner.remote:
+                    await self.runner.remote.put(folder)
+                self.handle(staged)
+        except Unavailable as error:
+            self.runner.lose(str(error))
         except Unreadable as error:
             self.handle(InputLost(ticket, str(error)))
         except NotFound as error:

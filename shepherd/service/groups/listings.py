@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NoReturn
+from urllib.parse import quote, unquote
 
 from shepherd.errors import NotFound, Unavailable
 from shepherd.groups import MOST_ITEMS, Group, Item
@@ -52,14 +53,15 @@ class Listings:
         try:
             if self._objects is None:
                 raise NotFound("the node no longer has `storage.url`.")
-            keys, more = await self._objects.page(prefix, group.bookmark)
+            keys, more = await self._objects.page(prefix, unquote(group.bookmark))
         except NotFound as error:
             return await self._groups.fail(group, f"`{prefix}` cannot be listed: {error}")
         items = await asyncio.to_thread(items_of, prefix, keys, match)
         if group.listed + len(items) > MOST_ITEMS:
             message = f"A group may hold {MOST_ITEMS:,} items. Split `{prefix}` by prefix, or with `match`."
             return await self._groups.fail(group, message)
-        return await self._groups.extend(group, items, group.bookmark, keys[-1] if more else None)
+        bookmark = quote(keys[-1]) if more else None  # A key may hold NUL, and PostgreSQL's text may not.
+        return await self._groups.extend(group, items, group.bookmark, bookmark)
 
 
 def items_of(prefix: str, keys: list[str], match: str | None) -> list[Item]:
