@@ -17,6 +17,9 @@ auth:                         # needed beyond loopback; `auth: none` lets everyo
     - name: web               # it owns the jobs that it submits
       token: ${WEB_TOKEN}
       role: submit            # submit, read, deploy or admin
+      # max_priority: 0       # limits, of which a token has none by default
+      # max_queued: 5000
+      # models: [embed, "team/*"]
     - {name: ops, token: "${OPS_TOKEN}", role: admin}
 
 # Nodes with the same database and storage are one flock. A single node needs neither key.

@@ -40,6 +40,7 @@ def job_document(job: Job, waiting: Waiting | None = None, progress: float | Non
         "expires_at": timestamp(job.expires_at),
         "started_at": timestamp(job.started_at),
         "finished_at": timestamp(job.finished_at),
+        "sheep_seconds": None if job.finished_at is None else round(job.sheep_seconds, 6),
         "history": [
             {
                 "state": change.state,

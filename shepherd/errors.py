@@ -17,6 +17,12 @@ class Malformed(ShepherdError):
     code = "malformed"
 
 
+class Forbidden(ShepherdError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+
+
 class NotFound(ShepherdError):
     """The caller named a job, file, model, version or sheep that does not exist."""
 

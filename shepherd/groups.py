@@ -114,6 +114,11 @@ class Group(NamedTuple):
         return self.finished_at is not None
 
     @property
+    def targets(self) -> set[Target]:
+        """What its items run on, without their pre-processing."""
+        return {route[-1] for route in self.template.routes.values()}
+
+    @property
     def total(self) -> int | None:
         return None if self.intake else self.listed
 

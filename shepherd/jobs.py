@@ -194,6 +194,14 @@ class ContainerReport(NamedTuple):
     cpu_seconds: float | None
 
 
+class Use(NamedTuple):
+    """What a run adds to its owner's usage."""
+
+    seconds: float
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class Job(NamedTuple):
     key: str
     """Shepherd's own name for this submission. A caller's `id` may come back after a delete; a key never."""
@@ -246,6 +254,10 @@ class Job(NamedTuple):
     """Its number in the line that it was accepted into, from 1. The ledger gives it."""
     waited: str | None = None
     """A JSON object: the seconds of its last stay in the queue, by reason."""
+    sheep_seconds: float = 0.0
+    """Of all its runs. Jobs that ran together divide the time."""
+    use: Use | None = None
+    """From the end of a run until that is committed: what has not been counted yet."""
 
     @property
     def party(self) -> Party:

@@ -62,6 +62,12 @@ def check_job_id(job_id: str, what: str = "job") -> str:
     return job_id
 
 
+def check_owner(name: str) -> str:
+    if not (0 < len(name) <= 255 and name.isprintable()):
+        raise Malformed(f"{quoted(name)} is not an owner. Give the `name` of a token.")
+    return name
+
+
 def check_file_name(name: str, siblings: Collection[str] = ()) -> str:
     """Refuse a name that could not be a file of its own inside the job's folder, beside `siblings`."""
     if re.search("[\0\ud800-\udfff]", name):

@@ -14,7 +14,7 @@ from shepherd.api.gateway.errors import ANTHROPIC, OPENAI_FORMS, OPENAI_JSON
 from shepherd.config.classic import EVERYWHERE
 from shepherd.config.names import is_loopback
 from shepherd.config.settings import Role, Settings
-from shepherd.errors import ShepherdError
+from shepherd.errors import Forbidden, ShepherdError
 from shepherd.names import quoted
 
 OPEN = None
@@ -82,6 +82,11 @@ ROLES: dict[str, Roles] = {
     "POST /v1/groups/{id}/cancel": SUBMIT,
     "POST /v1/groups/{id}/retry": SUBMIT,
     "DELETE /v1/groups/{id}": SUBMIT,
+    "POST /v1/cancellations": SUBMIT,
+    "GET /v1/usage": ANY,
+    "GET /v1/disk": ADMIN,
+    "POST /v1/prunings": ADMIN,
+    "GET /v1/canaries": READ,
     "GET /v1/models": ANY,
     "GET /v1/deployments": READ,
     "POST /v1/deployments": DEPLOY,
@@ -111,12 +116,6 @@ class Unauthorized(ShepherdError):
     """The request has no token, or one that is not known."""
 
     code = "unauthorized"
-
-
-class Forbidden(ShepherdError):
-    """The caller may not do this."""
-
-    code = "forbidden"
 
 
 class Caller(NamedTuple):

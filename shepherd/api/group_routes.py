@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 from aiohttp import web
 
 from shepherd import clock
-from shepherd.api.access import CALLER, Caller, Forbidden
+from shepherd.api.access import CALLER, Caller
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_stream
 from shepherd.api.query import (
@@ -20,7 +20,7 @@ from shepherd.api.query import (
     seconds,
 )
 from shepherd.documents import group_document
-from shepherd.errors import Malformed
+from shepherd.errors import Forbidden, Malformed
 from shepherd.groups import SHOWN, Group, Intake
 from shepherd.jobs import State
 from shepherd.names import check_job_id

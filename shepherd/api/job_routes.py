@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from aiohttp import web
 
-from shepherd.api.access import CALLER, Forbidden
+from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_file, send_stream
 from shepherd.api.group_routes import controlled
@@ -19,20 +19,23 @@ from shepherd.api.query import (
     flag,
     integer,
     job_id,
+    owner_name,
     page_cursor,
     public_path,
     read_query,
     read_submission,
     seconds,
+    span,
 )
-from shepherd.errors import Malformed
+from shepherd.errors import Forbidden, Malformed
 from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
 from shepherd.names import check_job_id
-from shepherd.service import Service
+from shepherd.service import Filters, Service
 from shepherd.service.submission import Request, Submitted
 from shepherd.service.uploads import Body
 
 T = TypeVar("T")
+_FILTERS = ("state", "model", "owner", "since", "until", "group", "items", "limit", "cursor", "files")
 
 
 class JobRoutes:
@@ -103,22 +106,24 @@ class JobRoutes:
         return await self._result(request, job)
 
     async def newest(self, request: web.Request) -> web.StreamResponse:
-        query = read_query(request, ["state", "model", "limit", "cursor", "files", "group", "items"])
+        query = read_query(request, _FILTERS)
         files = "files" not in query or flag(query, "files")
-        state, cursor, owner = choice(query, "state", list(State)), page_cursor(query), request[CALLER].sees
+        state, cursor, sees = choice(query, "state", list(State)), page_cursor(query), request[CALLER].sees
+        owner, (since, until) = owner_name(query) or sees, span(query)
         model, group = query.get("model") or None, query.get("group") or None
         items = flag(query, "items") if query.get("items") else None
         if group is not None:
-            if model is not None or items is False:
+            if model is not None or items is False or (since, until) != (None, None):
                 raise Malformed("A group's jobs can be chosen only by their `state`.")
-            await self._groups.get(check_job_id(group, "group"), owner=owner)
+            sees = (await self._groups.get(check_job_id(group, "group"), owner=sees)).owner or ""
         if model is not None and "@" in model:
             raise Malformed("Jobs are listed by `NAME` or `NAME:VERSION`, and not by alias.")
         name, version, _ = Reference.parse(model) if model else (None, None, None)
         limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
-        jobs, cursor = await self._jobs.newest(
-            limit or 100, state, name, version, cursor, owner, items=items, group=group
-        )
+        if sees is not None and owner not in (None, sees):
+            return web.json_response({"jobs": [], "next": None})
+        filters = Filters(state, name, version, owner, cursor, items, group, since, until)
+        jobs, cursor = await self._jobs.newest(limit or 100, filters)
         if files:
             return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))
         return web.json_response({"jobs": await self._jobs.brief_documents(jobs), "next": cursor})

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from shepherd import errors
-from shepherd.api.access import Forbidden, Unauthorized
+from shepherd.api.access import Unauthorized
 from shepherd.config.settings import Settings
 from shepherd.names import quoted
 from shepherd.references import ReferenceNotAllowed
@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 _STATUS = {
     errors.Malformed: 400,
     Unauthorized: 401,
-    Forbidden: 403,
     ReferenceNotAllowed: 403,
+    errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.TooLarge: 413,

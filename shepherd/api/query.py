@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
@@ -9,9 +10,9 @@ from typing import NamedTuple, TypeVar
 from aiohttp import web
 from yarl import URL
 
-from shepherd.api.access import Caller, Forbidden
+from shepherd.api.access import Caller
 from shepherd.config.settings import Role
-from shepherd.errors import Malformed
+from shepherd.errors import Forbidden, Malformed
 from shepherd.jobs import (
     FOR_EVER,
     MAX_PRIORITY,
@@ -22,7 +23,7 @@ from shepherd.jobs import (
     Reference,
     params_text,
 )
-from shepherd.names import KEY, check_file_name, check_job_id, quoted
+from shepherd.names import KEY, check_file_name, check_job_id, check_owner, quoted
 from shepherd.references import as_object, as_prefix
 from shepherd.service.submission import Request
 
@@ -144,6 +145,18 @@ def page_cursor(query: Query) -> str | None:
     return cursor or None
 
 
+def owner_name(query: Query) -> str | None:
+    return check_owner(query["owner"]) if query.get("owner") else None
+
+
+def span(query: Query) -> tuple[float | None, float | None]:
+    """`since` and `until`."""
+    since, until = _moment(query, "since"), _moment(query, "until")
+    if since is not None and until is not None and since > until:
+        raise Malformed("`since` is later than `until`.")
+    return since, until
+
+
 def job_id(request: web.Request) -> str:
     return check_job_id(request.match_info["id"])
 
@@ -164,6 +177,18 @@ def seconds(query: Query, name: str) -> float | None:
     if not re.fullmatch(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?", text):
         raise Malformed(f"`{name}` must be a number of seconds, such as 30 or 0.5, not {quoted(text)}.")
     return min(float(text), FOR_EVER)
+
+
+def _moment(query: Query, name: str) -> float | None:
+    if not (text := query.get(name)):
+        return None
+    try:  # An unescaped `+` arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text).upper())
+    except ValueError:
+        raise Malformed(
+            f"`{name}` must be a time such as 2026-01-31T09:30:00Z, or a date, not {quoted(text)}."
+        ) from None
+    return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0)
 
 
 def _attendance(query: Query) -> Attendance:

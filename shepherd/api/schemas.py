@@ -12,9 +12,10 @@ from schematics.models import Model
 from schematics.types import BaseType
 
 from shepherd.api.bodies import SILENCE, ask_for_body
+from shepherd.config.units import parse_duration
 from shepherd.errors import Malformed
-from shepherd.jobs import DEFAULT_ALIAS
-from shepherd.names import check_job_id, check_model, check_version, quoted
+from shepherd.jobs import DEFAULT_ALIAS, Reference
+from shepherd.names import check_job_id, check_model, check_owner, check_version, quoted
 
 
 class _Name(BaseType):  # type: ignore[misc]
@@ -43,6 +44,32 @@ class _Flag(BaseType):  # type: ignore[misc]
         if not isinstance(value, bool):
             raise ConversionError("It must be true or false.")
         return value
+
+
+class _Seconds(BaseType):  # type: ignore[misc]
+    def to_native(self, value: Any, context: Any = None) -> float:
+        try:
+            return parse_duration(str(value))
+        except ValueError:
+            raise ConversionError("It must be a number of seconds, or a duration such as 7d.") from None
+
+
+def _check_model_or_version(name: str) -> str:
+    if "@" in name:
+        raise Malformed("Jobs are chosen by `NAME` or `NAME:VERSION`, and not by alias.")
+    Reference.parse(name)
+    return name
+
+
+class CancellationBody(Model):  # type: ignore[misc]
+    owner = _Name(check_owner)
+    model = _Name(_check_model_or_version)
+
+
+class PruningBody(Model):  # type: ignore[misc]
+    older_than = _Seconds()
+    model = _Name(check_model)
+    dry_run = _Flag(default=False)
 
 
 class _AliasBody(Model):  # type: ignore[misc]

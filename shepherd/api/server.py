@@ -21,6 +21,7 @@ from shepherd.api.live_routes import LiveRoutes
 from shepherd.api.mirror_routes import MirrorRoutes
 from shepherd.api.monitoring_routes import MonitoringRoutes
 from shepherd.api.problems import explain
+from shepherd.api.sharing_routes import SharingRoutes
 from shepherd.api.task_routes import TaskRoutes
 from shepherd.api.version_routes import VersionRoutes
 from shepherd.config.settings import Settings
@@ -40,6 +41,7 @@ def make_server(service: Service) -> web.AppRunner:
         *ListingRoutes(service).table(),
         *MirrorRoutes(service.mirrors).table(),
         *FlockRoutes(service.operations).table(),
+        *SharingRoutes(service).table(),
         *MonitoringRoutes(service).table(),
         *DashboardRoutes(service).table(),
         *ClassicRoutes(service).table(),

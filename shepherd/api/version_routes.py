@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from shepherd.api.access import CALLER
 from shepherd.api.documents import aliases_document, deployment_document
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, read_query, seconds
@@ -22,11 +23,14 @@ class VersionRoutes:
             web.post("/v1/deployments", self.deploy),
             web.get("/v1/deployments", self.history),
             web.post("/v1/rollbacks", self.roll_back),
+            web.get("/v1/canaries", self.canaries),
         ]
 
     async def deploy(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait")
-        deployment = await self._deployments.deploy(**await read_json(request, DeploymentBody), wait=wait)
+        body = await read_json(request, DeploymentBody)
+        self._deployments.permit(request[CALLER].name, body["model"])
+        deployment = await self._deployments.deploy(**body, wait=wait)
         document = deployment_document(deployment)
         if deployment.state is DeploymentState.FAILED:
             detail = f"The alias has not moved. {deployment.reason}"
@@ -39,9 +43,14 @@ class VersionRoutes:
         deployments = await self._deployments.history(model, integer(query, "limit", 1, 1000) or 100)
         return web.json_response({"deployments": [deployment_document(each) for each in deployments]})
 
+    async def canaries(self, request: web.Request) -> web.Response:
+        read_query(request)
+        return web.json_response({"canaries": await self._deployments.canaries()})
+
     async def roll_back(self, request: web.Request) -> web.Response:
         read_query(request)
         body = await read_json(request, RollbackBody)
+        self._deployments.permit(request[CALLER].name, body["model"])
         undone, after = await self._deployments.roll_back(**body)
         alias = body["alias"]
         shares = aliases_document({alias: after})[alias]

@@ -25,8 +25,12 @@ def read_tokens(section: Mapping[str, Any], mistakes: Mistakes) -> tuple[Token, 
                 other = first_place.setdefault((key, values[key]), where)
                 if other != where:
                     mistakes.add(f"{where}.{key}", f"is the same as in {other}; each needs its own")
-        own = values.pop("references", None)
-        references = None if own is None else read_references(own, f"{where}.references", mistakes)
-        if len(values) == 3:
-            tokens.append(Token(values["name"], values["token"], Role(values["role"]), references=references))
+        if "references" in values:
+            values["references"] = read_references(values["references"], f"{where}.references", mistakes)
+        if values.get("models") == ():
+            mistakes.add(
+                f"{where}.models", "is empty, so the token could use none; name one, or remove the key"
+            )
+        if values.keys() >= {"name", "token", "role"}:
+            tokens.append(Token(values.pop("name"), values.pop("token"), Role(values.pop("role")), **values))
     return tuple(tokens)

@@ -189,6 +189,12 @@ def parse_device(text: str) -> str:
     return f"{match[1]}:{match[2] or match[1]}:{match[3] or 'rwm'}"
 
 
+def parse_model_pattern(text: str) -> str:
+    if not MODEL_NAME.fullmatch(text.replace("*", "x")):
+        raise ValueError("expected a model's name with no version or alias, such as embed or team/*")
+    return text
+
+
 def anchored(path: Path, folder: Path) -> Path:
     """A relative path starts at `folder`. Links are kept, so that they can be pointed elsewhere later."""
     return Path(os.path.normpath(folder / path))

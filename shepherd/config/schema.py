@@ -25,7 +25,14 @@ from shepherd.config.fields import (
 from shepherd.config.mistakes import Mistakes, below, first_word, nearest
 from shepherd.config.presets import PRESETS
 from shepherd.config.settings import MiB, Mode, PoolType, Role
-from shepherd.config.units import parse_count, parse_duration, parse_lease, parse_retention, parse_size
+from shepherd.config.units import (
+    parse_count,
+    parse_duration,
+    parse_lease,
+    parse_priority,
+    parse_retention,
+    parse_size,
+)
 
 
 class Keys(Model):  # type: ignore[misc]
@@ -125,6 +132,7 @@ class ModelSchema(Schema):
     attempts = Value(parse_count, least=1)
     max_concurrency = Value(parse_count, least=1)
     min_warm = Value(parse_count)
+    retention = Value(parse_retention)
     env = Env()
     secrets = Secrets()
     mounts = Values(Value(names.parse_mount))
@@ -177,6 +185,9 @@ class TokenSchema(Schema):
     token = Value(names.parse_token, secret=True)
     role = Choice(*Role)
     references = Section()
+    max_priority = Value(parse_priority)
+    max_queued = Value(parse_count, least=1)
+    models = Values(Value(names.parse_model_pattern))
 
 
 class WebhooksSchema(Schema):

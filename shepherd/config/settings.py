@@ -1,5 +1,6 @@
 """The config as the rest of Shepherd sees it. Durations are in seconds, sizes in bytes, paths absolute."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shepherd.config.servers import HTTP_KEYS, HttpSettings, http_settings, preset_of
-from shepherd.jobs import Reference
+from shepherd.jobs import MAX_PRIORITY, Reference
 from shepherd.references import References
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
@@ -137,6 +138,8 @@ class ModelSettings:
     attempts: int = 3
     max_concurrency: int | None = None
     min_warm: int = 0
+    retention: float | None = None
+    """In place of the node's. It may be infinite."""
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, Path] = field(default_factory=dict)
     """By variable: the file that holds its value."""
@@ -169,6 +172,10 @@ class ModelRules:
             if http and (http.command or http.image) and (version or model not in found):
                 found.setdefault(model, {})[version or "latest"] = settings
         return found
+
+    @cached_property
+    def retentions(self) -> list[float]:
+        return [rule["retention"] for rule in self.written.values() if "retention" in rule]
 
     def settings_for(self, model: str, version: str) -> ModelSettings:
         """The most specific setting wins; `env` and `secrets` are merged name by name."""
@@ -204,6 +211,10 @@ class Token:
     role: Role
     references: References | None = None
     """They narrow the config's."""
+    max_priority: int = MAX_PRIORITY
+    max_queued: int | None = None
+    models: tuple[str, ...] | None = None
+    """The names that it may use, in which `*` stands for anything. None for all."""
 
 
 @dataclass(frozen=True)
@@ -253,6 +264,13 @@ class Settings:
     def classic_is_open(self) -> bool:
         """Anyone, and any web page, may use the classic routes."""
         return self.classic_start and not self.tokens
+
+    @cached_property
+    def shortest_retention(self) -> float:
+        return min([self.retention or math.inf, *self.models.retentions])
+
+    def retention_of(self, model: str, version: str) -> float:
+        return self.models.settings_for(model, version).retention or self.retention or math.inf
 
     def declares(self, model: str, version: str) -> bool:
         """Whether an image of that name is a version even with no runner in it."""

@@ -4,6 +4,8 @@ import math
 import re
 from decimal import Decimal
 
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY
+
 _NUMBER = r"(?:\d{1,20}(?:_\d{1,20}){0,6}(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]*)", re.ASCII)
 _AMOUNTS = re.compile(rf"(?:{_NUMBER}\s*+[a-z]++\s*+)++", re.ASCII)
@@ -23,6 +25,12 @@ def parse_count(text: str, least: int = 0, most: int = 10**9) -> int:
     if not re.fullmatch(_NUMBER, text, re.ASCII) or not least <= Decimal(text) <= most or Decimal(text) % 1:
         raise ValueError(f"expected a whole number from {least} to {most}")
     return int(Decimal(text))
+
+
+def parse_priority(text: str) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,4}", text) or not MIN_PRIORITY <= int(text) <= MAX_PRIORITY:
+        raise ValueError(f"expected a whole number from {MIN_PRIORITY} to {MAX_PRIORITY}")
+    return int(text)
 
 
 def parse_size(text: str, least: int = 0, most: int = _LARGEST) -> int:

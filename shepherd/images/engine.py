@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 import docker
@@ -71,7 +72,9 @@ def in_thread(block: Callable[[], T]) -> asyncio.Future[T]:
 class Engine:
     """Connects on first use, so that a node can start while Docker is down."""
 
-    def __init__(self) -> None:
+    def __init__(self, pulls: Path | None = None) -> None:
+        """The file `pulls` records what it has been made to pull, which alone may ever be removed."""
+        self.pulls = pulls
         self.pulling = asyncio.Semaphore(PULLS_AT_ONCE)
         self._client: docker.DockerClient | None = None
         self._lock = threading.Lock()

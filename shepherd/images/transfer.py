@@ -10,6 +10,7 @@ from functools import partial
 import docker
 from docker.auth import encode_header
 
+from shepherd.images import pulled
 from shepherd.images.engine import Engine
 from shepherd.images.logins import Login, Logins
 from shepherd.images.progress import Log, StreamError, lines
@@ -19,6 +20,11 @@ SILENCE = 300
 
 
 async def pull(engine: Engine, repository: str, digest: str, logins: Logins, report: Log) -> None:
+    await _pull(engine, repository, digest, logins, report)
+    await pulled.note(engine, f"{repository}{'@' if ':' in digest else ':'}{digest}")
+
+
+async def _pull(engine: Engine, repository: str, digest: str, logins: Logins, report: Log) -> None:
     """If it fails with Docker's login, which may be stale, it is tried without."""
     report(f"asking for {repository}")
     pull_with = partial(_transfer, engine, "images/create", {"fromImage": repository, "tag": digest})

@@ -19,8 +19,8 @@ _LEVEL = 3
 
 
 def insert(db: Connection, chain: Sequence[Job], limit: int | None = None) -> bool | None:
-    """Add all the jobs, or none: False if the last one's id is taken, None if `limit` jobs are queued."""
-    if limit is not None and queue.room(db, limit) < min(len(chain), limit):
+    """Add all the jobs, or none: False if the last one's id is taken, None if the queue has no room."""
+    if limit is not None and not queue.has_room(db, len(chain), limit, chain[-1].owner):
         return None
     (fresh,) = queue.insert(db, chain[-1:])
     if fresh:

@@ -12,7 +12,7 @@ async def accept(ledger: Ledger, chain: Sequence[Job], earlier: Job | None, limi
     """One transaction, so that the id always names one run or the other. It answers as `Ledger.accept`."""
 
     def work(db: Connection) -> bool | None:
-        if queue.room(db, limit) < min(len(chain), limit):
+        if not queue.has_room(db, len(chain), limit, chain[-1].owner):
             return None
         if earlier is not None:
             deletion.delete(db, [earlier.key])

@@ -1,7 +1,7 @@
 """One group commit: all that arrived while the last one ran, as one transaction."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -65,9 +65,12 @@ class Commit:
         yield from (Commit(ends=[write], refresh=True) for write in self.ends)
         yield from (Commit(others=[write], refresh=True) for write in self.others)
 
-    def apply(self, member: Member | None, claims: Claims, db: Connection) -> Outcome:
+    def apply(
+        self, member: Member | None, claims: Claims, max_queued: Mapping[str, int], db: Connection
+    ) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""
         results: list[Any] = []
+        db.max_queued = max_queued
         if member is not None and (self.accepts or self.shares):
             roster.renew(db, member)  # A job that is taken under a lapsed lease would be an orphan at once.
         if self.accepts:

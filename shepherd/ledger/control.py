@@ -1,5 +1,6 @@
 """The SQL that overrules a job's own course: cancel, retry, expiry, a failed version, a lost node."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from shepherd import clock
 from shepherd.jobs import COPYING, Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
-from shepherd.ledger.database import Connection
+from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.rows import COLUMNS, UNGROUPED, chunks, marks, options_text, to_jobs
 from shepherd.ledger.slices import Intent, Kind, More
 
@@ -21,6 +22,39 @@ def cancel(db: Connection, key: str, now: float) -> list[Job]:
     cancelled = [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs]
     queue.overwrite(db, jobs, cancelled)
     return cancelled
+
+
+def count_unfinished(db: Connection, owner: str | None, model: str | None, version: str | None) -> int:
+    """Groups' items aside."""
+    conditions = {"owner = ?": owner, "model = ?": model, "version = ?": version}
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    where = " AND ".join([*given, "state IN ('queued', 'running')", lookup.SINGLE])
+    return int(db.execute(f"SELECT count(*) FROM jobs WHERE {where}", list(given.values())).fetchone()[0])
+
+
+def intend_to_cancel(db: Connection, owner: str | None, model: str | None, version: str | None) -> Intent:
+    """The same jobs, as far as they have been submitted by now."""
+    intent = Intent(Kind.CANCEL, json.dumps([model, version, owner]))
+    latest = db.execute("SELECT max(key) FROM jobs").fetchone()[0]
+    slices.intend(db, intent, f"{latest or ''}z")
+    return intent
+
+
+def cancel_matching(db: Connection, subject: str, before: str) -> More | None:
+    """The newest first, so that none fails for the job before it; and no sheep is freed for a doomed one."""
+    for state in (State.QUEUED, State.RUNNING):
+        filters = lookup.Filters(state, *json.loads(subject))._replace(before=before, items=False)
+        if not (keys := lookup.newest_keys(db, AT_ONCE + 1, filters)):
+            continue
+        found, more = slices.take(db, f"key IN {marks(len(keys))} ORDER BY key DESC", keys)
+        jobs, now = to_jobs(db, found), clock.now()
+        while jobs:
+            queue.overwrite(db, jobs, [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs])
+            steps = [job.blocked_by for job in jobs if job.blocked_by and job.options.preprocessed]
+            jobs = [step for step in lookup.by_keys(db, steps) if not step.state.final]
+        if more:
+            return More(before)
+    return None
 
 
 def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:

@@ -7,10 +7,11 @@ The SQL is one set. It takes `?` for a parameter, `ledger_clock()` for the datab
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from queue import Empty, SimpleQueue
+from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
 from shepherd.errors import Unavailable
@@ -51,6 +52,8 @@ class Connection:
     """Whether it has left work for later slices."""
     migrating = False
     """Then its statements may take long."""
+    max_queued: Mapping[str, int] = MappingProxyType({})
+    """By owner, for those that have such a limit."""
 
     def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor]) -> None:
         self.news: dict[Topic, list[str]] = {}

@@ -34,16 +34,19 @@ class Deleted(NamedTuple):
     """Where in the store it had files: its own folder, and those that it shares with other jobs."""
 
 
-def finished_before(db: Connection, moment: float, limit: int) -> list[str]:
+def finished_before(
+    db: Connection, moment: float, limit: int, version: tuple[str, str] | None = None
+) -> list[str]:
     """A job began before it finished, so the keys bound the search and no further index is needed."""
+    only = "model = ? AND version = ?" if version else SHOWN
     return [
         key
         for state in State
         if state.final
         for (key,) in db.execute(
             f"SELECT key FROM jobs WHERE state = ? AND {SINGLE} AND key < ? AND finished_at < ? "
-            f"AND {SHOWN} ORDER BY key LIMIT ?",
-            [state.value, new_key(max(moment, 0)), moment, limit],
+            f"AND {only} ORDER BY key LIMIT ?",
+            [state.value, new_key(max(moment, 0)), moment, *(version or ()), limit],
         )
     ]
 

@@ -26,6 +26,8 @@ from shepherd.ledger import (
     profiles,
     queue,
     roster,
+    space,
+    usage,
     versions,
 )
 from shepherd.ledger.aliases import Aliases
@@ -45,6 +47,7 @@ from shepherd.ledger.rows import chunks
 from shepherd.ledger.schema import identity, migrate, present_format
 from shepherd.ledger.slices import Kind, Slices, Step
 from shepherd.ledger.sqlite import ReserveSession, SQLite
+from shepherd.ledger.usage import Total
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
 from shepherd.names import new_key
@@ -56,6 +59,7 @@ logger = logging.getLogger(__name__)
 _STEPS: dict[Kind, Step] = {
     Kind.MOVE: aliases.move,
     Kind.FAIL: control.fail,
+    Kind.CANCEL: control.cancel_matching,
     Kind.FOLLOW: chains.follow,
     Kind.PURGE: deletion.purge,
     Kind.FEED: cursor.feed,
@@ -116,6 +120,9 @@ class Ledger:
             return self.writer.accept(chain[0], unhurried=unhurried, limit=limit)
         return chain[-1], self.writer.write(lambda db: chains.insert(db, chain, limit))
 
+    async def has_room(self, limit: int, owner: str | None) -> bool:
+        return await self.writer.write(lambda db: queue.has_room(db, 1, limit, owner))
+
     async def find(self, job_id: str, *, contents: bool = False, files: bool = True) -> Job | None:
         """With `contents`, the files that the ledger holds come with their bytes. Without `files`, the job
         comes without its inputs and outputs.
@@ -159,6 +166,26 @@ class Ledger:
     async def outcomes(self, alias: str, target: Target, after: str, limit: int) -> list[bool]:
         return await self._search(lambda db: lookup.outcomes(db, alias, target, after, limit))
 
+    async def run_times(self, alias: str, target: Target, after: str, limit: int) -> list[float]:
+        return await self._search(lambda db: lookup.run_times(db, alias, target, after, limit))
+
+    async def all_versions(self) -> list[tuple[str, str]]:
+        return await self._search(lookup.all_versions)
+
+    async def sizes(self, before: float | None = None) -> AsyncIterator[list[space.Size]]:
+        """Of all jobs, or of the single jobs that finished before that time, a page at a time."""
+        after: str | None = ""
+        while after is not None:
+            sizes, after = await self._search(partial(space.page, after=after, before=before))
+            yield sizes
+
+    async def own_size(self) -> int:
+        return await self._search(partial(space.of_ledger, shared=self.shared))
+
+    async def targets(self) -> tuple[set[Target], set[Target]]:
+        """Those of unfinished jobs; and those to which an alias points, or may after a rollback."""
+        return await self._search(lambda db: (space.with_work(db), space.deployed(db)))
+
     def watch(self, job_id: str) -> Watch:
         """Begin to watch before reading or writing the job, so that its end cannot be missed."""
         return Watch(self.watchers, job_id, self.find)
@@ -167,11 +194,20 @@ class Ledger:
         """None if the job is final already."""
         return next(iter(await self.writer.write(lambda db: control.cancel(db, key, clock.now()))), None)
 
-    async def retry(self, key: str, digest: str, limit: int | None = None) -> Job | None:
-        """None unless the job has failed or been cancelled, and fewer than `limit` jobs are queued."""
+    async def cancel_all(self, owner: str | None, model: str | None, version: str | None) -> int:
+        """Groups' items aside. Say how many there were. It goes on if the caller does not."""
+        count = await self._search(lambda db: control.count_unfinished(db, owner, model, version))
+        intent = await self.writer.write(lambda db: control.intend_to_cancel(db, owner, model, version))
+        await self.slices.finish(intent)
+        return count
+
+    async def retry(
+        self, key: str, digest: str, limit: int | None = None, owner: str | None = None
+    ) -> Job | None:
+        """None unless the job has failed or been cancelled, and the queue has room for it."""
 
         def work(db: Connection) -> list[Job]:
-            full = limit is not None and queue.room(db, limit) <= 0
+            full = limit is not None and not queue.has_room(db, 1, limit, owner)
             return [] if full else control.retry(db, key, digest, clock.now())
 
         return next(iter(await self.writer.write(work)), None)
@@ -179,9 +215,9 @@ class Ledger:
     async def delete_if_final(self, key: str) -> Deleted | None:
         return next(iter(await self._free(lambda db: deletion.delete(db, [key]))), None)
 
-    async def delete_finished(self, before: float) -> list[Deleted]:
-        """Delete a slice of the jobs that finished before that time."""
-        keys = await self._search(lambda db: deletion.finished_before(db, before, AT_ONCE))
+    async def delete_finished(self, before: float, version: tuple[str, str] | None = None) -> list[Deleted]:
+        """Delete a slice of the jobs that finished before that time, or of one model and version."""
+        keys = await self._search(lambda db: deletion.finished_before(db, before, AT_ONCE, version))
         return await self._free(lambda db: deletion.delete(db, keys, before)) if keys else []
 
     async def delete_requests(self, before: float) -> list[Deleted]:
@@ -235,6 +271,20 @@ class Ledger:
             await self.writer.write(cancel_abandoned)
         while count := await self.writer.write(work):
             logger.warning("Took over the jobs of a node that was lost: %d.", count)
+
+    async def count_use(self, jobs: Sequence[Job]) -> None:
+        await self.writer.write(lambda db: usage.add(db, jobs))
+
+    async def usage(
+        self,
+        since: float,
+        until: float,
+        by: Collection[str],
+        owner: str | None,
+        model: str | None,
+        limit: int,
+    ) -> list[Total]:
+        return await self._search(lambda db: usage.read(db, since, until, by, owner, model, limit))
 
     async def profiles(self) -> dict[Target, Profile]:
         return await self._read(profiles.read)

@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from shepherd import clock
 from shepherd.jobs import File, Job, State, Target
 from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.rows import COLUMNS, UNGROUPED, Row, chunks, marks, to_jobs
+from shepherd.names import new_key
 
 SHOWN = "(model <> '')"
 """False for what is left of a deleted job."""
 SINGLE, ITEM = f"{UNGROUPED} = 1", f"{UNGROUPED} = 0"
 _FILES_AT_ONCE = 4096
+_TO_UPLOAD = 900.0
+"""A key is made before the upload, and `created_at` after it. A search allows this many seconds for that."""
 FEW_FILES = 64
 """Only a job's later files are in the index of names."""
 
@@ -28,6 +32,9 @@ class Filters(NamedTuple):
     """Only the jobs of groups, or only the others."""
     group: str | None = None
     """An id. Then the order is that of its list, backwards."""
+    since: float | None = None
+    until: float | None = None
+    """These two go by `created_at`."""
 
 
 class Standing(NamedTuple):
@@ -123,11 +130,18 @@ def unnamed(db: Connection, folders: Sequence[str]) -> set[str]:
 
 
 def newest(db: Connection, limit: int, filters: Filters, *, files: bool = True) -> list[Job]:
+    if filters.group is not None:
+        return _newest_items(db, limit, filters, files=files)
+    jobs = by_keys(db, newest_keys(db, limit, filters), files=files)
+    return sorted(jobs, key=lambda job: job.key, reverse=True)
+
+
+def newest_keys(db: Connection, limit: int, filters: Filters) -> list[str]:
     """A model's or an owner's jobs are merged from one range of an index for each version and state, so that
     a filter that few jobs pass costs no more than any other.
     """
-    if filters.group is not None:
-        return _newest_items(db, limit, filters, files=files)
+    if filters.until is not None:
+        filters = filters._replace(before=min(filters.before or "z", _key_after(db, filters.until)))
     ranges = [filters]
     if filters.model is not None and not filters.version:
         ranges = [filters._replace(version=version) for version in _versions(db, filters.model)]
@@ -136,10 +150,11 @@ def newest(db: Connection, limit: int, filters: Filters, *, files: bool = True) 
     if filters.items is None and ranges and ranges[0].state is not None:
         ranges = [each._replace(items=items) for each in ranges for items in (False, True)]
     keys: list[str] = []
+    first = None if filters.since is None else new_key(max(filters.since - _TO_UPLOAD, 0))
     for each in ranges:
-        after = keys[-1] if len(keys) == limit else None
-        keys = sorted([*keys, *_newest_keys(db, limit, each, after)], reverse=True)[:limit]
-    return sorted(by_keys(db, keys, files=files), key=lambda job: job.key, reverse=True)
+        after = keys[-1] if len(keys) == limit else first
+        keys = sorted([*keys, *_keys_in_range(db, limit, each, after)], reverse=True)[:limit]
+    return keys
 
 
 def with_files(db: Connection, jobs: Sequence[Job]) -> tuple[list[Job], int]:
@@ -171,10 +186,14 @@ def output_totals(db: Connection, keys: Sequence[str]) -> dict[str, tuple[int, i
     }
 
 
-def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
+def _keys_in_range(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
     conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
     values = (*filters[:5], after)
-    given = {sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None}
+    given: dict[str, object] = {
+        sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None
+    }
+    times = {"created_at >= ?": filters.since, "created_at < ?": filters.until}
+    given |= {sql: moment for sql, moment in times.items() if moment is not None}
     where = " AND ".join(
         [*given, SHOWN, *([] if filters.items is None else [ITEM if filters.items else SINGLE])]
     )
@@ -182,6 +201,13 @@ def _newest_keys(db: Connection, limit: int, filters: Filters, after: str | None
         f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
     )
     return [key for (key,) in found]
+
+
+def _key_after(db: Connection, moment: float) -> str:
+    """No job from before then has so late a key. Items are as old as their group, but get theirs later."""
+    select = "SELECT max(coalesce(finished_at, ?)) FROM job_groups WHERE created_at < ?"
+    (last,) = db.execute(select, [clock.now(), moment]).fetchone()
+    return new_key(max(moment, last or 0) + 1)
 
 
 def _newest_items(db: Connection, limit: int, filters: Filters, *, files: bool) -> list[Job]:
@@ -207,6 +233,14 @@ def _versions(db: Connection, model: str) -> Iterator[str]:
         yield version
 
 
+def all_versions(db: Connection) -> list[tuple[str, str]]:
+    """Each model and version that has jobs."""
+    found, model = list[tuple[str, str]](), ""
+    while model := db.execute("SELECT min(model) FROM jobs WHERE model > ?", [model]).fetchone()[0]:
+        found += [(model, version) for version in _versions(db, model)]
+    return found
+
+
 def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int) -> list[bool]:
     """Whether each of the latest jobs that came to the target by the alias has failed, bad input aside."""
     found = [
@@ -220,6 +254,16 @@ def outcomes(db: Connection, alias: str, target: Target, after: str, limit: int)
         )
     ]
     return [failed for _, failed in sorted(found)[-limit:]]
+
+
+def run_times(db: Connection, alias: str, target: Target, after: str, limit: int) -> list[float]:
+    """Of the latest of those jobs that are done."""
+    found = db.execute(
+        f"SELECT finished_at - started_at FROM jobs WHERE state = 'done' AND {SINGLE} AND key > ? "
+        "AND alias = ? AND model = ? AND version = ? AND digest = ? ORDER BY key DESC LIMIT ?",
+        [after, alias, *target, limit],
+    )
+    return [seconds or 0.0 for (seconds,) in found]
 
 
 def among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:

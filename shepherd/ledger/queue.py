@@ -7,7 +7,7 @@ from itertools import compress, groupby
 from operator import add, attrgetter, countOf
 
 from shepherd.jobs import COPYING, Job, Party, Pin, State, Target
-from shepherd.ledger import rows
+from shepherd.ledger import rows, usage
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import COLUMNS, PROGRESS_TYPES, UNGROUPED, execute_alike, execute_values
 
@@ -19,6 +19,8 @@ _ALIKE = attrgetter("state", "target", "pin", "blocked_by", "priority", "owner",
 """All that `_account` goes by."""
 _ID, _KEY, _NAME, _STATE, _ROWCOUNT = map(attrgetter, ("id", "key", "name", "state", "rowcount"))
 _LINE_KEY = f"{LINE}, blocked, priority, owner, grouped"
+_OWNER = attrgetter("owner")
+_QUEUED = "SELECT coalesce(sum(queued), 0) FROM queues"
 _LONGEST_WORD = 128
 
 
@@ -32,25 +34,33 @@ def insert(db: Connection, jobs: Sequence[Job]) -> list[bool]:
         fresh = [_exists(db, "key = ?", job.key) for job in jobs]
         jobs = list(compress(jobs, fresh))
     _add_files(db, jobs, inputs=True)
+    usage.add(db, jobs)
     _account(db, (), jobs, new=True)
     return fresh
 
 
-def room(db: Connection, limit: int) -> int:
-    """How many more jobs may be queued."""
-    return limit - int(db.execute("SELECT coalesce(sum(queued), 0) FROM queues").fetchone()[0])
+def has_room(db: Connection, jobs: int, limit: int, owner: str | None) -> bool:
+    """A chain that is longer than a limit fits into an empty queue."""
+    return all(queued + min(jobs, most) <= most for queued, most in fullness(db, limit, owner))
+
+
+def fullness(db: Connection, limit: int, owner: str | None) -> list[tuple[int, int]]:
+    """How many jobs are queued, and how many may be: in all, and for the owner if that has a limit."""
+    found = [(int(db.execute(_QUEUED).fetchone()[0]), limit)]
+    if owner and (most := db.max_queued.get(owner)):
+        found.append((int(db.execute(f"{_QUEUED} WHERE owner = ?", [owner]).fetchone()[0]), most))
+    return found
 
 
 def admit(db: Connection, jobs: Sequence[Job], limit: int) -> Sequence[bool | None]:
-    """As `insert`, but None for a job that would be queued past the limit."""
-    if (left := room(db, limit)) >= len(jobs):
+    """As `insert`, but None for a job that would be queued past the limit, or past its owner's."""
+    limited = db.max_queued.keys() & map(_OWNER, jobs) or [None]
+    if all(queued + len(jobs) <= most for owner in limited for queued, most in fullness(db, limit, owner)):
         return insert(db, jobs)
-    added: list[bool | None] = []
-    for job in jobs:
-        queues = job.state is State.QUEUED
-        added.append(None if queues and left <= 0 else insert(db, [job])[0])
-        left -= bool(queues and added[-1])
-    return added
+    return [
+        insert(db, [job])[0] if job.state is not State.QUEUED or has_room(db, 1, limit, job.owner) else None
+        for job in jobs
+    ]
 
 
 def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
@@ -64,6 +74,7 @@ def end_runs(db: Connection, jobs: Sequence[Job]) -> list[bool]:
         keys = {key for (key,) in ended.fetchall()}
         held += [job.key in keys for job in chunk]
     _add_files(db, list(compress(jobs, held)))
+    usage.add(db, compress(jobs, held))
     _account(db, [], list(compress(jobs, held)), ran=True)
     return [was_held or _counts_anyway(db, job) for job, was_held in zip(jobs, held, strict=True)]
 
@@ -145,6 +156,7 @@ def _line(job: Job) -> tuple[object, ...]:
 
 def _counts_anyway(db: Connection, job: Job) -> bool:
     """A cancelled run still leaves its log. And a commit whose answer was lost may have gone through."""
+    usage.add_late(db, job)
     if job.state is State.CANCELLED:
         ours = _exists(db, "key = ? AND token = ? AND state = 'cancelled'", job.key, job.token)
         if (

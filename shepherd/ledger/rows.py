@@ -44,6 +44,7 @@ PROGRESS_TYPES = {
     "blocked_by": "TEXT", "holder": "TEXT", "node": "TEXT", "sheep": "TEXT", "revision": "TEXT",
     "started_at": _TIME, "finished_at": _TIME, "error_kind": "TEXT", "error_message": "TEXT",
     "error_traceback": "TEXT", "container": "TEXT", "past": "TEXT", "waited": "TEXT",
+    "sheep_seconds": _TIME,
 }  # fmt: skip
 _WORDS = {state: state.value for state in State}
 _STATES = {state.value: state for state in State}
@@ -76,6 +77,7 @@ def progress_row(job: Job) -> tuple[Any, ...]:
         job.expires_at, job.blocked_by, job.holder, job.node, job.sheep, job.revision, job.started_at,
         job.finished_at, *error, job.container and json.dumps(job.container._asdict()),
         json.dumps([astuple(change) for change in job.past]) if job.past else None, job.waited,
+        job.sheep_seconds,
     )  # fmt: skip
 
 
@@ -207,7 +209,7 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         key, job_id, model, version, digest, pin_pool, pin_sheep, priority, params, timeout, alias,
         fingerprint, owner, options, _, created_at, group, name, number, place, token, state, attempts,
         crowd, expires_at, blocked_by, holder, node, sheep, revision, started_at, finished_at, error_kind,
-        error_message, error_traceback, container, past, waited,
+        error_message, error_traceback, container, past, waited, sheep_seconds,
     ) = row  # fmt: skip
     log = files.get((key, "log"))
     return Job(  # In the order of its fields: so many keywords would take longer than all the rest.
@@ -219,5 +221,5 @@ def _to_job(row: Row, files: dict[tuple[str, str], list[File]]) -> Job:
         container and ContainerReport(**json.loads(container)),
         error_kind and Failure(FailureKind(error_kind), error_message, error_traceback),
         tuple(Change(State(was), *rest) for was, *rest in json.loads(past)) if past else (),
-        group, name, number, place, waited,
+        group, name, number, place, waited, sheep_seconds,
     )  # fmt: skip

@@ -37,6 +37,8 @@ class Kind(StrEnum):
     """The jobs that come after one which has ended are released, or fail."""
     PURGE = "purge"
     """A deleted job's rows go."""
+    CANCEL = "cancel"
+    """An owner's or a model's jobs are cancelled."""
     FEED = "feed"
     """A group queues more items than one commit could."""
     STOP = "stop"

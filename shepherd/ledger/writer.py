@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import NoReturn, TypeVar
@@ -38,6 +38,7 @@ class Writer:
         self.intended = asyncio.Event()
         """Set by a commit that leaves work for later slices."""
         self._lane = lane
+        self._max_queued: Mapping[str, int] = {}
         self._member = member
         self._watchers = watchers
         self._untold: list[Job] = []
@@ -103,6 +104,10 @@ class Writer:
         done = self._loop.create_future()
         self._next.others.append(OtherWrite(work, done))
         return done
+
+    def limit_owners(self, max_queued: Mapping[str, int]) -> None:
+        """From the next commit on, these hold wherever the limit on all queued jobs does."""
+        self._max_queued = max_queued
 
     def refresh(self, versions: Iterable[Version] | None = None) -> None:
         """Read the backlog again, or those versions' lines: another node has changed them."""
@@ -180,7 +185,9 @@ class Writer:
             return
         try:
             try:
-                outcome = await self._lane.run(partial(commit.apply, self._member, self.claims), write=writes)
+                outcome = await self._lane.run(
+                    partial(commit.apply, self._member, self.claims, self._max_queued), write=writes
+                )
             finally:
                 for share in commit.shares:
                     share.claim.reserved = 0

@@ -48,6 +48,10 @@ class DataRoot:
         return self.path / "folders.json"
 
     @property
+    def pulls(self) -> Path:
+        return self.path / "pulled-images"
+
+    @property
     def scratch(self) -> Path:
         """Emptied at every start. It is on the same disk as `files`, so that outputs can be renamed there."""
         return self.path / "scratch"

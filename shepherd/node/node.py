@@ -29,6 +29,8 @@ from shepherd.service.batches import Batches
 from shepherd.service.classic import Buckets, Classic, Starts
 from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.service.deployments import Deployments
+from shepherd.service.disk import Disk
+from shepherd.service.downloads import Downloads
 from shepherd.service.followers import Followers
 from shepherd.service.following import Following
 from shepherd.service.gateway import Gateway
@@ -41,13 +43,14 @@ from shepherd.service.mirrors import Mirrors
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.operations import Operations
 from shepherd.service.remote_runs import RemoteRuns
-from shepherd.service.retention import keep_expiring, keep_removing
+from shepherd.service.retention import Retention, keep_expiring
 from shepherd.service.store_mark import StoreMark
 from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import Sweeper
 from shepherd.service.tasks import Tasks
 from shepherd.service.uploads import Uploads
+from shepherd.service.usage import Usage
 from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
@@ -100,7 +103,7 @@ class Node:
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
         objects = stack.enter_context(open_objects(settings.s3)) if settings.s3 else None
         self._listings, transfers = Listings(ledger, objects), Transfers(ledger, store, objects)
-        engine = Engine()
+        engine = Engine(root.pulls)
         stack.push_async_callback(engine.close)
         images = await stack.enter_async_context(
             open_images(
@@ -143,6 +146,8 @@ class Node:
             self._uploads.under_way,
             tasks,
         )
+        self._retention = Retention(ledger, self._sweeper, self._present)
+        self._downloads = Downloads(ledger, catalog, flock, environments, engine, root.caches, self._present)
         self._service = self._make_service(store, catalog, engine, tasks)
         self._start_upkeep(tasks)
         tasks.create_task(transfers.keep_taking_over())
@@ -165,6 +170,7 @@ class Node:
     ) -> Service:
         settings, ledger, flock = self._settings, self._ledger, self._flock
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
+        admission.configure(settings)
         node_calls = NodeCalls(settings.node, ledger, flock)
         submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
         jobs = Jobs(ledger, store, self._sweeper, catalog, flock, admission)
@@ -201,10 +207,12 @@ class Node:
             Activity(ledger, node_calls, flock),
             Metrics(ledger, flock),
             Classic(starts, flock, tasks),
+            Usage(ledger),
+            Disk(ledger, self._retention, groups, self._downloads, self._sweeper.mark, settings),
         )
 
     def _start_upkeep(self, tasks: asyncio.TaskGroup) -> None:
-        ledger, peers, retention = self._ledger, self._flock.peers, self._settings.retention
+        ledger, peers = self._ledger, self._flock.peers
         # No node's sweeper may take the files of an upload that is under way, here or elsewhere.
         uploading = self._uploads.under_way
         tasks.create_task(self._sweeper.mark.keep())
@@ -213,18 +221,11 @@ class Node:
         tasks.create_task(self._service.batches.keep_expiring())
         tasks.create_task(Outputs(self._service).keep_writing())
         tasks.create_task(keep_expiring(ledger))
-        tasks.create_task(self._service.groups.keep(retention))
-        tasks.create_task(
-            keep_removing(
-                "gateway's jobs",
-                ledger.delete_requests,
-                self._sweeper,
-                lambda: self._settings.gateway_retention,
-            )
-        )
+        tasks.create_task(self._service.groups.keep())
+        tasks.create_task(self._retention.keep_for_jobs())
+        tasks.create_task(self._retention.keep_for_groups())
+        tasks.create_task(self._retention.keep_for_gateway())
         tasks.create_task(keep_sending(ledger, lambda: self._settings.webhooks))
-        if retention is not None:
-            tasks.create_task(keep_removing("jobs", ledger.delete_finished, self._sweeper, lambda: retention))
 
     def _attempts(self, target: Target) -> int:
         return self._settings.models.settings_for(target.model, target.version).attempts
@@ -239,7 +240,7 @@ class Node:
             slots = await asyncio.to_thread(_slots, new)
             self._admission.check_open()
             self._settings, pending = reloaded(self._settings, new)
-            self._admission.limits = new.limits
+            self._admission.configure(new)
             self._flock.configure(slots)
             self._service.submissions.forget_plans()
         logger.info("Reloaded the config.")

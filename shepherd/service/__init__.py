@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from shepherd.ledger import Alias, Deployment, DeploymentState
+from shepherd.ledger import Alias, Deployment, DeploymentState, Filters
 from shepherd.service.activity import Activity
 from shepherd.service.batches import Batches
 from shepherd.service.classic import Classic
 from shepherd.service.deployments import Deployments
+from shepherd.service.disk import Disk
 from shepherd.service.following import Following
 from shepherd.service.gateway import Gateway
 from shepherd.service.groups import Groups, Intakes
@@ -17,8 +18,9 @@ from shepherd.service.operations import Operations
 from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 from shepherd.service.tasks import Tasks
+from shepherd.service.usage import Usage
 
-__all__ = ["Alias", "Deployment", "DeploymentState", "Service"]
+__all__ = ["Alias", "Deployment", "DeploymentState", "Filters", "Service"]
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,5 @@ class Service:
     activity: Activity
     metrics: Metrics
     classic: Classic
+    usage: Usage
+    disk: Disk

@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
+from shepherd.documents import Document, timestamp
 from shepherd.errors import Unavailable
-from shepherd.jobs import Job
+from shepherd.jobs import Job, Target
 from shepherd.ledger import Deployment, Ledger
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,30 @@ def verdict(canary: Sequence[bool], stable: Sequence[bool]) -> str | None:
     if ran < FEWEST_JOBS or 100 * (sum(canary) * stable_ran - sum(stable) * ran) < MARGIN * ran * stable_ran:
         return None
     return f"{sum(canary)} of its last {ran} jobs failed, against {sum(stable)} of {len(stable)} stable ones."
+
+
+async def compare(ledger: Ledger, canary: Deployment, stable: Target) -> Document:
+    """Both sides' figures, from the jobs by which the canary is judged."""
+
+    async def side(target: Target, weight: int) -> Document:
+        failures = await ledger.outcomes(canary.alias, target, canary.id, RECENT_JOBS)
+        times = sorted(await ledger.run_times(canary.alias, target, canary.id, RECENT_JOBS))
+        ranks = (50, 95, 99) if times else ()
+        return {
+            "version": target.version,
+            "weight": weight,
+            "jobs": len(failures),
+            "failed": sum(failures),
+            "run": {f"p{rank}": round(times[len(times) * rank // 100], 4) for rank in ranks} or None,
+        }
+
+    return {
+        "model": canary.target.model,
+        "alias": canary.alias,
+        "since": timestamp(canary.created_at),
+        "stable": await side(stable, 100 - canary.weight),
+        "canary": await side(canary.target, canary.weight),
+    }
 
 
 class Canaries:

@@ -7,12 +7,13 @@ from functools import partial
 
 from shepherd import clock
 from shepherd.catalog import Catalog
+from shepherd.documents import Document
 from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, Pin, Target
 from shepherd.ledger import Alias, Deployment, DeploymentState, Ledger
 from shepherd.names import new_key
 from shepherd.service.admission import Admission
-from shepherd.service.canary import Canaries
+from shepherd.service.canary import Canaries, compare
 from shepherd.service.deployment_check import DeploymentCheck
 from shepherd.sheep.retry import retrying
 
@@ -28,6 +29,7 @@ class Deployments:
         check: DeploymentCheck,
         tasks: asyncio.TaskGroup,
     ) -> None:
+        self._ledger = ledger
         self._aliases = ledger.aliases
         self._cluster = ledger.cluster
         self._catalog = catalog
@@ -96,6 +98,16 @@ class Deployments:
             return await self._catalog.follow(alias.stable)
         except ShepherdError:
             return None
+
+    def permit(self, owner: str | None, model: str) -> None:
+        """A token changes only the models that it may use."""
+        self._admission.permit(owner, model)
+
+    async def canaries(self) -> list[Document]:
+        aliases = sorted(self._ledger.aliases.current.items())
+        return [
+            await compare(self._ledger, alias.canary, alias.stable) for _, alias in aliases if alias.canary
+        ]
 
     async def history(self, model: str | None, limit: int) -> list[Deployment]:
         return await self._aliases.history(model, limit)

@@ -51,28 +51,36 @@ class Gateway:
         self._tasks = tasks
         self._options = Options(gateway=True, caller=ledger.cluster.me.boot)
 
-    def admit(self) -> int:
+    def admit(self, owner: str | None) -> int:
         """Refuse what needs no look at the body. Return the most that the body may take."""
         self._admission.check_open()
         self._admission.check_waiter()
-        self._admission.check_room()
+        self._admission.check_room(owner)
         return self._admission.limits.input_size
 
     async def choose(self, model: str, owner: str | None) -> Chosen:
         reference, epoch = _reference(model), self._ledger.aliases.epoch
-        target = await self._catalog.resolve(reference)
+        self._admission.permit(owner, reference.model, 0)
+        with self._admission.hiding_models(owner):
+            target = await self._catalog.resolve(reference)
         request = Request(reference, model, owner=owner, options=self._options, chosen=(target, epoch))
         settings = self._admission.settings(target)
         return Chosen(request, target, settings.http, settings.preprocess is not None)
 
-    async def look_up(self, model: str) -> Target:
+    async def look_up(self, model: str, owner: str | None) -> Target:
         """The stable version. Unlike a request, this is no first use, which would fix the default alias."""
         name, version, alias = _reference(model)
-        if version is not None:
-            return await self._catalog.locate(name, version)
-        key = (name, alias or DEFAULT_ALIAS)
-        known = self._ledger.aliases.current.get(key)
-        return await self._catalog.follow(known.stable if known else await self._catalog.first_choice(*key))
+        self._admission.permit(owner, name)
+        with self._admission.hiding_models(owner):
+            if version is not None:
+                return await self._catalog.locate(name, version)
+            key = (name, alias or DEFAULT_ALIAS)
+            known = self._ledger.aliases.current.get(key)
+            stable = known.stable if known else await self._catalog.first_choice(*key)
+            return await self._catalog.follow(stable)
+
+    def may_use(self, owner: str | None, model: str) -> bool:
+        return self._admission.may_use(owner, model)
 
     def server(self, target: Target) -> HttpSettings | None:
         return self._admission.settings(target).http
@@ -122,7 +130,7 @@ class Gateway:
             raise TooLarge(
                 f"Each string is a job, and {most} may be queued (`limits.queued_jobs`). Send fewer."
             )
-        self._admission.check_room(len(inputs))
+        self._admission.check_room(request.owner, len(inputs))
         chains: list[Sequence[Job]] = [()] * len(inputs)
 
         async def prepare(position: int) -> None:
@@ -151,7 +159,7 @@ class Gateway:
             del accepts
             try:
                 if not all(await asyncio.shield(committed)):
-                    raise self._admission.full()
+                    raise self._admission.full(jobs[0].owner)
                 for watch, job in zip(watches, jobs, strict=True):
                     job = await watch.wait(job, FOR_EVER)
                     self.check_final(job)

@@ -8,6 +8,7 @@ from typing import Literal
 from shepherd.catalog import Catalog
 from shepherd.documents import Document, job_document
 from shepherd.errors import Conflict, NotFound, Unavailable
+from shepherd.groups import GroupState
 from shepherd.jobs import File, Job, State, Waiting
 from shepherd.ledger import Filters, Ledger
 from shepherd.names import quoted
@@ -69,22 +70,9 @@ class Jobs:
             raise NotFound(f"Job `{job.id}` has been deleted.", code="unknown_job")
         return now
 
-    async def newest(
-        self,
-        limit: int,
-        state: State | None,
-        model: str | None,
-        version: str | None,
-        cursor: str | None,
-        owner: str | None = None,
-        *,
-        items: bool | None = None,
-        group: str | None = None,
-    ) -> tuple[list[Job], str | None]:
+    async def newest(self, limit: int, filters: Filters) -> tuple[list[Job], str | None]:
         """A page of jobs without their inputs and outputs, and the cursor of the next page, if any."""
-        jobs = await self._ledger.newest(
-            limit + 1, Filters(state, model, version, owner, cursor, items, group), files=False
-        )
+        jobs = await self._ledger.newest(limit + 1, filters, files=False)
         return jobs[:limit], jobs[limit - 1].key if len(jobs) > limit else None
 
     async def brief_documents(self, jobs: Sequence[Job]) -> list[Document]:
@@ -113,8 +101,23 @@ class Jobs:
             f"Job `{job_id}` has finished already, so it cannot be cancelled.", code="already_final"
         )
 
+    async def cancel_all(self, filters: Filters) -> Document:
+        """Every unfinished job and group of that owner, model and version. Say how many there were."""
+        groups, jobs = 0, await self._ledger.cancel_all(filters.owner, filters.model, filters.version)
+        wanted = (filters.model, filters.version)
+        async for group in self._ledger.groups.each(GroupState.RUNNING, filters.owner):
+            named = {
+                (target.model, version) for target in group.targets for version in (target.version, None)
+            }
+            if filters.model is None or wanted in named:
+                groups += bool(await self._ledger.groups.stop(group))
+        logger.info("Cancelled %d jobs and %d groups, as asked.", jobs, groups)
+        return {"jobs": jobs, "groups": groups}
+
     async def retry(self, job_id: str, owner: str | None = None) -> Job:
-        if retried := await self._retry(await self.get(job_id, files=False, owner=owner)):
+        job = await self.get(job_id, files=False, owner=owner)
+        self._admission.permit(job.owner, job.target.model, job.priority)
+        if retried := await self._retry(job):
             return retried
         raise Conflict(
             f"Job `{job_id}` can be retried only while it is failed or cancelled.", code="not_retryable"
@@ -186,17 +189,17 @@ class Jobs:
     async def _retry(self, job: Job) -> Job | None:
         if job.state not in (State.FAILED, State.CANCELLED):
             return None
-        self._admission.check_room()
+        self._admission.check_room(job.owner)
         target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
         self._admission.check_placement(target, job.pin)
         if job.blocked_by:
             for step in (await self._preprocessing(job))[:1]:
                 await self._retry(step)
         limit = None if job.options.preprocessed else self._admission.limits.queued_jobs  # Both, or neither.
-        if (retried := await self._ledger.retry(job.key, target.digest, limit)) is None:
+        if (retried := await self._ledger.retry(job.key, target.digest, limit, job.owner)) is None:
             now = await self._ledger.find(job.id, files=False)
             if now and now.state in (State.FAILED, State.CANCELLED):
-                raise self._admission.full()
+                raise self._admission.full(job.owner)
         return retried
 
 

@@ -96,14 +96,16 @@ class Submissions:
         if wait:
             self._admission.check_waiter()
         self._admission.check_open()
+        if request.owner is not None:
+            self._admission.permit(request.owner, request.model.model, request.priority)
         key = key or new_key()
         with Watch(self._ledger.watchers, request.id or key, self._ledger.find) as watch:
             if target is None and (job := self._small_job(request, body, key)):
-                self._admission.check_room()
+                self._admission.check_room(request.owner)
                 limit = self._admission.limits.queued_jobs
                 job, accepted = self._ledger.writer.accept(job, unhurried=wait >= 1, limit=limit)
                 if not await accepted:
-                    raise self._admission.full()
+                    raise self._admission.full(request.owner)
                 return Submitted(watch.final or await watch.wait(job, wait), new=True)
             with self._upload(key, request) as upload:
                 unhurried = wait >= 1 and not request.options.destination  # Its end must not be in doubt.
@@ -125,7 +127,8 @@ class Submissions:
         An `unchecked` target need not exist, since that job is not going to run.
         """
         self._admission.check_open()
-        self._admission.check_room()
+        self._admission.permit(request.owner, request.model.model, request.priority)
+        self._admission.check_room(request.owner)
         plan = Plan(unchecked, request.options) if unchecked else await self.plan(request, None)
         with self._upload(new_key(), request) as upload:
             if isinstance(body, Form):
@@ -162,7 +165,7 @@ class Submissions:
     ) -> Job | None:
         """None if the id is taken. All that can be refused is refused before the upload, but for a repeat."""
         try:
-            self._admission.check_room()
+            self._admission.check_room(request.owner)
             plan = await self.plan(request, target)
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
             if not (request.id and (earlier := await self._ledger.find(request.id, files=False))):
@@ -185,7 +188,7 @@ class Submissions:
         if not (fresh := await accepted):
             upload.wanted = False
             if fresh is None and not (request.id and await self._ledger.find(request.id, files=False)):
-                raise self._admission.full()
+                raise self._admission.full(request.owner)
             return None
         upload.files = []
         return job.without_contents() if upload.size > _HELD_WHILE_WAITING else job
@@ -199,8 +202,10 @@ class Submissions:
     async def plan(self, request: Request, given: Target | None = None) -> Plan:
         """Check all of a request but its inputs."""
         admission, epoch = self._admission, self._ledger.aliases.epoch
+        admission.permit(request.owner, request.model.model, request.priority)
         chosen = request.chosen[0] if request.chosen and request.chosen[1] == epoch else None
-        target = given or chosen or await self._catalog.resolve(request.model)
+        with admission.hiding_models(request.owner):
+            target = given or chosen or await self._catalog.resolve(request.model)
         admission.check_placement(target, request.pin)
         plain = given or not admission.settings(target).preprocess
         steps = () if plain else await preprocessing(target, self._catalog, admission)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import chain, count
 
 from shepherd import clock
@@ -14,6 +15,7 @@ from shepherd.sheep.events import (
     Cancel,
     Claimed,
     Commit,
+    Count,
     Ended,
     Ending,
     Event,
@@ -36,6 +38,7 @@ from shepherd.sheep.files import JobFiles, needs_folder
 from shepherd.sheep.live import Live, LiveJobs
 from shepherd.sheep.logs import Log
 from shepherd.sheep.profiles import Profiles
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners import NewRunner, Outlets
 from shepherd.sheep.session import Session
 from shepherd.sheep.slots import Slot
@@ -67,6 +70,7 @@ class Driver:
         self.idle_since = math.inf
         self.started_at = clock.now()
         self._writer, self._me = ledger.writer, ledger.cluster.me
+        self._count_use = ledger.count_use
         self._live_jobs = live_jobs
         self._profiles = profiles
         self._tasks = tasks
@@ -134,6 +138,8 @@ class Driver:
                     self._files.settle([Ending(0, job)], self.runner.work, set())
                 case Forget(job):
                     self._live_jobs.lives.pop(job.token, None)
+                case Count(jobs):
+                    self._tasks.create_task(retrying(partial(self._count_use, jobs)))
                 case MakeRoom():
                     self._make_room()
                 case Kill(kind, message):

@@ -67,6 +67,12 @@ class Held:
     """The date of its start, for the record."""
     timed_since: float = 0
     share_before: float = 0
+    share: float = 0
+    """Of the runner's time, since its last start, once it is no longer in flight."""
+    worked: float = 0
+    """The same, before that start."""
+    counted: float = 0
+    """How much of all that its owner's usage has."""
 
 
 # Events
@@ -184,6 +190,12 @@ class Release(NamedTuple):
     endings: list[Ending]
 
 
+class Count(NamedTuple):
+    """Add each job's `use` to its owner's usage. No end of a run carries it."""
+
+    jobs: list[Job]
+
+
 class MakeRoom(NamedTuple):
     """Stop the parked runners."""
 
@@ -197,4 +209,4 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Instruction = Stage | Send | Cancel | Recall | Forget | Commit | Release | MakeRoom | Kill | WakeAt
+Instruction = Stage | Send | Cancel | Recall | Forget | Commit | Release | Count | MakeRoom | Kill | WakeAt

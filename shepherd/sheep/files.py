@@ -32,6 +32,7 @@ from shepherd.sheep.launchers.launcher import Remote
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.logs import Log
 from shepherd.sheep.retry import retrying
+from shepherd.sheep.token_counts import with_tokens
 from shepherd.sheep.transfers import Transfers
 from shepherd.storage import Store
 
@@ -132,6 +133,7 @@ class JobFiles:
             elif (
                 job.token in self._lives
                 or job.options.destination
+                or job.options.path
                 or (job.outputs and job.outputs[0].size >= inline_below)
             ):
                 self.pending += 1
@@ -265,7 +267,7 @@ class JobFiles:
             raise Unavailable("The disk is full.")
 
     async def _store_and_commit(self, job: Job, paths: dict[str, Path]) -> None:
-        place = f"{job.key}/{job.token}"
+        job, place = with_tokens(job, self._lives.get(job.token)), f"{job.key}/{job.token}"
         size, limit = sum(file.size for file in job.outputs), self._settings().limits.output_size
         if size > limit:
             cause = f"They take {format_size(size)}, and `limits.output_size` is {format_size(limit)}."

@@ -133,9 +133,9 @@ class Live:
         if not (spoken and self.job and self.job.options.streamed):
             return requeued
         reason = requeued.past[-1].reason if requeued.past != self.job.past else None
-        return self.job._replace(options=self.job.options._replace(answered=True)).requeued(
-            now, reason=reason
-        )
+        options = self.job.options._replace(answered=True)
+        ran = self.job._replace(options=options, sheep_seconds=requeued.sheep_seconds, use=requeued.use)
+        return ran.requeued(now, reason=reason)
 
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         """Once in a run, for the answer that counts: not for a busy one that will be tried again."""

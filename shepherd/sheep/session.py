@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 
-from shepherd.jobs import Failure, FailureKind, File, Job, State
+from shepherd.jobs import Failure, FailureKind, File, Job, State, Use
 from shepherd.runner.protocol import Answer, Answers, Fault, Recalled
 from shepherd.sheep.events import (
     Cancel,
     Capacity,
     Claimed,
     Commit,
+    Count,
     Disowned,
     Ended,
     Ending,
@@ -43,6 +44,8 @@ TO_START, TO_STOP = 60.0, 5.0
 TICK, FROZEN = 0.1, 1.0
 FAILURES_IN_A_ROW = 3
 UNCOMMITTED = 8
+COUNT_EVERY = 10.0
+"""A long job's time is counted as it passes, so that it falls in the right hours and outlasts a lost node."""
 
 STAGING, READY, SENT, UNWANTED, RUNNING, PASSED, STOPPING, ABANDONED = Phase
 NEVER = math.inf
@@ -71,7 +74,7 @@ class Session:
         self._has_started = self._slow = self._deaf = self._was_frozen = False
         self._wake_at: float | None = None
         self._paused = False
-        self._moved_at = self._share = self._now = self._date = 0.0
+        self._counted_at = self._moved_at = self._share = self._now = self._date = 0.0
         self._instructions: list[Instruction] = []
         self._endings: list[Ending] = []
 
@@ -181,6 +184,7 @@ class Session:
         for tickets in batches:
             if self._capacity.max_in_flight == 1:
                 for held in flying.values():
+                    held.share = self._share - held.share_before
                     if held.phase is RUNNING:
                         held.phase, held.deadline = PASSED, now + TO_START
                 flying.clear()
@@ -190,7 +194,7 @@ class Session:
                 held = flying[ticket] = self.held[ticket]
                 if held.phase is PASSED:
                     self._instructions.append(Forget(held.job))
-                    held.job = held.job._replace(crowd=1)
+                    held.job, held.worked = held.job._replace(crowd=1), held.worked + held.share
                 held.started_at, held.timed_since, held.share_before = self._date, now, self._share
                 if held.phase is SENT or held.phase is PASSED:
                     timeout = self.terms.timeout if held.job.timeout is None else self._timeout(held.job)
@@ -208,19 +212,25 @@ class Session:
     def _answered(self, answers: list[Answer], seconds: float) -> None:
         date, company = self._date, len(self._flying) if self._capacity.max_in_flight > 1 else 1
         count, shares, succeeded, failed = 0, 0.0, False, False
+        # A runner's own clock is exact, however late its messages are read. But it cannot divide the time.
+        is_divided, reported = self._capacity.max_in_flight > 1, seconds / max(len(answers), company)
         for answer in answers:
             if (held := self.held.get(answer.ticket)) is None or answer.ticket in self._unsent:
                 continue
             count, shares = count + 1, shares + self._share - held.share_before
+            flew = self._flying.pop(answer.ticket, None) is not None
+            held.share = self._share - held.share_before if flew and is_divided else reported
             job, fault, output = held.job, answer.fault, answer.output
             if held.phase is STOPPING or held.phase is ABANDONED:
                 pass
             elif fault is None:
-                succeeded = True
+                succeeded, worked = True, held.worked + held.share
                 job = job._replace(
                     state=State.DONE,
                     started_at=held.started_at or date,
                     finished_at=date,
+                    sheep_seconds=job.sheep_seconds + worked,
+                    use=Use(max(worked - held.counted, 0.0)),
                     outputs=()
                     if output is None
                     else (File("output", len(output), answer.content_type or "", None, output),),
@@ -285,6 +295,10 @@ class Session:
             self._release(held, job if held.phase is STOPPING else job.requeued(self._date))
 
     def _release(self, held: Held, job: Job, answer: Answer | None = None) -> None:
+        if held.phase is ABANDONED:
+            self._count([held])
+        elif job.use is None and (answer or held.started_at is not None):
+            job = self._charged(held, job)
         del self.held[held.ticket]
         self._unsent.pop(held.ticket, None)
         self._flying.pop(held.ticket, None)
@@ -322,7 +336,7 @@ class Session:
             held.phase, held.job, held.deadline = STOPPING, job, NEVER
             return
         if held.phase is not ABANDONED:
-            self._instructions.append(Commit(job))
+            self._instructions.append(Commit(self._charged(held, job)))
         held.phase, held.deadline = ABANDONED, self._now + TO_STOP
 
     def _recall(self, keep: int = 0) -> None:
@@ -335,11 +349,28 @@ class Session:
         """The ledger has that state already; this brings it the log."""
         return _as_started(held)._replace(state=State.CANCELLED, failure=None, finished_at=self._date)
 
+    # Usage
+
+    def _charged(self, held: Held, job: Job) -> Job:
+        share = self._share - held.share_before if held.ticket in self._flying else held.share
+        counted, held.counted = held.counted, max(held.worked + share, held.counted)
+        return job._replace(sheep_seconds=job.sheep_seconds + held.counted, use=Use(held.counted - counted))
+
+    def _count(self, jobs: list[Held]) -> None:
+        if jobs:
+            runs = [self._charged(held, held.job._replace(finished_at=None)) for held in jobs]
+            self._instructions.append(Count(runs))
+
     # Time
 
     def _tick(self) -> None:
         now, late = self._now, self._now - (self._wake_at or self._now)
         self._wake_at = None
+        if now - self._counted_at >= COUNT_EVERY:
+            self._counted_at = now
+            self._count(
+                [held for held in self._flying.values() if (held.started_at or 0) < self._date - LONG]
+            )
         # A node that was frozen has yet to read what its runner said meanwhile.
         self._was_frozen = late > FROZEN and not self._was_frozen
         waiting = [held for held in self.held.values() if held.ticket not in self._flying]

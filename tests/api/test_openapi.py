@@ -173,6 +173,10 @@ def test_the_replies_of_a_working_day_match(node, api, request):
     ask("DELETE /v1/groups/{id}", 204, {"id": "open"})
     ask("POST /v1/groups/{id}/retry", 200, {"id": "failed"})
     ask("GET /v1/models", 200)
+    ask("GET /v1/canaries", 200)
+    ask("GET /v1/usage", 200, query={"by": "day,hour,owner"})
+    ask("POST /v1/cancellations", 200, body={"owner": "deploy"})
+    ask("POST /v1/prunings", 200, body={"older_than": 0, "dry_run": True})
     ask("POST /v1/rollbacks", 200, body={"model": "puppet"})
     ask("POST /v1/sheep/{id}/drain", 200, {"id": "cpu-0"})
     ask("POST /v1/sheep/{id}/resume", 200, {"id": "cpu-0"})
@@ -188,6 +192,8 @@ def make_real(case):
     for part in (case.query, case.body):
         if isinstance(part, dict):
             part.update({key: real for key, real in (("model", "puppet"), ("version", "1")) if key in part})
+    if case.path == "/v1/prunings" and isinstance(case.body, dict):
+        case.body["dry_run"] = True
 
 
 @pytest.mark.parametrize("route", ROUTES)

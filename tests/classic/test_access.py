@@ -8,8 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
-from shepherd.api.access import CALLER, Access, Forbidden
+from shepherd.api.access import CALLER, Access
 from shepherd.config.settings import Settings
+from shepherd.errors import Forbidden
 
 STARTED = Settings("node", Path("data"), (), host="0.0.0.0", classic_start=True)
 FAR = "192.0.2.7"

@@ -12,6 +12,7 @@ from shepherd.sheep.events import (
     Capacity,
     Claimed,
     Commit,
+    Count,
     Disowned,
     Ended,
     Forget,
@@ -47,7 +48,7 @@ class Scene:
     def __init__(self, capacity, seconds_per_job=None, **terms):
         self.session = Session(capacity, seconds_per_job, itertools.count(1))
         self.now, self.wake_at = 0.0, None
-        self.sent, self.ends, self.told = [], {}, []
+        self.sent, self.ends, self.told, self.counted = [], {}, [], []
         self._numbers = itertools.count(1)
         self.tell(Terms(takes_jobs=True, **terms))
 
@@ -63,6 +64,8 @@ class Scene:
                 case Release(endings):
                     for ending in filter(lambda ending: ending.job, endings):
                         self._end(ending.job)
+                case Count(jobs):
+                    self.counted += jobs
                 case _:
                     self.told.append((type(instruction), *instruction))
         return self

@@ -73,6 +73,11 @@ async def purge(ledger):
             pass
 
 
+async def delete_ended(ledger, before):
+    async for group in ledger.groups.ended_before(before):
+        assert await ledger.groups.delete_if_ended(group, before)
+
+
 async def test_a_long_list_keeps_a_window_of_jobs_and_runs_in_its_order(ledger):
     group = await start(ledger, total := WINDOW + 300)
     await carried_out(ledger)
@@ -176,10 +181,10 @@ async def test_items_are_kept_until_retention_after_their_groups_end(ledger):
     await ledger.writer.end(*map(done, await claim(ledger, 1)))
     midway = clock.now()
     await work_off(ledger)
-    await ledger.groups.delete_finished(midway)
+    await delete_ended(ledger, midway)
     assert (await ledger.delete_finished(4e9), await ledger.groups.deleted()) == ([], [])
     assert await ledger.delete_if_final((await results(ledger, group))[0].job) is None
-    await ledger.groups.delete_finished(4e9)
+    await delete_ended(ledger, 4e9)
     await purge(ledger)
     await carried_out(ledger)
     assert [await count(ledger, table) for table in ("jobs", "files", "job_groups")] == [0, 0, 0]

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from shepherd import __version__
+from shepherd.api.access import CALLER
 from shepherd.api.documents import model_document
 from shepherd.api.query import read_query
 from shepherd.documents import Document
@@ -28,7 +29,10 @@ class ListingRoutes:
 
     async def models(self, request: web.Request) -> web.Response:
         read_query(request, PAGING)
-        models = await self._operations.models()
+        caller = request[CALLER].name
+        models = [
+            each for each in await self._operations.models() if self._gateway.may_use(caller, each.name)
+        ]
         return web.json_response(
             {
                 "models": [model_document(model) for model in models],
@@ -40,7 +44,8 @@ class ListingRoutes:
 
     async def model(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
-        return web.json_response({**_entry(name), "version": (await self._gateway.look_up(name)).version})
+        target = await self._gateway.look_up(name, request[CALLER].name)
+        return web.json_response({**_entry(name), "version": target.version})
 
     async def server(self, request: web.Request) -> web.Response:
         return web.json_response(

@@ -106,7 +106,7 @@ class GatewayRoutes:
 
     async def ready(self, request: web.Request) -> web.Response:
         """A model is ready if a request to it would be taken: it need not be loaded."""
-        target = await self._gateway.look_up(_named_in_path(request))
+        target = await self._gateway.look_up(_named_in_path(request), request[CALLER].name)
         check_path(target, self._gateway.server(target), f"/v2/models/{SERVED}/infer")
         self._gateway.check_runnable(target)
         return web.json_response({"name": target.model, "ready": True})
@@ -120,7 +120,7 @@ class GatewayRoutes:
 
     @asynccontextmanager
     async def _spooled(self, request: web.Request, largest: int | None = None) -> AsyncIterator[Spool]:
-        limit = self._gateway.admit()
+        limit = self._gateway.admit(request[CALLER].name)
         refusal = partial(too_large, limit)
         if largest is not None and largest < limit:
             limit, refusal = largest, partial(TooLarge, f"A JSON body may take {format_size(largest)}.")

@@ -24,7 +24,7 @@ or given twice is a 400, but the gateway's routes ignore it. Replies may gain fi
 _COMMON_REPLIES = {
     400: problem("A bad option, name or body."),
     401: problem("No token, or an unknown one."),
-    403: problem("The token's role does not allow it, or a node without tokens refuses the caller."),
+    403: problem("The token's role or limits do not allow it, or a node without tokens refuses the caller."),
     404: problem("The path names something that does not exist."),
     500: problem("A bug, or an image or folder that cannot be used."),
     503: with_headers(problem("Something that the node needs is down, or it is stopping."), "Retry-After"),

@@ -7,12 +7,15 @@ from shepherd.api.openapi.parts import (
     FILE,
     INPUTS,
     LIMIT,
+    OWNER,
     RANGE,
     RESULT,
+    SINCE,
     SUBMISSION,
     TAIL,
     TOO_LARGE,
     TOO_MANY,
+    UNTIL,
     WAIT,
     Operation,
     content,
@@ -37,6 +40,7 @@ from shepherd.api.openapi.shapes import (
     or_null,
     record,
 )
+from shepherd.api.openapi.sharing import SHARING
 from shepherd.jobs import State
 from shepherd.names import KEY, VERSION_NAME
 from shepherd.service.tallies import WINDOWS
@@ -109,6 +113,9 @@ _JOBS = {
             option("model", matching(f"{MODEL_PARTS}(?::{VERSION_NAME.pattern})?"), "NAME or NAME:VERSION."),
             option("group", ID, "Only this group's items, from the last to the first. Not with `model`."),
             option("items", {"type": "boolean"}, "Off: no jobs of groups. On: only those."),
+            OWNER,
+            SINCE,
+            UNTIL,
             LIMIT,
             option("cursor", matching(KEY.pattern), "The `next` of the page before."),
             option("files", {"type": "boolean", "default": True}, "Off: jobs come as `BriefJob`."),
@@ -282,6 +289,7 @@ _NODE = {
 OPERATIONS = {
     "jobs": _JOBS,
     "groups": GROUPS,
+    "sharing": SHARING,
     "tasks": _TASKS,
     "versions": _VERSIONS,
     "flock": _FLOCK,

@@ -10,6 +10,7 @@ from shepherd.api.openapi.shapes import (
     MODEL_PARTS,
     PRIORITY,
     TEXT,
+    TIME,
     Schema,
     between,
     by_name,
@@ -68,6 +69,9 @@ _VERSION = VERSION_NAME.pattern
 
 WAIT = option("wait", {"type": "number", "minimum": 0}, "Hold the reply for the end, for this many seconds.")
 LIMIT = option("limit", {**between(1, 1000), "default": 100}, "How many at most.")
+OWNER = option("owner", TEXT, "Only those of the token with this name.")
+SINCE = option("since", TIME, "Only those submitted at this time or later.")
+UNTIL = option("until", TIME, "Only those submitted before this time.")
 TAIL = option("tail", between(0, 100_000), "Only this many of the last lines.")
 RANGE = header("Range", "One range of bytes. Several give the whole file.")
 SUBMISSION = [
@@ -108,7 +112,10 @@ INPUTS = {
     },
 }
 
-TOO_MANY = with_headers(problem("The queue, the waiters or the uploads are at their limit."), "Retry-After")
+TOO_MANY = with_headers(
+    problem("The queue, the token's part of it, the waiters or the uploads are at their limit."),
+    "Retry-After",
+)
 TOO_LARGE = problem("The request is past a limit of size.")
 FILE = {
     200: reply("The file, with the content type that it was stored with.", ANYTHING, "*/*"),

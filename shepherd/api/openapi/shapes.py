@@ -139,6 +139,7 @@ SCHEMAS: dict[str, Schema] = {
         expires_at=or_null(TIME),
         started_at=or_null(TIME),
         finished_at=or_null(TIME),
+        sheep_seconds=about(or_null(NUMBER), "Once it is final. Jobs that ran together divide the time."),
         history=about(many(named("Change")), "Oldest first."),
     ),
     "Waiting": record(reason=about(TEXT, "A word for programs."), detail=TEXT),

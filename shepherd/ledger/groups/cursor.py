@@ -87,7 +87,8 @@ def _wanted(db: Connection, group: Group) -> int:
     """How many items to queue now. It waits until that is worth a commit's while."""
     if group.queued > WINDOW - AT_ONCE:
         return 0
-    room = queue.room(db, (group.template.queue_limit + 1) // 2)
+    limits = queue.fullness(db, group.template.queue_limit, group.owner)
+    room = min((most + 1) // 2 - queued for queued, most in limits)  # The rest is for single jobs.
     return max(min(WINDOW - group.queued, room), 0 if group.queued else 1)
 
 

@@ -1,6 +1,6 @@
 """What the rest of Shepherd can ask about groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -40,6 +40,15 @@ class Groups:
         before: str | None = None,
     ) -> list[Group]:
         return await self._search(lambda db: records.newest(db, limit, state, owner, kind, before))
+
+    async def each(
+        self, state: GroupState, owner: str | None = None, before: str | None = None
+    ) -> AsyncIterator[Group]:
+        """However many there are, the newest first."""
+        while page := await self.newest(AT_ONCE, state, owner, before=before):
+            for group in page:
+                yield group
+            before = page[-1].key
 
     async def results(self, group: Group, state: State | None, after: int) -> results.Page | None:
         return await self._search(lambda db: results.page(db, group.key, state, after))
@@ -89,16 +98,15 @@ class Groups:
     async def delete(self, group: Group) -> bool | None:
         return await self._change(group, changes.delete)
 
-    async def delete_finished(self, before: float) -> list[Group]:
-        """Those that ended before that time. A group began before it ended, so the keys bound the search."""
-        clauses = "state = ? AND key < ? AND finished_at < ? ORDER BY key LIMIT ?"
-        deleted, delete = list[Group](), partial(changes.delete, before=before)
+    async def delete_if_ended(self, group: Group, before: float) -> bool | None:
+        return await self._change(group, partial(changes.delete, before=before))
+
+    async def ended_before(self, moment: float) -> AsyncIterator[Group]:
+        """A group began before it ended, so the keys bound the search."""
         for state in (GroupState.DONE, GroupState.CANCELLED, GroupState.FAILED):
-            parameters = [str(state), new_key(max(before, 0)), before, 4 * AT_ONCE]
-            for group in await self._search(partial(records.select, clauses=clauses, parameters=parameters)):
-                if await self._change(group, delete):
-                    deleted.append(group)
-        return deleted
+            async for group in self.each(state, before=new_key(max(moment, 0))):
+                if group.finished_at is not None and group.finished_at < moment:
+                    yield group
 
     async def give_up(self, group: Group) -> bool | None:
         return await self._change(group, changes.give_up)

@@ -142,3 +142,16 @@ CREATE TABLE batch_files (
 );
 CREATE INDEX batch_files_by_owner ON batch_files (owner, key) WHERE owner IS NOT NULL;
 CREATE INDEX batch_files_expiring ON batch_files (expires_at);
+
+-- Who has used what. It is written with the ends of runs, and outlasts the jobs.
+ALTER TABLE jobs ADD COLUMN sheep_seconds DOUBLE PRECISION NOT NULL DEFAULT 0;
+CREATE TABLE usage (
+    hour BIGINT NOT NULL,           -- since 1970
+    owner TEXT NOT NULL,            -- '' for none
+    model TEXT NOT NULL,
+    jobs BIGINT NOT NULL,
+    sheep_seconds DOUBLE PRECISION NOT NULL,
+    input_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    PRIMARY KEY (hour, owner, model)
+);

@@ -56,6 +56,7 @@ class Starts:
 
     async def start(self, start: Start) -> None:
         self.admission.check_open()
+        self.admission.permit(start.owner, start.model.model, 0)
         self._check_bucket_name(start)
         request = Request(
             Reference(start.model.model, start.model.version, None),
@@ -108,7 +109,7 @@ class Starts:
         body = Part("input", "application/octet-stream", _chunks(start.payload), len(start.payload))
         if self.buckets is None:
             return await self._submit(start, request, body, None)
-        self.admission.check_room()
+        self.admission.check_room(request.owner)
         if len(start.payload) > self.admission.limits.input_size:
             raise too_large(self.admission.limits.input_size)
         bucket = self.buckets.named(start.job_id)
@@ -190,7 +191,7 @@ class Starts:
                 await self.buckets.clear(job_id, earlier)
                 accepted = await accept(self.ledger, chain, earlier, limit)
         if accepted is None:
-            raise self.admission.full()
+            raise self.admission.full(job.owner)
         if not accepted:
             raise _in_use(job_id)
 

@@ -124,7 +124,9 @@ class Groups:
     async def retry(self, group: Group) -> Group:
         """Its failed and cancelled items, on the present revisions of its versions."""
         self._admission.check_open()
-        self._admission.check_room()
+        for route in group.template.routes.values():
+            self._admission.permit(group.owner, route[-1].model, group.template.priority)
+        await self._admission.check_room_for_group(group.owner)
         routes = {
             model: tuple([await self._renewed(target) for target in route])
             for model, route in group.template.routes.items()
@@ -154,18 +156,12 @@ class Groups:
         with suppress(Unavailable):  # No row names them, so the sweeper will have them.
             await self._sweeper.remove_unnamed(folders)
 
-    async def keep(self, retention: float | None) -> NoReturn:
-        """Groups close, expire and are removed in their time, whichever node took them."""
-        retain_at = 0.0
+    async def keep(self) -> NoReturn:
+        """Groups close and expire in their time, and deleted ones go, whichever node took them."""
         while True:
             deleted = []
             with suppress(Unavailable):
                 await self._groups.time_out()
-                if retention is not None and clock.now() >= retain_at:
-                    retain_at = clock.now() + min(retention / 10, 60)
-                    if await self._sweeper.mark.allows_deleting():
-                        for group in await self._groups.delete_finished(clock.now() - retention):
-                            logger.info("Deleted group %s, which is past `retention`.", group.id)
                 for group in (found := await self._groups.deleted()):
                     await self.purged(group, _LOOK_EVERY / len(found))
                 deleted = found

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 from shepherd import clock
 from shepherd.config.settings import KiB
-from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, TooLarge, Unavailable, Unschedulable
+from shepherd.errors import (
+    Conflict,
+    Forbidden,
+    Malformed,
+    NotFound,
+    QueueFull,
+    TooLarge,
+    Unavailable,
+    Unschedulable,
+)
 from shepherd.groups import MOST_ITEMS, Group, GroupState, Intake, Item, Template
 from shepherd.jobs import NO_OPTIONS, Job, Reference, Target, params_text
 from shepherd.ledger import Ledger
@@ -177,7 +186,7 @@ class Intakes:
             case Refusal.TOO_MANY:
                 return TooLarge(f"A group may hold {MOST_ITEMS:,} items.")
             case Refusal.QUEUE_FULL:
-                return self._admission.full()
+                return self._admission.full(group.owner)
         return no_such_group(group.id)
 
     async def _earlier(self, request: Request) -> Group | None:
@@ -192,7 +201,8 @@ class Intakes:
         """All that can be refused without the list is refused before its upload."""
         request, now = new.request, clock.now()
         self._admission.check_open()
-        self._admission.check_room()
+        await self._admission.check_room_for_group(request.owner)
+        self._admission.permit(request.owner, None, request.priority)
         options = request.options._replace(webhook=None)
         template = Template(
             request.written or None,
@@ -276,6 +286,8 @@ class Intakes:
             return await self._route(request, model, item.options)
         except (Malformed, NotFound, Unschedulable) as error:
             raise BadLine(line, str(error)) from None
+        except Forbidden as error:
+            raise Forbidden(f"Line {line}: {error}", code=error.code) from None
 
     async def _put_aside(self, group: Group, item: Item, line: int) -> Item:
         data = str(item.content).encode()

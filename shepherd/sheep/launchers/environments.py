@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,9 @@ class Environments:
     """
 
     def __init__(self, folder: Path, deadline: float = INSTALL_DEADLINE) -> None:
-        self._folder = folder.absolute()
+        self.folder = folder.absolute()
+        self._runners = Counter[str]()
+        """By environment: how many live in it."""
         self._deadline = deadline
         self._uv = find_uv_bin()
         self._installing = asyncio.Semaphore(AT_ONCE)
@@ -42,7 +45,7 @@ class Environments:
     ) -> Path | None:
         """Return the environment for the folder `model`, made if need be; `None` if it needs none."""
         while key := await asyncio.to_thread(environment_key, model):
-            environment = self._folder / key
+            environment = self.folder / key
             async with self._locks.setdefault(key, asyncio.Lock()):
                 if await asyncio.to_thread(_is_whole, environment):
                     await _mark_used(environment)
@@ -54,15 +57,29 @@ class Environments:
 
     async def keep_for(self, runner: Process, environment: Path) -> None:
         """Have the environment count as used for as long as the runner lives."""
-        while True:
-            await _mark_used(environment)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(MARK_EVERY):
-                    await runner.wait()
-                return
+        self._runners[environment.name] += 1
+        try:
+            while True:
+                await _mark_used(environment)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(MARK_EVERY):
+                        await runner.wait()
+                    return
+        finally:
+            self._runners -= Counter([environment.name])
+
+    def is_in_use(self, folder: Path) -> bool:
+        """By a runner, or by its installer."""
+        return folder.stem in self._runners or bool((lock := self._locks.get(folder.stem)) and lock.locked())
+
+    async def evict(self, folder: Path) -> None:
+        """Unless it is in use."""
+        if not self.is_in_use(folder):
+            async with self._locks.setdefault(folder.stem, asyncio.Lock()):
+                await asyncio.to_thread(_evict, folder)
 
     async def evict_unused(self) -> None:
-        for folder in await asyncio.to_thread(lambda: list(self._folder.glob("*"))):
+        for folder in await asyncio.to_thread(lambda: list(self.folder.glob("*"))):
             lock = self._locks.setdefault(folder.stem, asyncio.Lock())
             if not lock.locked():
                 async with lock:
@@ -115,6 +132,9 @@ async def _mark_used(environment: Path) -> None:
 def _evict_if_unused(folder: Path) -> None:
     with suppress(OSError):
         if time.time() - folder.stat().st_mtime > KEPT_UNUSED:
-            shutil.rmtree(
-                folder.rename(folder.with_suffix(".evicted")), ignore_errors=True
-            )  # Renamed first, as above.
+            _evict(folder)
+
+
+def _evict(folder: Path) -> None:
+    """Renamed first, as above."""
+    shutil.rmtree(folder.rename(folder.with_suffix(".evicted")), ignore_errors=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from shepherd.api.access import CALLER, Forbidden
+from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival
 from shepherd.api.downloads import send_file
 from shepherd.api.gateway.batches.documents import KIND, batch_document, file_document, page_document
@@ -17,7 +17,7 @@ from shepherd.api.gateway.errors import OPENAI_JSON
 from shepherd.api.group_routes import controlled
 from shepherd.api.query import choice, integer, read_request
 from shepherd.config.units import format_size, parse_duration
-from shepherd.errors import Malformed, NotFound, TooLarge
+from shepherd.errors import Forbidden, Malformed, NotFound, TooLarge
 from shepherd.groups import Group, Stop
 from shepherd.names import JOB_ID, new_key, quoted
 from shepherd.service import Service
