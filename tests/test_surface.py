@@ -12,6 +12,8 @@ PUBLIC = {
         DeploymentInfo FileInfo JobInfo ModelInfo RollbackInfo SheepInfo
         ShepherdError DeploymentFailed JobCancelled JobFailed RequestFailed TransferFailed Unreachable
         StreamBroken WaitTimeout
+        AsyncClient AsyncGroup AsyncJob AsyncReply AsyncStream
+        CauseInfo Group GroupInfo GroupOptions GroupTimeout MapOptions ResultInfo
     """,
 }
 

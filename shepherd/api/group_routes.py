@@ -92,17 +92,22 @@ class GroupRoutes:
         return _reply(await self._seen(request, seconds(read_query(request, ["wait"]), "wait") or 0))
 
     async def results(self, request: web.Request) -> web.StreamResponse:
-        state = choice(read_query(request, ["state"]), "state", [state for state in State if state.final])
+        query = read_query(request, ["state", "raw"])
+        state = choice(query, "state", [state for state in State if state.final])
         return await send_stream(
             request,
             JSON_LINES,
-            self._lines(await self._seen(request), state, public_path(request, "/v1/jobs")),
+            self._lines(
+                await self._seen(request), state, public_path(request, "/v1/jobs"), flag(query, "raw")
+            ),
         )
 
-    async def _lines(self, group: Group, state: State | None, jobs: str) -> AsyncGenerator[bytes, None]:
+    async def _lines(
+        self, group: Group, state: State | None, jobs: str, raw: bool
+    ) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._groups.results(group, state)) as pages:
             async for results in pages:
-                yield result_lines(results, jobs)
+                yield result_lines(results, jobs, raw=raw)
         yield b""  # No results are still a list.
 
     async def failures(self, request: web.Request) -> web.Response:

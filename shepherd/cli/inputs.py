@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from shepherd.cli.options import F
-from shepherd.cli.paths import LocalPath
+from shepherd.cli.paths import LocalPath, PathOrBucket, in_bucket
 from shepherd.cli.terminal import say
 from shepherd.client import Content
 from shepherd.client.uploads import files_under
@@ -17,13 +17,17 @@ from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
 
-def input_options(command: F) -> F:
+def input_options(command: F, kind: type[LocalPath] = LocalPath) -> F:
     """The command is given `files`, `text` and `named`."""
     click.option(
         "-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name."
     )(command)
     click.option("-t", "--text", help="Send this text as the input.")(command)
-    return click.argument("files", nargs=-1, type=LocalPath(allow_dash=True), callback=_existing)(command)
+    return click.argument("files", nargs=-1, type=kind(allow_dash=True), callback=_existing)(command)
+
+
+def remote_input_options(command: F) -> F:
+    return input_options(command, PathOrBucket)
 
 
 def gather(
@@ -31,7 +35,7 @@ def gather(
 ) -> dict[str, Content]:
     """By name. If none is given, and it `may_read`, what is piped in is the input."""
     if not files and text is None and not named:
-        return {"input": sys.stdin.buffer} if may_read and _is_piped() else {}
+        return {"input": sys.stdin.buffer} if may_read and is_piped() else {}
     entries: list[tuple[str, Content]] = [] if text is None else [("input", _text(text))]
     try:
         for file in files:
@@ -54,8 +58,9 @@ def gather(
 
 
 def _existing(context: click.Context, parameter: click.Parameter, files: tuple[str, ...]) -> tuple[str, ...]:
+    """`Path.exists` would raise on a long text."""
     for file in () if context.resilient_parsing else files:
-        if file != "-" and not os.path.exists(file):  # noqa: PTH110 (`Path.exists` raises on a long text)
+        if file != "-" and not in_bucket(file) and not os.path.exists(file):  # noqa: PTH110
             raise click.UsageError(f"The file {quoted(file)} does not exist. To send text, use --text.")
     return files
 
@@ -75,7 +80,7 @@ def _named(pair: str) -> tuple[str, Content]:
     return name, Path(file)
 
 
-def _is_piped() -> bool:
+def is_piped() -> bool:
     try:
         mode = os.fstat(sys.stdin.fileno()).st_mode
     except (OSError, AttributeError):

@@ -11,6 +11,7 @@ from shepherd.cli.remote import (
     complete_job,
     complete_sheep,
     complete_version,
+    group_option,
     json_option,
     remote,
     remote_glance,
@@ -18,16 +19,15 @@ from shepherd.cli.remote import (
 )
 from shepherd.cli.tables import print_table, seconds_between
 from shepherd.cli.terminal import examples, one_line, plain, plain_stream, print_json, say, size, span
-from shepherd.client import Client, FileInfo, Job, JobInfo, RequestFailed
+from shepherd.client import Client, FileInfo, Group, Job, JobInfo, RequestFailed
 from shepherd.client.records import JobState
 from shepherd.jobs import Reference
 from shepherd.names import check_job_id
 
 _job_ids = click.argument(
     "job_ids",
-    metavar="JOB...",
+    metavar="[JOB]...",
     nargs=-1,
-    required=True,
     callback=checked(check_job_id),
     shell_complete=complete_job,
 )
@@ -53,6 +53,7 @@ _job_id = click.argument(
     shell_complete=complete_version,
     help="Only this model's jobs.",
 )
+@group_option("Only this group's items.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
 )
@@ -65,6 +66,7 @@ def jobs(
     job_id: str | None,
     state: JobState | None,
     model: str | None,
+    group_id: str | None,
     limit: int,
     everything: bool,
     quiet: bool,
@@ -74,7 +76,9 @@ def jobs(
     if job_id is not None:
         (print_json if as_json else _print_job)(client.job(job_id).info)
         return
-    listed = client.jobs(state=state, model=model, limit=None if everything else limit, files=as_json)
+    listed = client.jobs(
+        state=state, model=model, group=group_id, limit=None if everything else limit, files=as_json
+    )
     found = (job.info for job in listed)
     if as_json:
         print_json({"jobs": list(found)})
@@ -86,7 +90,11 @@ def jobs(
         if not everything and len(rows) == limit:
             say(f"These are the newest {limit}. For more, give --limit or --all.")
     else:
-        say("No job matches." if state or model else "There are no jobs. Make one with `shepherd submit`.")
+        say(
+            "No job matches."
+            if state or model or group_id
+            else "There are no jobs. Make one with `shepherd submit`."
+        )
 
 
 @click.command(
@@ -115,23 +123,48 @@ def logs(
 
 
 @click.command(
-    epilog=examples("shepherd cancel $JOB", "shepherd jobs -s queued -m embed -a -q | xargs shepherd cancel")
+    epilog=examples(
+        "shepherd cancel $JOB",
+        "shepherd cancel --group $GROUP",
+        "shepherd jobs -s queued -m embed -a -q | xargs shepherd cancel",
+    )
 )
 @_job_ids
+@group_option("Stop this group. What has finished keeps its result.")
 @json_option
 @remote
-def cancel(client: Client, job_ids: tuple[str, ...], as_json: bool) -> None:
+def cancel(client: Client, job_ids: tuple[str, ...], group_id: str | None, as_json: bool) -> None:
     """Stop queued or running jobs."""
-    _control(client, job_ids, Job.cancel, as_json)
+    if bool(job_ids) == bool(group_id):
+        raise click.UsageError("Name either jobs or a --group.")
+    if group_id:
+        _report(client.group(group_id).cancel().wait(), as_json)  # A large one takes a moment.
+    else:
+        _control(client, job_ids, Job.cancel, as_json)
 
 
-@click.command(epilog=examples("shepherd retry $JOB && shepherd result $JOB"))
+@click.command(
+    epilog=examples("shepherd retry $JOB && shepherd result $JOB", "shepherd retry --group $GROUP")
+)
 @_job_ids
+@group_option("Run this group's failed and cancelled items again.")
 @json_option
 @remote
-def retry(client: Client, job_ids: tuple[str, ...], as_json: bool) -> None:
+def retry(client: Client, job_ids: tuple[str, ...], group_id: str | None, as_json: bool) -> None:
     """Queue failed or cancelled jobs again, for their version's present code."""
-    _control(client, job_ids, Job.retry, as_json)
+    if bool(job_ids) == bool(group_id):
+        raise click.UsageError("Name either jobs or a --group.")
+    if group_id:
+        _report(client.group(group_id).retry(), as_json)
+    else:
+        _control(client, job_ids, Job.retry, as_json)
+
+
+def _report(group: Group, as_json: bool) -> None:
+    if as_json:
+        print_json(group.info)
+    else:
+        click.echo(f"{group.id} is {one_line(group.state)}")
 
 
 def _control(client: Client, job_ids: tuple[str, ...], act: Callable[[Job], Job], as_json: bool) -> None:
@@ -189,6 +222,7 @@ def _print_job(job: JobInfo) -> None:
         "Progress": job["progress"] is not None and f"{job['progress']:.0%}",
         "Error": error and f"{error['kind']}: {error['message']}",
         "After": job["after"],
+        "Group": job.get("group") and f"{job['group']}, item {job['name']}",
         "Owner": job["owner"],
         "Priority": job["priority"],
         "Params": job["params"] and json.dumps(job["params"], ensure_ascii=False),

@@ -17,3 +17,14 @@ class LocalPath(click.Path):
         if isinstance(value, str) and _URL.match(value):
             self.fail(f"{quoted(value)} is a URL, and this takes a path on this machine.", param, ctx)
         return super().convert(value, param, ctx)
+
+
+class PathOrBucket(LocalPath):
+    """Also an `s3://` URL, which the node reads or writes. Both stay as they were typed."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if in_bucket(value) else super().convert(value, param, ctx)
+
+
+def in_bucket(argument: str | None) -> bool:
+    return argument is not None and argument.startswith("s3://")

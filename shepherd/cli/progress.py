@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from shepherd.cli.terminal import is_screen, one_line, say, size
+from shepherd.cli.terminal import is_screen, one_line, say, size, span
 from shepherd.client.records import OnBytes
 
 _FIRST_LINE, _BETWEEN_LINES = 2.0, 10.0
 
 
 class Meter(Protocol):
-    def show(self, doing: str, fraction: float | None = None, detail: str = "") -> None:
-        """Without a `fraction`, the end is not in sight."""
+    def show(
+        self, doing: str, fraction: float | None = None, detail: str = "", left: float | None = None
+    ) -> None:
+        """Without a `fraction`, the end is not in sight. `left` is the seconds that the node expects."""
 
 
 @contextmanager
@@ -40,10 +42,13 @@ class _Lines:
         self._due = time.monotonic() + _FIRST_LINE
         self._last = ""
 
-    def show(self, doing: str, fraction: float | None = None, detail: str = "") -> None:
+    def show(
+        self, doing: str, fraction: float | None = None, detail: str = "", left: float | None = None
+    ) -> None:
         if (now := time.monotonic()) < self._due:
             return
         share = "" if fraction is None else f" {fraction:.0%}"
+        share += f", about {span(left)} left" if left else ""
         if (line := one_line(f"{doing}{share}{f': {detail}' if detail else ''}")) != self._last:
             self._due, self._last = now + _BETWEEN_LINES, line
             say(line)

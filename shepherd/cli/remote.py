@@ -11,10 +11,12 @@ from typing import Any
 
 import click
 
+from shepherd.cli.options import F
 from shepherd.cli.terminal import say
 from shepherd.client import Client, RequestFailed, Unreachable
 from shepherd.client.client import DEFAULT_URL
 from shepherd.errors import Malformed, ShepherdError
+from shepherd.names import check_job_id
 
 _PATIENCE, _FIRST_PATIENCE = 120.0, 2.0
 _TO_COMPLETE = 1.0
@@ -77,7 +79,11 @@ def remote_glance(command: Callable[..., None]) -> Callable[..., None]:
 
 def reworded(error: RequestFailed) -> str:
     """Where the node points to a route, point to the command."""
-    text = str(error).replace("`GET /v1/jobs`", "`shepherd jobs`")
+    text = (
+        str(error)
+        .replace("`GET /v1/jobs`", "`shepherd jobs`")
+        .replace("`GET /v1/groups`", "`shepherd groups`")
+    )
     return text.replace("`GET /v1/sheep`", "`shepherd status`").replace("this route needs", "this needs")
 
 
@@ -110,6 +116,7 @@ def completing(names: Callable[[Client], Iterable[str]]) -> Callable[..., list[s
 
 
 complete_job = completing(lambda client: (job.id for job in client.jobs(limit=50, files=False)))
+complete_group = completing(lambda client: (group.id for group in client.groups(limit=50)))
 complete_sheep = completing(lambda client: (sheep["id"] for sheep in client.sheep()))
 complete_model = completing(lambda client: (model["name"] for model in client.models()))
 complete_version = completing(
@@ -119,6 +126,19 @@ complete_version = completing(
         for ending in ("", *(f":{version}" for version in model["versions"]))
     )
 )
+check_group = checked(lambda group_id: check_job_id(group_id, "group"))
+
+
+def group_option(meaning: str) -> Callable[[F], F]:
+    return click.option(
+        "-g",
+        "--group",
+        "group_id",
+        metavar="ID",
+        callback=check_group,
+        shell_complete=complete_group,
+        help=meaning,
+    )
 
 
 @contextmanager

@@ -12,21 +12,16 @@ from typing import Any
 
 import click
 
+from shepherd.cli.group_results import collect, prepare
 from shepherd.cli.options import duration
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
-from shepherd.cli.remote import checked, complete_job, remote
+from shepherd.cli.remote import checked, complete_job, group_option, remote
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
 from shepherd.client import Client, Job, JobFailed, StreamBroken, WaitTimeout
 from shepherd.errors import ShepherdError
 from shepherd.names import check_file_name, check_job_id
 
-output_option = click.option(
-    "-o",
-    "--output",
-    type=LocalPath(file_okay=False, path_type=Path),
-    help="Save all outputs in this folder.",
-)
 follow_option = click.option("-f", "--follow", is_flag=True, help="Show the job's log while waiting.")
 job_json_option = click.option("--json", "as_json", is_flag=True, help="Print the job, and not its result.")
 
@@ -39,10 +34,19 @@ _GLANCE = 0.5
         "shepherd result $JOB > talk.txt",
         "shepherd result $JOB -o results/",
         "shepherd result $JOB --name plots/loss.png > loss.png",
+        "shepherd result --group $GROUP -o results.jsonl",
     )
 )
-@click.argument("job_id", metavar="JOB", callback=checked(check_job_id), shell_complete=complete_job)
-@output_option
+@click.argument(
+    "job_id", metavar="[JOB]", required=False, callback=checked(check_job_id), shell_complete=complete_job
+)
+@group_option("Wait for this group, and print a line of JSON for each item.")
+@click.option(
+    "-o",
+    "--output",
+    type=LocalPath(),
+    help="Save all outputs in this folder; or a group's lines in this file.",
+)
 @click.option("--name", callback=checked(check_file_name), help="Only the output with this name.")
 @click.option("--wait", callback=duration, metavar="TIME", help="Give up after this long.  [default: never]")
 @follow_option
@@ -50,19 +54,33 @@ _GLANCE = 0.5
 @remote
 def result(
     client: Client,
-    job_id: str,
-    output: Path | None,
+    job_id: str | None,
+    group_id: str | None,
+    output: str | None,
     name: str | None,
     wait: float | None,
     follow: bool,
     as_json: bool,
 ) -> None:
     """Wait for JOB, and print its result. If it failed, print why, and exit with 1."""
+    if group_id is not None and job_id is None:
+        if name or follow:
+            raise click.UsageError("--name and --follow are for one job, and cannot go with --group.")
+        collect(client, client.group(group_id), prepare(output), as_json=as_json, limit=wait)
+        return
+    if job_id is None or group_id is not None:
+        raise click.UsageError("Name either a job or a --group.")
     if follow and wait:
         raise click.UsageError("--follow lasts until the job ends, so it cannot go with --wait.")
-    job = client.job(job_id)
+    folder, job = as_folder(output), client.job(job_id)
     await_job(job, follow=follow, limit=wait)
-    deliver(job, output, name=name, as_json=as_json)
+    deliver(job, folder, name=name, as_json=as_json)
+
+
+def as_folder(output: str | None) -> Path | None:
+    if output is not None and Path(output).is_file():
+        raise click.BadParameter(f"{output!r} is a file, and the outputs need a folder.", param_hint="-o")
+    return None if output is None else Path(output)
 
 
 def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> None:

@@ -1,23 +1,34 @@
-"""`shepherd submit`: one job, or with `--each` one for every file."""
+"""`shepherd submit`: one job, or a group with one for every file, line or object."""
 
-import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from shepherd.cli.inputs import gather, input_options
+from shepherd.cli.group_results import collect, prepare
+from shepherd.cli.inputs import gather, is_piped, remote_input_options
 from shepherd.cli.options import duration, params_options
+from shepherd.cli.paths import PathOrBucket, in_bucket
 from shepherd.cli.progress import meter, transfer
 from shepherd.cli.remote import checked, complete_job, complete_sheep, complete_version, remote
-from shepherd.cli.result import await_job, deliver, follow_option, output_option, print_pieces
+from shepherd.cli.result import as_folder, await_job, deliver, follow_option, print_pieces
 from shepherd.cli.terminal import examples, print_json, say
-from shepherd.client import Client, SubmitOptions, Unreachable
+from shepherd.client import Client, GroupOptions, SubmitOptions, Unreachable
 from shepherd.errors import ShepherdError
 from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference
 from shepherd.names import check_job_id
 
-_NOT_WITH_EACH = ("text", "named", "detach", "follow", "stream", "id", "after", "snapshot")
+_OPTIONS = ("id", "priority", "timeout", "expires", "pool", "sheep", "after", "webhook", "snapshot", "path")
+_FOR_ONE_JOB = ("text", "named", "follow", "stream", "after", "snapshot")
+_REFUSED = {
+    "--each": (*_FOR_ONE_JOB, "lines", "detach", "id"),
+    "--lines": (*_FOR_ONE_JOB, "sheep"),
+    "--each from a bucket": (*_FOR_ONE_JOB, "lines", "sheep", "parallel", "fresh"),
+    "--each into a bucket": (*_FOR_ONE_JOB, "lines", "sheep", "fresh"),
+    "an s3:// input": ("text", "named", "after"),
+    "": (),
+}
+"""By the way to submit: the options that make no sense with it."""
 _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 
 
@@ -29,17 +40,25 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
         "shepherd submit train data/ -p epochs=20 --follow -o run1/",
         "shepherd submit summarise --after $(shepherd submit whisper talk.wav --detach)",
         "shepherd submit hello photos/ --each --match '*.jpg' -o results/",
+        "shepherd submit embed items.jsonl --lines -o results.jsonl",
+        "shepherd submit whisper s3://corpus/in/ --each -o s3://results/out/ --detach",
     )
 )
 @click.argument("model", callback=checked(Reference.parse), shell_complete=complete_version)
-@input_options
+@remote_input_options
 @params_options
-@output_option
-@click.option("-d", "--detach", is_flag=True, help="Print the job's id, and do not wait.")
+@click.option(
+    "-o",
+    "--output",
+    type=PathOrBucket(),
+    help="Save all outputs in this folder, or at this s3:// prefix. With --lines, also a file.",
+)
+@click.option("-d", "--detach", is_flag=True, help="Print the job's or group's id, and do not wait.")
 @follow_option
 @click.option("--stream", is_flag=True, help="Print what the model yields or emits, as it comes.")
-@click.option("--json", "as_json", is_flag=True, help="Print the job, or the summary of --each.")
-@click.option("--each", is_flag=True, help="Make a job of every file, also in folders. A rerun resumes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the job, the group, or the summary of --each.")
+@click.option("--lines", is_flag=True, help="Make a job of every line of a JSON Lines file, as one group.")
+@click.option("--each", is_flag=True, help="Make a job of every file or object, also in folders.")
 @click.option("--match", metavar="PATTERN", help="With --each: of a folder, only files named like this.")
 @click.option(
     "-j",
@@ -75,21 +94,67 @@ def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) 
     """Run MODEL on FILES, wait, and print the result.
 
     MODEL is NAME, NAME:VERSION or NAME@ALIAS. One file, or standard input, is the input named `input`.
-    Several files, and those in a folder, keep their own names.
+    Several files, and those in a folder, keep their own names. An s3:// URL is read by the node.
+
+    With --lines, each line is an item, such as {"name": "a", "input": "Some text."}.
     """
     _check_usage(files, given)
     options: SubmitOptions = {"params": given["params"] | given["param"] or None}
-    options.update({name: given[name] for name in SubmitOptions.__optional_keys__ - {"params"}})  # type: ignore[typeddict-item]
-    if given["each"]:
+    options.update({name: given[name] for name in _OPTIONS})  # type: ignore[typeddict-item]
+    output = given["output"]
+    if in_bucket(output):
+        options["to"], output = output, None
+    if files and in_bucket(files[0]):
+        options["from_"], files = files[0], ()
+    if given["lines"] or (given["each"] and options.keys() & {"from_", "to"}):
+        shared = {name: value for name, value in options.items() if value is not None}
+        _submit_group(client, model, files, output, cast(GroupOptions, shared), given)
+    elif given["each"]:
         from shepherd.cli.each import run_each  # It needs sqlite3, which a single job can do without.
 
         own = {name: given[name] for name in (*_ONLY_WITH_EACH, "as_json")}
-        run_each(client, model, files, given["output"], options, **own)
-        return
+        run_each(client, model, files, as_folder(output) or Path(), options, **own)
+    else:
+        _submit_job(client, model, files, as_folder(output), options, given)
 
-    inputs = gather(files, given["text"], given["named"], may_read=given["after"] is None)
-    if given["output"] is not None:
-        _prepare(given["output"])
+
+def _submit_group(
+    client: Client,
+    model: str,
+    files: tuple[str, ...],
+    output: str | None,
+    options: GroupOptions,
+    given: dict[str, Any],
+) -> None:
+    from shepherd.cli import bulk
+
+    place = prepare(f"{as_folder(output)}/" if output and given["each"] else output)
+    if given["lines"]:
+        group = bulk.submit_list(client, model, files[0] if files else "-", options)
+    elif files:
+        group = bulk.submit_files(client, model, files, given["match"], given["parallel"], options)
+    else:
+        group = bulk.submit_prefix(client, model, {**options, "match": given["match"]})
+    if not given["detach"]:
+        if not group.final:
+            say(f"Submitted group {group.id}. It carries on if you leave.")
+        collect(client, group, place, as_json=given["as_json"])
+    elif given["as_json"]:
+        print_json(group.info)
+    else:
+        click.echo(group.id)
+
+
+def _submit_job(
+    client: Client,
+    model: str,
+    files: tuple[str, ...],
+    folder: Path | None,
+    options: SubmitOptions,
+    given: dict[str, Any],
+) -> None:
+    inputs = gather(files, given["text"], given["named"], may_read=not (given["after"] or "from_" in options))
+    prepare(None if folder is None else f"{folder}/")
     body = inputs["input"] if inputs.keys() == {"input"} else inputs or None
     try:
         with meter() as shown:
@@ -101,8 +166,11 @@ def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) 
     if not given["detach"]:
         has_printed = given["stream"] and print_pieces(job)
         await_job(job, follow=given["follow"])
+        if "to" in options and job.state == "done" and not given["as_json"]:
+            say(f"The outputs are in {options['to']}.")
+            return
         try:
-            deliver(job, given["output"], as_json=given["as_json"], printed=has_printed)
+            deliver(job, folder, as_json=given["as_json"], printed=has_printed)
         except ShepherdError as error:
             if job.error and job.error["kind"] == "input" and len(inputs) > 1 and not given["named"]:
                 advice = "The files went to one job. For a job for each, add --each -o FOLDER."
@@ -116,20 +184,50 @@ def submit(client: Client, /, model: str, files: tuple[str, ...], **given: Any) 
 
 def _check_usage(files: tuple[str, ...], given: dict[str, Any]) -> None:
     flags = {each.name: each.opts[-1] for each in submit.params}
-    for name in _NOT_WITH_EACH if given["each"] else _ONLY_WITH_EACH:
+    way, output = _way(files, given), given["output"]
+    for name in _REFUSED[way]:
         if given[name]:
-            raise click.UsageError(f"{flags[name]} {'cannot go with' if given['each'] else 'needs'} --each.")
-    if given["each"] and (not files or "-" in files or given["output"] is None):
+            raise click.UsageError(f"{flags[name]} cannot go with {way}.")
+    for name in () if given["each"] else _ONLY_WITH_EACH:
+        if given[name]:
+            raise click.UsageError(f"{flags[name]} needs --each.")
+    if given["lines"]:
+        _check_list(files, output)
+    elif any(map(in_bucket, files)):
+        if len(files) > 1:
+            raise click.UsageError(
+                "An s3:// URL must be the only input. For several, use --lines with `from`."
+            )
+        if files[0].endswith("/") and not given["each"]:
+            raise click.UsageError(f"{files[0]} is a prefix. For a job for each of its objects, add --each.")
+    elif given["each"] and (not files or "-" in files or output is None):
         raise click.UsageError("--each needs files or folders to read, and -o FOLDER for the results.")
-    if given["detach"] and (given["output"] or given["follow"]):
+    if given["detach"] and ((output and not in_bucket(output)) or given["follow"]):
         raise click.UsageError("--detach does not wait. Give -o or --follow to `shepherd result` later.")
     for name in ("detach", "follow", "as_json"):
         if given["stream"] and given[name]:
             raise click.UsageError(f"{flags[name]} cannot go with --stream.")
 
 
-def _prepare(folder: Path) -> None:
-    """Find out now, and not after an hour's job."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise click.BadParameter(f"{str(folder)!r} is not writable.", param_hint="-o")
+def _way(files: tuple[str, ...], given: dict[str, Any]) -> str:
+    from_bucket = any(map(in_bucket, files))
+    if not given["each"]:
+        return "--lines" if given["lines"] else "an s3:// input" if from_bucket else ""
+    return (
+        "--each from a bucket"
+        if from_bucket
+        else "--each into a bucket"
+        if in_bucket(given["output"])
+        else "--each"
+    )
+
+
+def _check_list(files: tuple[str, ...], output: str | None) -> None:
+    if (
+        len(files) > 1
+        or any(in_bucket(file) or Path(file).is_dir() for file in files)
+        or not (files or is_piped())
+    ):
+        raise click.UsageError("--lines needs one JSON Lines file on this machine, or - for standard input.")
+    if files and output and files[0] != "-" and Path(output).resolve() == Path(files[0]).resolve():
+        raise click.UsageError("The results would replace the list. Give -o another file.")

@@ -5,18 +5,37 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from contextlib import ExitStack, aclosing, suppress
 from json import dumps
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable, WaitTimeout, failure_of
-from shepherd.client.job import Job, Stream
-from shepherd.client.records import DeploymentInfo, JobState, ModelInfo, OnBytes, RollbackInfo, SheepInfo
+from shepherd.client.errors import (
+    DeploymentFailed,
+    JobFailed,
+    RequestFailed,
+    Unreachable,
+    WaitTimeout,
+    failure_of,
+)
+from shepherd.client.group import AsyncGroup
+from shepherd.client.job import AsyncJob, AsyncStream, JobView
+from shepherd.client.lists import Items, ItemsFile, each_of
+from shepherd.client.records import (
+    DeploymentInfo,
+    GroupState,
+    JobState,
+    ModelInfo,
+    OnBytes,
+    ResultInfo,
+    RollbackInfo,
+    SheepInfo,
+)
 from shepherd.client.streams import KEEP_ALIVE
-from shepherd.client.transport import LONGEST_WAIT, Reply, Transport
-from shepherd.client.uploads import Body, Inputs
-from shepherd.errors import Malformed
+from shepherd.client.transport import LONGEST_WAIT, AsyncReply, Transport
+from shepherd.client.uploads import Body, Content, Inputs, Json
+from shepherd.client.wire import Wire
+from shepherd.errors import Malformed, ShepherdError
 from shepherd.jobs import DEFAULT_ALIAS, Reference
 from shepherd.names import check_job_id, quoted
 
@@ -27,7 +46,7 @@ _TO_BEGIN = 1.0
 """The wait of the request that begins a deployment. If a proxy cut it, its repeat would begin another."""
 
 
-class SubmitOptions(TypedDict, total=False):
+class MapOptions(TypedDict, total=False):
     """As in the HTTP reference. Times are seconds, and `timeout` limits the run, not the wait for it."""
 
     id: str | None
@@ -36,15 +55,28 @@ class SubmitOptions(TypedDict, total=False):
     timeout: float | None
     expires: float | None
     pool: str | None
-    sheep: str | None
-    after: "Job | str | None"
     webhook: str | None
-    snapshot: str | None
     path: str | None
 
 
-class Client:
-    """A connection to a node, which threads may share.
+class GroupOptions(MapOptions, total=False):
+    from_: str | None
+    match: str | None
+    to: str | None
+
+
+class SubmitOptions(MapOptions, total=False):
+    sheep: str | None
+    after: JobView | str | None
+    snapshot: str | None
+    from_: str | None
+    to: str | None
+    group: str | None
+    name: str | None
+
+
+class AsyncClient:
+    """A connection to a node, which tasks may share.
 
     `url` and `token` default to SHEPHERD_URL and SHEPHERD_TOKEN. A request is sent again for `patience`
     seconds while the node is away or busy, or for `first_patience` if it has never answered; `on_retry`
@@ -63,111 +95,196 @@ class Client:
     ) -> None:
         url = (os.environ.get("SHEPHERD_URL") or DEFAULT_URL) if url is None else url
         token = os.environ.get("SHEPHERD_TOKEN") if token is None else token
-        self._transport = Transport(url, token, timeout, patience, first_patience, on_retry)
+        self._transport = Transport(self._wire(), url, token, timeout, patience, first_patience, on_retry)
         self.url = self._transport.url
 
     def __repr__(self) -> str:
-        return f"<Client {self.url}>"
+        return f"<AsyncClient {self.url}>"
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def close(self) -> None:
-        self._transport.close()
+    async def close(self) -> None:
+        await self._transport.wire.close()
 
-    def predict(self, model: str, inputs: Inputs | None = None, **options: Unpack[SubmitOptions]) -> bytes:
+    async def predict(
+        self, model: str, inputs: Inputs | None = None, *, json: Any = None, **options: Unpack[SubmitOptions]
+    ) -> bytes:
         """Run a job and return its result, however long it queues. Raises `JobFailed`."""
         try:
-            reply = self._send("/v1/predict", model, inputs, LONGEST_WAIT, None, options)
+            reply = await self._send("/v1/predict", _query(model, options, wait=LONGEST_WAIT), inputs, json)
         except RequestFailed as error:
             if "job" in error.problem:
                 raise failure_of(error.problem["job"]) from None
             raise
         if "Shepherd-Job" not in reply.headers:
             raise reply.foreign()
-        return self._job(reply).result() if reply.status == 202 else reply.content
+        return await self._job(reply).result() if reply.status == 202 else reply.content
 
     def stream(
         self,
         model: str,
         inputs: Inputs | None = None,
         *,
+        json: Any = None,
         on_hangup: Literal["continue", "cancel"] | None = None,
         **options: Unpack[SubmitOptions],
-    ) -> Stream:
+    ) -> AsyncStream:
         """Run a job, and iterate over what the model yields or emits as it comes.
 
         With `on_hangup="cancel"`, closing the stream before its end, or losing it, cancels the job.
         """
-        reply = self._send("/v1/predict", model, inputs, 0, None, options, stream=1, on_hangup=on_hangup)
-        with ExitStack() as unless_handed_on:
-            unless_handed_on.enter_context(reply)
-            if "Shepherd-Job" not in reply.headers:
-                raise reply.foreign()
-            stream = Stream(self.job(reply.headers["Shepherd-Job"]), reply)
-            unless_handed_on.pop_all()
-        return stream
+        query = _query(model, options, stream=1, on_hangup=on_hangup)
 
-    def submit(
+        async def begin() -> tuple[AsyncJob, AsyncReply]:
+            with ExitStack() as unless_handed_on:
+                reply = unless_handed_on.enter_context(await self._send("/v1/predict", query, inputs, json))
+                if "Shepherd-Job" not in reply.headers:
+                    raise reply.foreign()
+                job = await self.job(reply.headers["Shepherd-Job"])
+                unless_handed_on.pop_all()
+            return job, reply
+
+        return AsyncStream(begin)
+
+    async def submit(
         self,
         model: str,
         inputs: Inputs | None = None,
         *,
+        json: Any = None,
         wait: float = 0,
         on_bytes: OnBytes | None = None,
         **options: Unpack[SubmitOptions],
-    ) -> Job:
+    ) -> AsyncJob:
         """Return once the job is committed; with `wait`, once it is final or that many seconds later."""
-        deadline = time.monotonic() + wait
-        job = self._job(self._send("/v1/jobs", model, inputs, min(wait, LONGEST_WAIT), on_bytes, options))
+        deadline, query = (
+            time.monotonic() + wait,
+            _query(model, options, wait=min(wait, LONGEST_WAIT) or None),
+        )
+        job = self._job(await self._send("/v1/jobs", query, inputs, json, on_bytes))
         if (left := deadline - time.monotonic()) > 0:
             with suppress(WaitTimeout):
-                job.wait(left)
+                await job.wait(left)
         return job
 
-    def job(self, job_id: str) -> Job:
-        return self._job(self.request("GET", f"/v1/jobs/{check_job_id(job_id)}"))
+    async def job(self, job_id: str) -> AsyncJob:
+        return self._job(await self.request("GET", f"/v1/jobs/{check_job_id(job_id)}"))
 
-    def jobs(
+    async def jobs(
         self,
         *,
         state: JobState | None = None,
         model: str | None = None,
+        group: str | None = None,
         limit: int | None = None,
         files: bool = True,
-    ) -> Iterator[Job]:
-        """Newest first. Pages are fetched as they are needed; without `files`, so are each job's outputs."""
-        cursor, size = None, 100
-        while limit is None or limit > 0:
-            size = size if limit is None else min(limit, _PAGE)
-            query = {
-                "state": state,
-                "model": model,
-                "limit": size,
-                "cursor": cursor,
-                "files": None if files else 0,
-            }
-            reply = self.request("GET", "/v1/jobs", query)
-            page = reply.json("jobs")
-            yield from (Job(self._transport, info) for info in page["jobs"])
-            if (cursor := page["next"]) is None:
+        items: bool = True,
+    ) -> AsyncGenerator[AsyncJob, None]:
+        """Newest first, fetched as they are needed. Without `items`, the jobs of groups are left out."""
+        query = {"state": state, "model": model, "group": group}
+        query |= {name: "0" for name, wanted in (("files", files), ("items", items)) if not wanted}
+        async for info in self._pages("jobs", query, limit):
+            yield AsyncJob(self._transport, info)
+
+    async def submit_group(
+        self,
+        model: str | None,
+        items: Items | None = None,
+        *,
+        open: bool = False,
+        on_bytes: OnBytes | None = None,
+        **options: Unpack[GroupOptions],
+    ) -> AsyncGroup:
+        """Return once the whole list is stored. `items` is an iterable of any length, or a JSON Lines file.
+
+        In their place, `from_` names a bucket's prefix, or `open` lets `submit(group=)` add them.
+        """
+        if (items is not None) + open + (options.get("from_") is not None) != 1:
+            raise TypeError("A group takes one of `items`, `from_=` and `open=True`.")
+        if isinstance(items, str | Mapping):
+            raise TypeError(f"`items` is an iterable of items or a Path, not a {type(items).__name__}.")
+        query = _query(model, options, GroupOptions, open=int(open) or None)
+        with ItemsFile(self._transport.wire) as written:
+            body: Content | None
+            if items is None or isinstance(items, bytes | os.PathLike) or hasattr(items, "read"):
+                body = items  # type: ignore[assignment]
+            else:
+                async for item in each_of(items):
+                    await written.add(item if isinstance(item, Mapping) else {"input": item})
+                body = written.rewound()
+            reply = await self._send("/v1/groups", query, body, None, on_bytes)
+        return AsyncGroup(self._transport, reply.json("counts"))
+
+    async def group(self, group_id: str) -> AsyncGroup:
+        reply = await self.request("GET", f"/v1/groups/{check_job_id(group_id, 'group')}")
+        return AsyncGroup(self._transport, reply.json("counts"))
+
+    async def groups(
+        self, *, state: GroupState | None = None, limit: int | None = None
+    ) -> AsyncGenerator[AsyncGroup, None]:
+        """Newest first, fetched as they are needed."""
+        async for info in self._pages("groups", {"state": state}, limit):
+            yield AsyncGroup(self._transport, info)
+
+    async def map(
+        self,
+        model: str,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs] | None = None,
+        *,
+        json: Iterable[Any] | AsyncIterable[Any] | None = None,
+        return_exceptions: bool = False,
+        **options: Unpack[MapOptions],
+    ) -> AsyncGenerator[Any, None]:
+        """Run all inputs as one group, and then yield what `predict` would give for each, in their order.
+
+        A failure is raised in its turn, or with `return_exceptions` yielded. If the wait is interrupted the
+        group is cancelled, unless you have given it an `id` to come back to.
+        """
+        values = json if inputs is None else inputs
+        if values is None or (json is not None and inputs is not None):
+            raise TypeError("Give either `inputs` or `json=`.")
+        if isinstance(values, str | bytes | Mapping):
+            raise TypeError(
+                f"`map` takes an iterable of inputs, such as a list, not a {type(values).__name__}."
+            )
+        _query(model, options, MapOptions)
+        group_id = options.get("id") or new_job_id()
+        try:
+            group = await self._group_of(
+                model, each_of(values), json is not None, {**options, "id": group_id}
+            )
+            if group is None:
                 return
-            limit, size = None if limit is None else limit - len(page["jobs"]), _PAGE
+            await group.wait()
+        except BaseException:
+            if options.get("id") is None:
+                with suppress(ShepherdError):
+                    await self.request("POST", f"/v1/groups/{group_id}/cancel", patient=False)
+            raise
+        async with aclosing(group.results(raw=True)) as results:
+            async for result in results:
+                try:
+                    yield await self._content(group, result)
+                except ShepherdError as error:
+                    if not (return_exceptions and (isinstance(error, JobFailed) or result["job"] is None)):
+                        raise
+                    yield error
 
-    def models(self) -> list[ModelInfo]:
-        return list(self.request("GET", "/v1/models").json("models")["models"])
+    async def models(self) -> list[ModelInfo]:
+        return list((await self.request("GET", "/v1/models")).json("models")["models"])
 
-    def deploy(
+    async def deploy(
         self,
         model: str,
         version: str | None = None,
         *,
         alias: str = DEFAULT_ALIAS,
         weight: int = 100,
-        smoke: Job | str | None = None,
+        smoke: JobView | str | None = None,
         wait: float | None = None,
     ) -> DeploymentInfo:
         """Point an alias at `NAME:VERSION` once it has loaded. Raises `DeploymentFailed`.
@@ -178,26 +295,29 @@ class Client:
         if version is None:
             raise Malformed(f"Say which version to deploy, as in `{name}:2`.")
         body = {"model": name, "version": version, "alias": alias, "weight": weight}
-        body |= {"smoke": smoke.id if isinstance(smoke, Job) else smoke} if smoke else {}
+        body |= {"smoke": smoke.id if isinstance(smoke, JobView) else smoke} if smoke else {}
         deadline = time.monotonic() + (_FOR_A_DEPLOYMENT if wait is None else wait)
         first = _TO_BEGIN if wait is None else min(wait, _TO_BEGIN)
-        deployment: DeploymentInfo = self.request(
-            "POST", "/v1/deployments", {"wait": first}, json=body
+        deployment: DeploymentInfo = (
+            await self.request("POST", "/v1/deployments", {"wait": first}, json=body)
         ).json()
         while deployment["state"] == "loading" and (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, 0.5))  # Only the request that began it can be held.
-            deployment = next((d for d in self.deployments(name) if d["id"] == deployment["id"]), deployment)
+            await self._transport.wire.sleep(min(left, 0.5))  # Only the request that began it can be held.
+            history = await self.deployments(name)
+            deployment = next((d for d in history if d["id"] == deployment["id"]), deployment)
         if deployment["state"] == "failed":
             problem = {"code": "deployment_failed", "log": deployment["log"], "deployment": deployment}
             raise DeploymentFailed(f"The alias has not moved. {deployment['reason']}", 422, problem)
         return deployment
 
-    def deployments(self, model: str | None = None, *, limit: int = 100) -> list[DeploymentInfo]:
+    async def deployments(self, model: str | None = None, *, limit: int = 100) -> list[DeploymentInfo]:
         """Newest first."""
-        reply = self.request("GET", "/v1/deployments", {"model": model, "limit": limit})
+        reply = await self.request("GET", "/v1/deployments", {"model": model, "limit": limit})
         return list(reply.json("deployments")["deployments"])
 
-    def rollback(self, model: str, *, alias: str = DEFAULT_ALIAS, dry_run: bool = False) -> RollbackInfo:
+    async def rollback(
+        self, model: str, *, alias: str = DEFAULT_ALIAS, dry_run: bool = False
+    ) -> RollbackInfo:
         """Undo the last deployment; with `NAME:VERSION`, only if it is of that version.
 
         If the reply is lost it raises, since a second try might undo two.
@@ -208,27 +328,29 @@ class Client:
             body["version"] = version
         if dry_run:
             body["dry_run"] = True
-        undone: RollbackInfo = self.request("POST", "/v1/rollbacks", json=body, repeatable=dry_run).json(
-            "undone"
-        )
+        undone: RollbackInfo = (
+            await self.request("POST", "/v1/rollbacks", json=body, repeatable=dry_run)
+        ).json("undone")
         return undone
 
-    def sheep(self) -> list[SheepInfo]:
-        return list(self.request("GET", "/v1/sheep").json("sheep")["sheep"])
+    async def sheep(self) -> list[SheepInfo]:
+        return list((await self.request("GET", "/v1/sheep")).json("sheep")["sheep"])
 
-    def sheep_logs(self, sheep: str, tail: int | None = None) -> str:
-        return self.request("GET", f"{_route(sheep)}/logs", {"tail": tail}).content.decode(errors="replace")
+    async def sheep_logs(self, sheep: str, tail: int | None = None) -> str:
+        return (await self.request("GET", f"{_route(sheep)}/logs", {"tail": tail})).content.decode(
+            errors="replace"
+        )
 
-    def drain(self, sheep: str) -> SheepInfo:
+    async def drain(self, sheep: str) -> SheepInfo:
         """Let a sheep finish its job, and give it no more."""
-        drained: SheepInfo = self.request("POST", f"{_route(sheep)}/drain").json("state")
+        drained: SheepInfo = (await self.request("POST", f"{_route(sheep)}/drain")).json("state")
         return drained
 
-    def resume(self, sheep: str) -> SheepInfo:
-        resumed: SheepInfo = self.request("POST", f"{_route(sheep)}/resume").json("state")
+    async def resume(self, sheep: str) -> SheepInfo:
+        resumed: SheepInfo = (await self.request("POST", f"{_route(sheep)}/resume")).json("state")
         return resumed
 
-    def request(
+    async def request(
         self,
         method: str,
         path: str,
@@ -239,7 +361,7 @@ class Client:
         stream: bool = False,
         repeatable: bool = True,
         patient: bool = True,
-    ) -> Reply:
+    ) -> AsyncReply:
         """Call any route, with the client's token and patience. Raises `RequestFailed` unless it is 2xx.
 
         `path` must be percent-encoded. Options that are None are left out. A request that is not
@@ -247,7 +369,7 @@ class Client:
         """
         body = None if json is None else dumps(json).encode()
         headers = {**({"Content-Type": "application/json"} if body else {}), **(headers or {})}
-        return self._transport.request(
+        return await self._transport.request(
             method,
             path,
             query,
@@ -258,47 +380,112 @@ class Client:
             deadline=math.inf if patient else -math.inf,
         )
 
-    def _send(
+    def _wire(self) -> type[Wire]:
+        from shepherd.client.async_wire import AsyncWire
+
+        return AsyncWire
+
+    async def _send(
         self,
         path: str,
-        model: str,
-        inputs: Inputs | None,
-        wait: float,
-        on_bytes: OnBytes | None,
-        options: SubmitOptions,
-        **more: Any,
-    ) -> Reply:
-        if unknown := options.keys() - SubmitOptions.__optional_keys__:
-            raise TypeError(f"A job has no option `{min(unknown)}`. A model's own go in `params`.")
-        Reference.parse(model)
-        given, params, after = options.get("id"), options.get("params"), options.get("after")
-        query = {
-            **options,
-            **more,
-            "model": model,
-            "id": (job_id := new_job_id() if given is None else check_job_id(given)),
-            "params": None if params is None else dumps(dict(params), allow_nan=False),
-            "after": after.id if isinstance(after, Job) else after,
-            "wait": wait or None,
-        }
+        query: Mapping[str, Any],
+        inputs: Inputs | Json | None,
+        json: Any = None,
+        on_bytes: OnBytes | None = None,
+    ) -> AsyncReply:
+        if json is not None and inputs is not None:
+            raise TypeError("Give either `inputs` or `json=`, not both.")
         with ExitStack() as stack:
-            body = Body(inputs, stack, on_bytes)
+            body = Body(inputs if json is None else Json(json), stack, on_bytes)
             try:
-                return self._transport.request(
+                return await self._transport.request(
                     "POST",
                     path,
                     query,
                     body=body,
                     headers=body.headers,
-                    stream="stream" in more,
-                    silence=KEEP_ALIVE if "stream" in more else 0,
+                    stream="stream" in query,
+                    silence=KEEP_ALIVE if "stream" in query else 0,
                 )
             except Unreachable as error:
-                error.job_id = job_id
+                error.job_id = query["id"]
                 raise
 
-    def _job(self, reply: Reply) -> Job:
-        return Job(self._transport, reply.json("history"))
+    async def _pages(
+        self, kind: str, query: Mapping[str, Any], limit: int | None
+    ) -> AsyncGenerator[Any, None]:
+        cursor, size = None, 100
+        while limit is None or limit > 0:
+            size = size if limit is None else min(limit, _PAGE)
+            reply = await self.request("GET", f"/v1/{kind}", {**query, "limit": size, "cursor": cursor})
+            page = reply.json(kind)
+            for info in page[kind]:
+                yield info
+            if (cursor := page["next"]) is None:
+                return
+            limit, size = None if limit is None else limit - len(page[kind]), _PAGE
+
+    async def _group_of(
+        self, model: str, values: AsyncGenerator[Any, None], are_json: bool, options: Mapping[str, Any]
+    ) -> AsyncGroup | None:
+        """One list, if a list can hold them all. Bytes, files and long texts take a request each."""
+        with ItemsFile(self._transport.wire) as written:
+            async for value in values:
+                # A list would send a JSON string as text.
+                if isinstance(value, str) == are_json or not await written.add_if_short({"input": value}):
+                    break
+            else:
+                return await self.submit_group(model, written.rewound(), **options) if written.count else None
+            group, number = await self.submit_group(model, open=True, **options), 0
+
+            async def add(value: Any) -> None:
+                nonlocal number
+                number += 1
+                query = {"group": group.id, "name": number, "id": None}
+                await self._send("/v1/jobs", query, Json(value) if are_json else value)
+
+            if not group.info["open"]:  # An earlier call with this id has sent them all.
+                return group
+            for item in written.items():
+                await add(item["input"])
+        await add(value)
+        async for value in values:
+            await add(value)
+        return await group.close()
+
+    async def _content(self, group: AsyncGroup, result: ResultInfo) -> bytes:
+        if result["job"] is None:
+            message = f"Group `{group.id}` was cancelled before item {result['name']} could run."
+            raise ShepherdError(message, code="job_cancelled")
+        if result["output"] is not None:
+            return str(result["output"]).encode()
+        if (result["url"] or "").endswith("/result"):
+            return (await self.request("GET", f"/v1/jobs/{check_job_id(result['job'])}/result")).content
+        return await (await self.job(result["job"])).result()
+
+    def _job(self, reply: AsyncReply) -> AsyncJob:
+        return AsyncJob(self._transport, reply.json("history"))
+
+
+def _query(
+    model: str | None, options: Mapping[str, Any], known: Any = SubmitOptions, **more: Any
+) -> dict[str, Any]:
+    """Of a submission. It always has an id, which makes it safe to repeat."""
+    if unknown := options.keys() - known.__optional_keys__:
+        what = "job" if known is SubmitOptions else "group"
+        raise TypeError(f"A {what} has no option `{min(unknown)}`. A model's own go in `params`.")
+    if model is not None:
+        Reference.parse(model)
+    given, params, after = options.get("id"), options.get("params"), options.get("after")
+    is_named = options.get("group") is not None and options.get("name") is not None  # Its name does that.
+    return {
+        **{name.removesuffix("_"): value for name, value in options.items()},
+        **more,
+        "model": model,
+        "id": check_job_id(given) if given is not None else None if is_named else new_job_id(),
+        "params": None if params is None else dumps(dict(params), allow_nan=False),
+        "after": after.id if isinstance(after, JobView) else after,
+    }
 
 
 def new_job_id() -> str:

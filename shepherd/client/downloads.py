@@ -1,8 +1,10 @@
 """A job's files on their way here: resumed after a break, and saved whole or not at all."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote
 
 from shepherd.client.errors import TransferFailed
@@ -12,14 +14,14 @@ from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
 
-def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
+async def fetch(transport: Transport, route: str, name: str) -> AsyncGenerator[bytes, None]:
     """The file `name` under a job's `route`, such as /v1/jobs/ID/outputs."""
     path = f"{route}/{quote(check_file_name(name))}"
     received, size, patience = 0, None, Backoff()
     while size is None or received < size:
         headers = {"Range": f"bytes={received}-"} if received else {}
         try:
-            with transport.request("GET", path, headers=headers, stream=True) as reply:
+            with await transport.request("GET", path, headers=headers, stream=True) as reply:
                 if not received:
                     length = reply.headers.get("Content-Length", "")
                     size = int(length) if length.isdecimal() else None
@@ -27,7 +29,7 @@ def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
                     size is not None and not reply.headers["Content-Range"].endswith(f"/{size}")
                 ):
                     raise TransferFailed(f"The download of {quoted(name)} broke off, and cannot be resumed.")
-                for chunk in reply.chunks():
+                async for chunk in reply.chunks():
                     received, patience = received + len(chunk), Backoff()
                     yield chunk
             if size is None:
@@ -35,7 +37,7 @@ def fetch(transport: Transport, route: str, name: str) -> Iterator[bytes]:
             if received < size:
                 raise Broken(f"The download of {quoted(name)} keeps breaking off.")
         except Broken as error:
-            transport.pause(patience, error)
+            await transport.pause(patience, error)
 
 
 def place(folder: Path, name: str) -> Path:
@@ -49,15 +51,18 @@ def place(folder: Path, name: str) -> Path:
     return path
 
 
-def save(chunks: Iterable[bytes], path: Path) -> None:
+@contextmanager
+def saving(path: Path) -> Iterator[BinaryIO]:
+    """The file takes its name only if the block reaches its end."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".shepherd-{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:
-            file.writelines(chunks)
+            yield file
         draft.replace(path)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None  # The draft's name means nothing to the user.
+        if error.errno is not None:  # The draft's name means nothing to the user.
+            error.filename, error.filename2 = str(path), None
         raise
     finally:
         draft.unlink(missing_ok=True)

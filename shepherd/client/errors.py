@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shepherd.client.records import JobInfo
+from shepherd.client.records import GroupInfo, JobInfo
 from shepherd.errors import ShepherdError
 
 
@@ -61,6 +61,15 @@ class WaitTimeout(_Error, TimeoutError):
         why = f": {job['waiting']['detail']}" if job["waiting"] else ""
         super().__init__(f"Job `{job['id']}` is still {job['state']}{why}.")
         self.job = job
+
+
+class GroupTimeout(WaitTimeout):
+    """The wait is over, and the group carries on."""
+
+    def __init__(self, group: GroupInfo) -> None:
+        left = group["counts"]["queued"] + group["counts"]["running"]
+        _Error.__init__(self, f"Group `{group['id']}` is still running; unfinished items: {left:,}.")
+        self.group = group
 
 
 class JobFailed(_Error):

@@ -1,35 +1,29 @@
 """A handle on one job."""
 
 import codecs
-import math
 import os
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import aclosing
 from json import loads
 from pathlib import Path
 from typing import Any, Self
 
 from shepherd.client import downloads
-from shepherd.client.errors import RequestFailed, StreamBroken, Unreachable, WaitTimeout, failure_of
+from shepherd.client.errors import StreamBroken, WaitTimeout, failure_of
+from shepherd.client.handle import Handle
 from shepherd.client.records import FINAL, ErrorInfo, Event, FileInfo, JobInfo, JobState, OnBytes
 from shepherd.client.streams import follow_events, follow_log
-from shepherd.client.transport import LONGEST_WAIT, Reply, Transport
+from shepherd.client.transport import AsyncReply, Transport
 from shepherd.names import check_job_id
 
-_LEAST_BETWEEN = 0.25
 
-
-class Job:
+class JobView:
     """`info` and the properties are as the node last told them. `refresh` and the waits renew them."""
 
-    def __init__(self, transport: Transport, info: JobInfo) -> None:
-        self.info = info
-        self._transport = transport
-        self._route = f"/v1/jobs/{check_job_id(info['id'])}"
+    info: JobInfo
 
     def __repr__(self) -> str:
-        return f"<Job {self.id} {self.model}:{self.version} {self.state}>"
+        return f"<{type(self).__name__} {self.id} {self.model}:{self.version} {self.state}>"
 
     @property
     def id(self) -> str:
@@ -59,50 +53,40 @@ class Job:
     def error(self) -> ErrorInfo | None:
         return self.info["error"]
 
-    @property
-    def outputs(self) -> list[FileInfo]:
-        if "output_count" in self.info:  # It was listed without its files.
-            self.refresh()
-        return self.info["outputs"]
-
-    def refresh(self, wait: float = 0) -> Self:
-        """Ask the node. Unless the job is final, the answer takes up to `wait` seconds."""
-        return self._ask(wait, math.inf)
-
-    def wait(self, timeout: float | None = None) -> Self:
-        """Return when the job is final, however it ended. Raise `WaitTimeout` if `timeout` comes first."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self.final:
-            try:
-                self._ask(max(0, min(LONGEST_WAIT, deadline - time.monotonic())), deadline)
-            except Unreachable as error:
-                if time.monotonic() >= deadline:
-                    raise WaitTimeout(self.info) from error
-                raise
-            if not self.final and time.monotonic() >= deadline:
-                raise WaitTimeout(self.info)
-        return self
-
     def check(self) -> Self:
         """Raise `JobFailed` if the job has failed or was cancelled."""
         if self.final and self.state != "done":
             raise failure_of(self.info)
         return self
 
-    def result(self, timeout: float | None = None) -> bytes:
+
+class AsyncJob(JobView, Handle):
+    def __init__(self, transport: Transport, info: JobInfo) -> None:
+        self.info = info
+        super().__init__(transport, f"/v1/jobs/{check_job_id(info['id'])}", "history")
+
+    @property
+    def outputs(self) -> list[FileInfo]:
+        if "output_count" in self.info:
+            raise RuntimeError("This job was listed without its files. First `await job.refresh()`.")
+        return self.info["outputs"]
+
+    async def result(self, timeout: float | None = None) -> bytes:
         """Wait, and return the output named `output`; empty if there is none. Raises `JobFailed`."""
-        self.wait(timeout).check()
-        return b"".join(self.stream()) if any(file["name"] == "output" for file in self.outputs) else b""
+        (await self.wait(timeout)).check()
+        if not any(file["name"] == "output" for file in await self._outputs()):
+            return b""
+        return b"".join([chunk async for chunk in self.stream()])
 
-    def json(self, timeout: float | None = None) -> Any:
+    async def json(self, timeout: float | None = None) -> Any:
         """The result, parsed. None if the model returned nothing."""
-        return loads(self.result(timeout) or "null")
+        return loads(await self.result(timeout) or "null")
 
-    def stream(self, name: str = "output") -> Iterator[bytes]:
+    def stream(self, name: str = "output") -> AsyncGenerator[bytes, None]:
         """One output of a job that has ended, in chunks."""
         return downloads.fetch(self._transport, f"{self._route}/outputs", name)
 
-    def download(
+    async def download(
         self,
         folder: str | os.PathLike[str],
         *,
@@ -111,121 +95,130 @@ class Job:
         on_bytes: OnBytes | None = None,
     ) -> list[Path]:
         """Wait, and save the outputs in `folder`. What a failed job has left is saved before `JobFailed`."""
+        await self.wait(timeout)
         folder = Path(folder)
-        files = [file for file in self.wait(timeout).outputs if only is None or only(file)]
+        files = [file for file in await self._outputs() if only is None or only(file)]
         paths = [downloads.place(folder, file["name"]) for file in files]
         received, total = 0, sum(file["size"] for file in files)
-
-        def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
-            nonlocal received
-            for chunk in chunks:
-                yield chunk
-                received += len(chunk)
-                if on_bytes is not None:
-                    on_bytes(received, total)
-
         for file, path in zip(files, paths, strict=True):
-            downloads.save(counted(self.stream(file["name"])), path)
+            async with aclosing(self.stream(file["name"])) as chunks:
+                with downloads.saving(path) as saved:
+                    async for chunk in chunks:
+                        received += saved.write(chunk)
+                        if on_bytes is not None:
+                            on_bytes(received, total)
         self.check()
         folder.mkdir(parents=True, exist_ok=True)
         return paths
 
-    def events(self) -> Iterator[Event]:
+    async def events(self) -> AsyncGenerator[Event, None]:
         """Follow the job up to its final `state`. An attempt that is run again emits its outputs again."""
-        for _, event in self._events(None):
-            yield event
+        async with aclosing(self._events(None)) as events:
+            async for _, event in events:
+                yield event
 
-    def pieces(self, on_state: Callable[["Job"], None] | None = None) -> "Stream":
+    def pieces(self, on_state: Callable[["AsyncJob"], None] | None = None) -> "AsyncStream":
         """What the model yields or emits, from the first piece on. `on_state` is told of each state."""
-        return Stream(self, None, on_state)
+        return AsyncStream(self, on_state)
 
-    def logs(self, tail: int | None = None) -> str:
+    async def logs(self, tail: int | None = None) -> str:
         """What the model has printed so far, or the last `tail` lines of it."""
-        reply = self._transport.request("GET", f"{self._route}/logs", {"tail": tail})
+        reply = await self._transport.request("GET", f"{self._route}/logs", {"tail": tail})
         return reply.content.decode(errors="replace")
 
-    def follow(self, tail: int | None = None) -> Iterator[str]:
+    async def follow(self, tail: int | None = None) -> AsyncGenerator[str, None]:
         """The log as it is printed, until the job ends. A piece need not be a whole line."""
-        yield from codecs.iterdecode(follow_log(self._transport, self._route, tail), "utf-8", "replace")
-        self.refresh()
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        async with aclosing(follow_log(self._transport, self._route, tail)) as chunks:
+            async for chunk in chunks:
+                if text := decode(chunk):
+                    yield text
+        if text := decode(b"", final=True):
+            yield text
+        await self.refresh()
 
-    def cancel(self) -> Self:
-        return self._control("cancel", lambda: self.state == "cancelled")
+    async def cancel(self) -> Self:
+        return await self._control("cancel", lambda: self.state == "cancelled")
 
-    def retry(self) -> Self:
+    async def retry(self) -> Self:
         """Queue a failed or cancelled job again."""
-        return self._control("retry", lambda: self.state not in ("failed", "cancelled"))
+        return await self._control("retry", lambda: self.state not in ("failed", "cancelled"))
 
-    def delete(self) -> None:
-        """Remove a final job, files and all."""
-        try:
-            self._transport.request("DELETE", self._route)
-        except RequestFailed as error:
-            if not (error.repeated and error.code == "unknown_job"):
-                raise
+    def _late(self) -> WaitTimeout:
+        return WaitTimeout(self.info)
 
-    def _events(self, opened: Reply | None) -> Generator[tuple[str | None, Event], None, None]:
-        with closing(follow_events(self._transport, self._route, opened)) as events:
-            for event_id, event in events:
+    async def _outputs(self) -> list[FileInfo]:
+        if "output_count" in self.info:  # It was listed without its files.
+            await self.refresh()
+        return self.outputs
+
+    async def _events(self, opened: AsyncReply | None) -> AsyncGenerator[tuple[str | None, Event], None]:
+        async with aclosing(follow_events(self._transport, self._route, opened)) as events:
+            async for event_id, event in events:
                 if event.kind == "state":
                     self.info = event.data
                 elif event.kind == "progress":
                     self.info = {**self.info, "progress": event.data["progress"]}
                 yield event_id, event
 
-    def _ask(self, wait: float, deadline: float) -> Self:
-        began, query = time.monotonic(), {"wait": round(wait, 3) or None}
-        self.info = self._transport.request("GET", self._route, query, deadline=deadline).json("history")
-        if not self.final:  # A node that is stopping holds no request, and a loop must not hammer it.
-            time.sleep(max(0, began + min(wait, _LEAST_BETWEEN) - time.monotonic()))
-        return self
 
-    def _control(self, action: str, has_happened: Callable[[], bool]) -> Self:
-        try:
-            self.info = self._transport.request("POST", f"{self._route}/{action}").json()
-        except RequestFailed as error:
-            # The node refuses a second try if the first one got through, and only its reply was lost.
-            if not (error.repeated and error.status == 409 and self.refresh() and has_happened()):
-                raise
-        return self
-
-
-class Stream:
+class AsyncStream:
     """The pieces of one run of a job, each once and in order, through lost connections.
 
-    It ends when the job is done, and otherwise raises `JobFailed` or `StreamBroken`.
+    It ends when the job is done, and otherwise raises `JobFailed` or `StreamBroken`. A new job is submitted
+    when the stream is first awaited, entered or iterated over.
     """
 
-    def __init__(self, job: Job, opened: Reply | None, on_state: Callable[[Job], None] | None = None) -> None:
-        self.job = job
-        self._opened = opened
-        self._pieces = _pieces(job, opened, on_state)
+    def __init__(
+        self,
+        source: AsyncJob | Callable[[], Awaitable[tuple[AsyncJob, AsyncReply]]],
+        on_state: Callable[[AsyncJob], None] | None = None,
+    ) -> None:
+        self._source = source
+        self._opened: AsyncReply | None = None
+        self._on_state = on_state
+        self._pieces: AsyncGenerator[Any, None] | None = None
 
-    def __iter__(self) -> Self:
+    @property
+    def job(self) -> AsyncJob:
+        if not isinstance(self._source, AsyncJob):
+            raise RuntimeError("The stream has not begun. Use `async with`, or `await` it.")
+        return self._source
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def __aiter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
-        return next(self._pieces)
+    async def __anext__(self) -> Any:
+        if self._pieces is None:
+            self._pieces = _pieces((await self).job, self._opened, self._on_state)
+        return await anext(self._pieces)
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
+        if not isinstance(self._source, AsyncJob):
+            self._source, self._opened = await self._source()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Hang up."""
-        self._pieces.close()
+        if isinstance(self._source, AsyncJob):
+            self._pieces = self._pieces or _pieces(self._source, None, None)
+            await self._pieces.aclose()
         if self._opened is not None:
             self._opened.close()
 
 
-def _pieces(
-    job: Job, opened: Reply | None, on_state: Callable[[Job], None] | None
-) -> Generator[Any, None, None]:
+async def _pieces(
+    job: AsyncJob, opened: AsyncReply | None, on_state: Callable[[AsyncJob], None] | None
+) -> AsyncGenerator[Any, None]:
     run = None
-    with closing(job._events(opened)) as events:
-        for event_id, event in events:
+    async with aclosing(job._events(opened)) as events:
+        async for event_id, event in events:
             if event.kind == "gap":
                 raise StreamBroken(
                     job.id, "Some of its pieces were no longer kept when they were to be read."

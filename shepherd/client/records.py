@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypedDict
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+GroupState = Literal["running", "done", "cancelled", "failed"]
 FINAL = ("done", "failed", "cancelled")
 
 OnBytes = Callable[[int, int], None]
@@ -41,7 +42,10 @@ class ContainerInfo(TypedDict):
     cpu_seconds: float | None
 
 
-class JobInfo(TypedDict):
+_Places = TypedDict("_Places", {"from": str | None, "to": str | None})
+
+
+class JobInfo(_Places):
     id: str
     model: str
     version: str
@@ -64,8 +68,49 @@ class JobInfo(TypedDict):
     finished_at: str | None
     history: list[ChangeInfo]
     after: str | None
+    group: str | None
+    name: str | None
     snapshot: str | None
     container: ContainerInfo | None
+
+
+class GroupInfo(_Places):
+    id: str
+    owner: str | None
+    state: GroupState
+    open: bool
+    models: list[str]
+    match: str | None
+    priority: int
+    params: dict[str, Any]
+    total: int | None
+    counts: dict[JobState, int]
+    eta: float | None
+    error: str | None
+    created_at: str
+    expires_at: str | None
+    finished_at: str | None
+
+
+class ItemErrorInfo(TypedDict):
+    kind: str
+    message: str
+
+
+class ResultInfo(TypedDict):
+    """One item of a group."""
+
+    name: str
+    job: str | None
+    state: JobState
+    output: Any
+    url: str | None
+    error: ItemErrorInfo | None
+
+
+class CauseInfo(ItemErrorInfo):
+    count: int
+    examples: list[dict[str, str]]
 
 
 class ModelInfo(TypedDict):

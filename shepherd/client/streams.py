@@ -2,40 +2,38 @@
 
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 
 from shepherd.client.records import FINAL, Event
 from shepherd.client.retry import Backoff
-from shepherd.client.transport import Broken, Reply, Transport
+from shepherd.client.transport import AsyncReply, Broken, Transport
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?!\Z)")
 _OVERLAP = 4096
 KEEP_ALIVE, _QUIET_LOG = 30, 300
 
 
-def follow_events(
-    transport: Transport, route: str, opened: Reply | None = None
-) -> Generator[tuple[str | None, Event], None, None]:
+async def follow_events(
+    transport: Transport, route: str, opened: AsyncReply | None = None
+) -> AsyncGenerator[tuple[str | None, Event], None]:
     """With their ids. The last one is always the final `state`. `opened` is a reply that has begun them."""
     headers, patience = {"Accept": "text/event-stream"}, Backoff()
     latest: dict[str, Event] = {}
     while True:
         try:
-            reply, opened = (
-                opened
-                or transport.request(
-                    "GET", f"{route}/events", headers=headers, stream=True, silence=KEEP_ALIVE
-                ),
-                None,
+            reply = opened or await transport.request(
+                "GET", f"{route}/events", headers=headers, stream=True, silence=KEEP_ALIVE
             )
+            opened, parser = None, EventParser()
             with reply:
                 if reply.status == 204:
-                    job = transport.request("GET", route).json()
+                    job = (await transport.request("GET", route)).json()
                     if job["state"] in FINAL:
                         yield None, Event("state", job)
                         return
                     headers.pop("Last-Event-ID", None)  # It has been retried since.
-                for event_id, event in parse_events(reply.chunks()):
+                blocks = (block async for chunk in reply.chunks() for block in parser.feed(chunk))
+                async for event_id, event in blocks:
                     if event_id is not None:
                         headers["Last-Event-ID"] = event_id
                     # Every connection begins with the present state and progress, which may be no news.
@@ -50,15 +48,18 @@ def follow_events(
             raise Broken(f"The events of {transport.url}{route} keep breaking off.")
         except Broken as error:
             if not error.quiet:
-                transport.pause(patience, error)
+                await transport.pause(patience, error)
 
 
-def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | None]]:
-    """For each whole block of a server-sent stream: its id and its event, if it has them."""
-    rest = b""
-    fields: dict[bytes, bytes] = {}
-    for chunk in chunks:
-        *lines, rest = _LINE_END.split(rest + chunk)
+class EventParser:
+    def __init__(self) -> None:
+        self._rest = b""
+        self._fields: dict[bytes, bytes] = {}
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[str | None, Event | None]]:
+        """For each block of a server-sent stream that this ends: its id and its event, if it has them."""
+        *lines, self._rest = _LINE_END.split(self._rest + chunk)
+        fields = self._fields
         for line in lines:
             if line:
                 name, _, value = line.partition(b":")
@@ -67,19 +68,24 @@ def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | 
                 continue
             kind, data = fields.get(b"event", b"message").decode(errors="replace"), fields.get(b"data")
             event_id = fields[b"id"].decode("latin-1") if b"id" in fields else None
+            fields.clear()
             yield event_id, Event(kind, json.loads(data)) if data else None
-            fields = {}
 
 
-def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[bytes]:
+def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | None]]:
+    parser = EventParser()
+    return (block for chunk in chunks for block in parser.feed(chunk))
+
+
+async def follow_log(transport: Transport, route: str, tail: int | None) -> AsyncGenerator[bytes, None]:
     """A log's route has no offset. So after a break, the place is found by the last bytes that were seen."""
     path, patience = f"{route}/logs", Backoff()
     seen, position, skip = b"", 0, 0
     while True:
         try:
             query = {"follow": 1, "tail": tail}
-            with transport.request("GET", path, query, stream=True, silence=_QUIET_LOG) as reply:
-                for chunk in reply.chunks():
+            with await transport.request("GET", path, query, stream=True, silence=_QUIET_LOG) as reply:
+                async for chunk in reply.chunks():
                     chunk, skip = chunk[skip:], max(0, skip - len(chunk))
                     if chunk:
                         seen, position, patience = (
@@ -90,15 +96,16 @@ def follow_log(transport: Transport, route: str, tail: int | None) -> Iterator[b
                         yield chunk
             # A node that stops ends the stream as neatly as the job's end does.
             pauses = transport.pauses
-            if transport.request("GET", route).json()["state"] in FINAL and transport.pauses == pauses:
+            job = (await transport.request("GET", route)).json()
+            if job["state"] in FINAL and transport.pauses == pauses:
                 return
             raise Broken(f"The log of {transport.url}{route} keeps breaking off.")
         except Broken as error:
             if not (error.silent or error.quiet):
-                transport.pause(patience, error)
+                await transport.pause(patience, error)
         if seen:
             tail = None
-            skip = position = resume_at(transport.request("GET", path).content, seen, position)
+            skip = position = resume_at((await transport.request("GET", path)).content, seen, position)
 
 
 def resume_at(log: bytes, seen: bytes, position: int) -> int:

@@ -1,6 +1,7 @@
 """A job's inputs as a request body that streams, and that can be sent again."""
 
 import io
+import json
 import mimetypes
 import os
 import re
@@ -15,7 +16,7 @@ from urllib.parse import quote
 
 from shepherd.client.errors import TransferFailed
 from shepherd.client.records import OnBytes
-from shepherd.client.transport import BLOCK
+from shepherd.client.wire import BLOCK
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
@@ -24,6 +25,11 @@ Content = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | 
 Inputs = Content | Mapping[str, Content]
 
 _BINARY = "application/octet-stream"
+_compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class Json(NamedTuple):
+    value: Any
 
 
 class _Source(NamedTuple):
@@ -38,7 +44,9 @@ class _Source(NamedTuple):
 class Body:
     """One input is the body itself; named ones are multipart. `stack` owns the copies of pipes."""
 
-    def __init__(self, inputs: Inputs | None, stack: ExitStack, on_bytes: OnBytes | None = None) -> None:
+    def __init__(
+        self, inputs: Inputs | Json | None, stack: ExitStack, on_bytes: OnBytes | None = None
+    ) -> None:
         if isinstance(inputs, os.PathLike) and Path(inputs).is_dir():
             inputs = files_under(Path(inputs))
         self._on_bytes = on_bytes
@@ -67,6 +75,11 @@ class Body:
                     self._on_bytes(sent, self.size)
 
 
+def as_json(value: Any) -> bytes:
+    """Half of a surrogate pair goes as its escape, as JSON would write it."""
+    return _compact(value).encode(errors="backslashreplace")
+
+
 def walk(folder: Path, enter: Callable[[Path], bool] = lambda _: True) -> Iterator[Path]:
     """All below a folder that is neither a folder nor hidden, in order. Linked folders are not entered."""
 
@@ -87,7 +100,9 @@ def files_under(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _source(content: Content, stack: ExitStack) -> _Source:
+def _source(content: Content | Json, stack: ExitStack) -> _Source:
+    if isinstance(content, Json):
+        return _source(as_json(content.value), stack)._replace(content_type="application/json")
     if isinstance(content, str):
         return _source(content.encode(), stack)._replace(content_type="text/plain; charset=utf-8")
     if isinstance(content, bytes | bytearray | memoryview):
@@ -106,7 +121,7 @@ def _source(content: Content, stack: ExitStack) -> _Source:
     if not hasattr(content, "read"):
         raise TypeError(
             f"An input is bytes, str, a Path or an open file, not {type(content).__name__}; "
-            "a dict names several inputs. To send JSON, use json.dumps."
+            "a dict names several inputs. To send JSON, use `json=`."
         )
     return _opened(content, stack)
 

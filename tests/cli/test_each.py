@@ -1,7 +1,10 @@
 import json
 import os
 import shutil
+import sqlite3
+import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -98,6 +101,7 @@ def test_a_killed_run_resumes_on_its_version_with_no_job_twice(each, client, nod
     summary = each("talker", *options)
     assert (summary["model"], summary["jobs"], summary["done"]) == ("talker:1", 8, 12)
     assert {job.version for job in client.jobs(limit=12)} == {"1"}
+    assert [(group.state, group.total) for group in client.groups(limit=2)] == [("done", 8), ("done", 4)]
     assert results() == {f"{n:02}": f"N{n}" for n in range(12)}
 
 
@@ -143,3 +147,50 @@ def test_a_rerun_says_when_its_results_may_be_of_older_code(each, cli, node):
     write({"in/b": "b"})
     assert "the results mix revisions" in each("edited", "in")["said"]
     assert "mix" not in each("edited", "in", "--fresh")["said"]
+
+
+def test_each_runs_jobs_form_a_group_and_an_idle_rerun_makes_none(each, client):
+    write({"in/a": "a", "in/sub/b": "bad"})
+    group = client.group(each("talker:1", "in", code=1)["group"])
+    assert {(result["name"], result["state"]) for result in group.results()} == {
+        ("a", "done"),
+        ("sub/b", "failed"),
+    }
+    write({"in/sub/b": "b"})
+    assert client.group(each("talker:1", "in")["group"]).total == 1
+    assert each("talker:1", "in")["group"] is None
+
+
+def test_a_journal_from_before_groups_resumes(each, client):
+    write({"in/sent": "sent", "in/unsent": "unsent"})
+    job = client.submit("talker:1", Path("in/sent"))
+    Path("out/.shepherd").mkdir(parents=True)
+    journal = sqlite3.connect("out/.shepherd/journal.db")
+    journal.executescript(f"""
+        CREATE TABLE run (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+        CREATE TABLE files (
+            name BLOB PRIMARY KEY, source BLOB NOT NULL UNIQUE,
+            stamp TEXT, digest TEXT, job TEXT, outputs TEXT
+        ) WITHOUT ROWID;
+        INSERT INTO run VALUES ('request', '{{"name": "talker", "alias": null, "params": {{}}}}'),
+            ('version', '"1"');
+        INSERT INTO files VALUES (
+            CAST('sent' AS BLOB), CAST('../in/sent' AS BLOB),
+            '', '{sha256(b"sent").hexdigest()}', '{job.id}', 'null'
+        );
+    """)
+    journal.close()
+    assert (each("talker:1", "in")["jobs"], results()) == (1, {"sent": "SENT", "unsent": "UNSENT"})
+
+
+@pytest.mark.parametrize(("action", "code", "saved"), [("close", 0, 3), ("cancel", 1, 0)])
+def test_a_run_outlasts_its_groups_closing_and_stops_at_its_cancel(cli, client, node, action, code, saved):
+    write({f"in/{n}": "x" for n in range(3)})
+    command = ["submit", "talker:1", "in", "--each", "-o", "out", "-j", "1"]
+    command += ["--params", json.dumps(steps(("gate", action)))]
+    with started([sys.executable, "-m", "shepherd", *command], stderr=subprocess.PIPE, text=True) as run:
+        until(lambda: list(client.jobs(state="running")))
+        getattr(next(client.groups()), action)()
+        open_gate(node, action)
+        said = run.stderr.read()
+        assert (run.wait(), len(results()), "since its group" in said) == (code, saved, bool(code)), said

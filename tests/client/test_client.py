@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shepherd.client import (
-    Client,
     DeploymentFailed,
     JobCancelled,
     JobFailed,
@@ -53,6 +52,15 @@ def test_every_kind_of_input_arrives_byte_for_byte(client, tmp_path):
             assert client.predict("puppet:1", given, params=ECHO) == data, given
     assert client.predict("puppet:1", b"", params=ECHO) == b""
     assert client.submit("puppet:1", file).info["inputs"][0]["content_type"] == "image/png"
+
+
+@pytest.mark.parametrize("value", [{"a": ["ů", None, 2**70]}, "text", 0, False, []])
+def test_json_is_sent_as_json(client, value):
+    job = client.submit("puppet:1", json=value, params=ECHO)
+    assert (job.json(), job.info["inputs"][0]["content_type"]) == (value, "application/json")
+    assert json.loads(client.predict("puppet:1", json=value, params=ECHO)) == value
+    with pytest.raises(TypeError, match="not both"):
+        client.stream("puppet:1", "x", json=value)
 
 
 def test_named_inputs_keep_any_name_there_and_back(client, tmp_path):
@@ -213,20 +221,20 @@ def test_a_sheep_is_drained_and_resumed(client):
 
 
 @pytest.mark.parametrize("url", ["", "ftp://h", "http://", "http://h:port", "http://h?x=1", "http://a b"])
-def test_a_bad_url_is_refused_at_once(url):
+def test_a_bad_url_is_refused_at_once(connect, url):
     with pytest.raises(ShepherdError, match="not a node's URL"):
-        Client(url)
+        connect(url)
 
 
-def test_a_callers_mistakes_are_named_before_anything_is_sent(client):
+def test_a_callers_mistakes_are_named_before_anything_is_sent(connect, client):
     with pytest.raises(TypeError, match="no option `language`"):
         client.submit("talker", "x", language="cs")
-    with pytest.raises(TypeError, match=r"json\.dumps"):
+    with pytest.raises(TypeError, match="json="):
         client.submit("talker", {"numbers": [1]})
     for mistake in (
         lambda: client.job("../sheep"),
         lambda: client.drain(".."),
-        lambda: Client(client.url, "a\nb"),
+        lambda: connect(client.url, "a\nb"),
     ):
         with pytest.raises(ShepherdError) as raised:
             mistake()

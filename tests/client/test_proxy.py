@@ -15,6 +15,11 @@ from tests.fixtures.nginx import nginx
 
 
 @pytest.fixture(scope="module")
+def connect():
+    return Client
+
+
+@pytest.fixture(scope="module")
 def url(node, tmp_path_factory):
     with nginx(tmp_path_factory.mktemp("nginx"), node) as url:
         yield url

@@ -1,16 +1,12 @@
-"""`client.stream` and `shepherd submit --stream` give one run's pieces, as they come."""
+"""`client.stream` gives one run's pieces, as they come."""
 
 import itertools
-import json
-import subprocess
-import sys
 
 import pytest
 
-from shepherd.client import Client, JobCancelled, JobFailed, RequestFailed, StreamBroken
+from shepherd.client import JobCancelled, JobFailed, RequestFailed, StreamBroken
 from tests.client.rig import open_gate, steps
 from tests.fixtures.relay import Relay
-from tests.fixtures.support import started
 
 _gates = (f"stream-{number}" for number in itertools.count())
 
@@ -43,9 +39,12 @@ def test_closing_a_stream_cancels_its_job_if_so_asked(client, read):
         pieces.job.result(60)
 
 
-def test_a_stream_outlasts_a_lost_connection_and_repeats_nothing(node):
+def test_a_stream_outlasts_a_lost_connection_and_repeats_nothing(connect, node):
     told = steps(("emit", 1), ("gate", gate := next(_gates)), ("emit", 2))
-    with Relay(("127.0.0.1", int(node.url.rpartition(":")[2]))) as relay, Client(relay.address, "") as client:
+    with (
+        Relay(("127.0.0.1", int(node.url.rpartition(":")[2]))) as relay,
+        connect(relay.address, "") as client,
+    ):
         pieces = client.stream("talker:1", params=told)
         assert next(pieces) == 1
         relay.cut()
@@ -70,31 +69,3 @@ def test_pieces_that_are_no_longer_kept_are_not_passed_over(client):
     job = client.submit("talker:1", params=steps(("count", 100_001))).wait()
     with pytest.raises(StreamBroken, match="no longer kept"):
         next(job.pieces())
-
-
-def submit(node, *told):
-    params = json.dumps(steps(*told))
-    command = ["submit", "talker:1", "--text", "plain", "--stream", "--params", params, "--url", node.url]
-    return started(
-        [sys.executable, "-m", "shepherd", *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    )
-
-
-def test_the_command_prints_each_piece_at_once_also_into_a_pipe(node):
-    with submit(
-        node, ("emit", "Once "), ("gate", gate := next(_gates)), ("emit", "ů\n"), ("emit", [1])
-    ) as run:
-        assert run.stdout.read(5) == b"Once "
-        open_gate(node, gate)
-        assert (run.stdout.read().decode(), run.wait()) == ("ů\n[1]\n", 0)
-
-
-def test_the_command_prints_the_result_of_a_model_that_streams_nothing(node):
-    with submit(node) as run:
-        assert (run.stdout.read(), run.wait()) == (b"PLAIN", 0)
-
-
-def test_the_command_fails_with_its_job(node):
-    with submit(node, ("emit", "half"), ("raise", "no more")) as run:
-        out, errors = run.communicate()
-        assert (out, b"no more" in errors, run.returncode) == (b"half", True, 1)

@@ -6,18 +6,11 @@ from email.utils import formatdate
 
 import pytest
 
-from shepherd.client import Client, RequestFailed, TransferFailed, Unreachable, WaitTimeout
+from shepherd.client import RequestFailed, TransferFailed, Unreachable, WaitTimeout
 from shepherd.client.retry import retry_after
 from shepherd.client.streams import parse_events, resume_at
 from tests.client.rig import open_gate, scripted, steps
 from tests.fixtures.support import free_port, until
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """The client's pauses are noted, and not taken."""
-    monkeypatch.setattr("shepherd.client.transport.sleep", (taken := []).append)
-    return taken
 
 
 def busy(exchange, seconds):
@@ -53,14 +46,14 @@ def test_every_call_rides_out_a_kill(client, node, tmp_path):
     assert (begun + later_log).endswith("begun\nended\n")
 
 
-def test_a_lost_reply_does_nothing_twice(client, node, pauses):
+def test_a_lost_reply_does_nothing_twice(connect, client, node, pauses):
     def lose_every_other_change(exchange, _):
         answer = exchange.ask(node)
         if exchange.command == "GET" or sum(seen.command != "GET" for seen in proxy.seen) % 2 == 0:
             exchange.answer(*answer)
 
     before = len(list(client.jobs()))
-    with scripted(lose_every_other_change) as proxy, Client(proxy.url) as far:
+    with scripted(lose_every_other_change) as proxy, connect(proxy.url) as far:
         job = far.submit("talker:1", "x", params=steps(("gate", "never")))
         assert len(list(client.jobs())) == before + 1
         assert (job.cancel().state, job.retry().final, job.cancel().state) == (
@@ -78,15 +71,15 @@ def test_a_lost_reply_does_nothing_twice(client, node, pauses):
     assert [each["state"] for each in client.deployments("talker")].count("rolled_back") == 1
 
 
-def test_a_download_goes_on_from_where_it_broke(client, node, tmp_path, pauses):
+def test_a_download_goes_on_from_where_it_broke(connect, client, node, tmp_path, pauses):
     job = client.submit("puppet:1", data := os.urandom(300_000), params={"do": "echo"}).wait()
     with scripted(lambda exchange, _: exchange.answer(*exchange.ask(node), cut_at=100_000)) as proxy:
-        (path,) = Client(proxy.url).job(job.id).download(tmp_path)
+        (path,) = connect(proxy.url).job(job.id).download(tmp_path)
     assert path.read_bytes() == data
     assert [seen.headers["Range"] for seen in proxy.seen[1:]] == [None, "bytes=100000-", "bytes=200000-"]
 
 
-def test_a_download_that_fails_leaves_what_was_there(client, node, tmp_path, pauses):
+def test_a_download_that_fails_leaves_what_was_there(connect, client, node, tmp_path, pauses):
     job = client.submit("puppet:1", bytes(300_000), params={"do": "echo"}).wait()
     (tmp_path / "output").write_text("earlier")
 
@@ -95,20 +88,20 @@ def test_a_download_that_fails_leaves_what_was_there(client, node, tmp_path, pau
             exchange.answer(*exchange.ask(node), cut_at=100_000)
 
     with scripted(die_halfway) as proxy, pytest.raises(Unreachable):
-        Client(proxy.url, patience=1).job(job.id).download(tmp_path)
+        connect(proxy.url, patience=1).job(job.id).download(tmp_path)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"output": "earlier"}
 
 
 @pytest.mark.parametrize("name", ["../escaped", "{folder}/escaped", "a/../../escaped", ""])
-def test_a_name_from_the_node_cannot_leave_the_folder(name, tmp_path):
+def test_a_name_from_the_node_cannot_leave_the_folder(connect, name, tmp_path):
     outputs = [{"name": name.format(folder=tmp_path), "size": 1}]
     job = json.dumps({"id": "j", "state": "done", "history": [], "outputs": outputs}).encode()
     with scripted(lambda exchange, _: exchange.answer(200, job)) as server, pytest.raises(TransferFailed):
-        Client(server.url).job("j").download(tmp_path / "folder")
+        connect(server.url).job("j").download(tmp_path / "folder")
     assert list(tmp_path.iterdir()) == []
 
 
-def test_events_resume_with_none_lost_or_repeated(client, node, pauses):
+def test_events_resume_with_none_lost_or_repeated(connect, client, node, pauses):
     job = client.submit("talker:1", "x", params=steps(*(("emit", n) for n in range(4)))).wait()
 
     def cut_in_the_second_event(exchange, _):
@@ -116,11 +109,11 @@ def test_events_resume_with_none_lost_or_repeated(client, node, pauses):
         exchange.answer(status, body, cut_at=body.find(b"\n\n") + 9 if b"event:" in body else None)
 
     with scripted(cut_in_the_second_event) as proxy:
-        *outputs, last = Client(proxy.url).job(job.id).events()
+        *outputs, last = connect(proxy.url).job(job.id).events()
     assert ([event.data for event in outputs], last.data["state"], len(pauses)) == ([0, 1, 2, 3], "done", 4)
 
 
-def test_a_followed_log_resumes_with_nothing_lost_or_repeated(client, node, pauses):
+def test_a_followed_log_resumes_with_nothing_lost_or_repeated(connect, client, node, pauses):
     job = client.submit("talker:1", "x", params=steps(*(("print", f"řádek {n}") for n in range(5)))).wait()
 
     def cut_the_first_stream(exchange, number):
@@ -128,41 +121,41 @@ def test_a_followed_log_resumes_with_nothing_lost_or_repeated(client, node, paus
         exchange.answer(status, body, cut_at=11 if number == 2 else None)
 
     with scripted(cut_the_first_stream) as proxy:
-        assert "".join(Client(proxy.url).job(job.id).follow(tail=3)) == "řádek 2\nřádek 3\nřádek 4\n"
+        assert "".join(connect(proxy.url).job(job.id).follow(tail=3)) == "řádek 2\nřádek 3\nřádek 4\n"
     assert len(pauses) == 1
 
 
-def test_retry_after_is_honoured_while_patience_lasts(pauses):
+def test_retry_after_is_honoured_while_patience_lasts(connect, pauses):
     with scripted(lambda exchange, _: busy(exchange, 7)) as server, pytest.raises(RequestFailed) as raised:
-        Client(server.url, patience=25).submit("m", "x")
+        connect(server.url, patience=25).submit("m", "x")
     assert (raised.value.code, [int(pause) for pause in pauses]) == ("queue_full", [7, 7, 7])
     assert len({seen.path for seen in server.seen}) == 1
     assert (retry_after("soon"), retry_after(formatdate(0, usegmt=True))) == (None, 0)
 
 
-def test_a_node_that_has_never_answered_gets_less_patience(pauses):
+def test_a_node_that_has_never_answered_gets_less_patience(connect, pauses):
     url = f"127.0.0.1:{free_port()}"
     with pytest.raises(Unreachable, match="Connection refused") as raised:
-        Client(url, first_patience=3).submit("m", "x")
+        connect(url, first_patience=3).submit("m", "x")
     assert (round(sum(pauses)), raised.value.in_doubt) == (3, False)
 
 
-def test_a_wait_ends_on_time_while_the_node_is_away(client, node):
+def test_a_wait_ends_on_time_while_the_node_is_away(connect, client, node):
     job = client.submit("talker:1", "x", params=steps(("gate", "never")))
     with scripted(lambda exchange, number: number == 1 and exchange.answer(*exchange.ask(node))) as proxy:
-        far = Client(proxy.url, patience=3600).job(job.id)
+        far = connect(proxy.url, patience=3600).job(job.id)
         with pytest.raises(WaitTimeout) as raised:
             far.wait(0.1)
     job.cancel()
     assert isinstance(raised.value.__cause__, Unreachable)
 
 
-def test_a_silent_node_is_given_up(node):
+def test_a_silent_node_is_given_up(connect, node):
     node.process.send_signal(signal.SIGSTOP)
     os.waitpid(node.process.pid, os.WUNTRACED)
     try:
         with pytest.raises(Unreachable, match="timed out") as raised:
-            Client(node.url, timeout=0.1, patience=0.3).submit("talker:1", "x", id="silent")
+            connect(node.url, timeout=0.1, patience=0.3).submit("talker:1", "x", id="silent")
     finally:
         node.process.send_signal(signal.SIGCONT)
     assert (raised.value.in_doubt, raised.value.job_id) == (True, "silent")
@@ -177,9 +170,9 @@ def test_a_silent_node_is_given_up(node):
         ((302, b"", {"Location": "/login"}), "redirects to `/login`"),
     ],
 )
-def test_another_kind_of_server_is_named_as_such(answer, complaint):
+def test_another_kind_of_server_is_named_as_such(connect, answer, complaint):
     with scripted(lambda exchange, _: exchange.answer(*answer)) as server:
-        client = Client(f"{server.url}/prefix/", "token")
+        client = connect(f"{server.url}/prefix/", "token")
         for call in (client.sheep, lambda: client.predict("m", "x")):
             with pytest.raises(RequestFailed, match=complaint):
                 call()

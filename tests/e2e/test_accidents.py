@@ -105,6 +105,7 @@ def test_an_absolute_input_name_is_refused(serve):
 )
 def test_no_command_takes_a_url_for_a_path(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    ended = CliRunner().invoke(main, [*command.split(), "s3://results/out/"])
+    url = "gs://results/out/" if command.startswith("submit") else "s3://results/out/"
+    ended = CliRunner().invoke(main, [*command.split(), url])
     assert (ended.exit_code, "is a URL" in ended.output) == (2, True), ended.output
     assert not any(tmp_path.iterdir())

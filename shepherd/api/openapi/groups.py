@@ -78,7 +78,10 @@ GROUPS = {
         "getGroupResults",
         "Read the items that are final, in the list's order",
         {200: reply("JSON Lines, an item a line.", named("ItemResult"), JSON_LINES)},
-        [option("state", one_of(state for state in State if state.final), "Only those in this state.")],
+        [
+            option("state", one_of(state for state in State if state.final), "Only those in this state."),
+            option("raw", {"type": "boolean", "default": False}, "A JSON result is given as its text."),
+        ],
     ),
     "GET /v1/groups/{id}/failures": Operation(
         "getGroupFailures",

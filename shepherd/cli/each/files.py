@@ -6,8 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+import click
+
 from shepherd.cli.folders import written_out
 from shepherd.client.uploads import walk
+from shepherd.names import quoted
 
 
 class Source(NamedTuple):
@@ -19,9 +22,9 @@ class Source(NamedTuple):
 class Sources:
     """Folders are walked anew each time, so no list of their files is kept. Hidden files are passed over."""
 
-    def __init__(self, arguments: Sequence[str], pattern: str | None, results: Path) -> None:
+    def __init__(self, arguments: Sequence[str], pattern: str | None, results: Path | None) -> None:
         self._pattern = pattern
-        self._results = results.resolve()
+        self._results = results and results.resolve()
         paths = dict.fromkeys(written_out(Path(argument)) for argument in arguments)
         self._folders = {path for path in paths if path.is_dir()}
         for folder in [folder for folder in self._folders if folder.resolve() == self._results]:
@@ -38,6 +41,15 @@ class Sources:
         for argument in self._paths:
             for path in self._walk(argument) if argument in self._folders else [argument]:
                 yield Source(path, str(path)[skip:])
+
+    def count(self) -> int:
+        if not (total := sum(1 for _ in self)):
+            raise click.UsageError(
+                f"No file there is named like {quoted(self._pattern)}."
+                if self._pattern
+                else "There are no files there."
+            )
+        return total
 
     def _walk(self, folder: Path) -> Iterator[Path]:
         files = walk(folder, enter=lambda inner: inner.resolve() != self._results)

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from shepherd.cli.each.files import Sources
+from shepherd.cli.each.group import RunGroup
 from shepherd.cli.each.journal import Journal
 from shepherd.cli.each.results import Results
 from shepherd.cli.each.tally import Tally
@@ -18,7 +19,6 @@ from shepherd.cli.progress import meter
 from shepherd.cli.terminal import count, print_json, say, span
 from shepherd.client import Client, SubmitOptions
 from shepherd.jobs import Reference
-from shepherd.names import quoted
 
 _PARALLEL = 64
 
@@ -38,24 +38,25 @@ def run_each(
     sources = Sources(arguments, match, folder)
     if sources.root.resolve() == folder.resolve():
         raise click.UsageError("The results take the files' names, so -o must be another folder than theirs.")
-    if not (total := sum(1 for _ in sources)):
-        raise click.UsageError(
-            f"No file there is named like {quoted(match)}." if match else "There are no files there."
-        )
+    total = sources.count()
     client.request("GET", "/healthz")
     results, began = Results(folder), time.monotonic()
     with closing(Journal(results.journal, folder)) as journal:
+        (group := RunGroup(client, options, journal)).close()
         _begin(journal, results, model, options, fresh=fresh)
         tally = Tally(total, results.failures)
-        work = Work(client, model, options, journal, results, tally)
+        work = Work(client, model, options, journal, results, tally, group)
         try:
             _drive(work, sources, tally, min(parallel or _PARALLEL, total))
         finally:
             target = f"{Reference.parse(model).model}:{work.version}" if work.version else model
             _sum_up(tally, work, target, folder, time.monotonic() - began)
+            if group.current and not group.current.final and tally.ended < total:
+                say(f"Its jobs carry on. To stop them: `shepherd cancel --group {group.current.id}`.")
             if as_json:
-                print_json({"model": target, **tally.document()})
+                print_json({"model": target, "group": group.current and group.current.id, **tally.document()})
             results.clear_drafts()
+            group.close()
     if tally.failed:
         raise click.exceptions.Exit(1)
 

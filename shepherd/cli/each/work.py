@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shepherd.cli.each.files import Source
+from shepherd.cli.each.group import RunGroup
 from shepherd.cli.each.journal import Entry, Journal
 from shepherd.cli.each.results import Results
 from shepherd.cli.each.tally import Failure, Tally
@@ -21,7 +22,9 @@ from shepherd.client import (
     TransferFailed,
 )
 from shepherd.client.client import new_job_id
+from shepherd.errors import Malformed
 from shepherd.jobs import Reference
+from shepherd.names import check_file_name
 
 _GLANCE = 5.0
 _OF_ONE_FILE = ("too_large", "upload_stalled", "unknown_job", "unknown_file", "not_found")
@@ -43,6 +46,7 @@ class Work:
         journal: Journal,
         results: Results,
         tally: Tally,
+        group: RunGroup,
     ) -> None:
         self.stopping = threading.Event()
         self.waiting = ""
@@ -55,11 +59,12 @@ class Work:
         self._journal = journal
         self._results = results
         self._tally = tally
+        self._group = group
         self._pinning = threading.Lock()
         self._name, version, self._alias = Reference.parse(model)
         self.version: str | None = journal.recall("version") or version
         self.pinned = journal.recall("version") is not None
-        """The version is in the journal, which it enters with the first job that is accepted."""
+        """The version is in the journal, which it enters with the first group that is accepted."""
 
     def do(self, source: Source) -> None:
         try:
@@ -86,7 +91,7 @@ class Work:
             self._tally.succeed(earlier=True)
             return
         job = self._earlier_job(entry)
-        # A rollback can move the one job that came by an alias.
+        # An older journal's first job came by an alias, and a rollback can have moved it.
         while job is None or self._await(job).version != self.version:
             self._results.remove(entry)
             entry = self._journal.write(entry._replace(job=new_job_id(), outputs=None))
@@ -131,21 +136,35 @@ class Work:
         return None if job.state in ("failed", "cancelled") else job
 
     def _submit(self, path: Path, entry: Entry) -> Job:
-        options: SubmitOptions = {**self._options, "id": entry.job}
         with self._pinning:
             self._go_on()
             if not self.pinned:
                 version = self.version or self._stable_version()
-                model = f"{self._name}:{version}" if version else self._written
-                job = self._client.submit(model, path, on_bytes=self._go_on, **options)
-                self._journal.remember("version", job.version)
-                self.version, self.pinned = job.version, True
-                return job
-        model = f"{self._name}:{self.version}"
-        return self._client.submit(model, path, wait=_GLANCE, on_bytes=self._go_on, **options)
+                (target,) = self._group.open(f"{self._name}:{version}" if version else self._written).info[
+                    "models"
+                ]
+                self.version = Reference.parse(target).version
+                self._journal.remember("version", self.version)
+                self.pinned = True
+        model, closed = f"{self._name}:{self.version}", None
+        while True:
+            group = self._group.open(model, instead_of=closed)
+            options: SubmitOptions = {
+                **self._options,
+                "id": entry.job,
+                "group": group.id,
+                "name": _item_name(entry),
+            }
+            try:
+                return self._client.submit(model, path, wait=_GLANCE, on_bytes=self._go_on, **options)
+            except RequestFailed as error:
+                if error.code != "group_closed":
+                    raise
+            self._go_on()
+            closed = group
 
     def _stable_version(self) -> str | None:
-        """The first job might hit a canary. None if the alias is unset, or the token may not ask."""
+        """The group might get a canary. None if the alias is unset, or the token may not ask."""
         with suppress(RequestFailed):
             for model in self._client.request("GET", "/v1/models", patient=False).json("models")["models"]:
                 if model["name"] == self._name and (shares := model["aliases"].get(self._alias)):
@@ -163,6 +182,14 @@ class Work:
     def _go_on(self, *_: int) -> None:
         if self.stopping.is_set():
             raise Stopped
+
+
+def _item_name(entry: Entry) -> str | None:
+    """A file's name need not be text."""
+    try:
+        return check_file_name(entry.name)
+    except Malformed:
+        return entry.job
 
 
 def _shown(path: Path) -> str:

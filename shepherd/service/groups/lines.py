@@ -10,8 +10,8 @@ from shepherd.ledger.groups.results import Result
 from shepherd.service.groups.lists import strict_json
 
 
-def result_lines(results: Sequence[Result], jobs: str) -> bytes:
-    """`jobs` is the path under which the caller finds jobs."""
+def result_lines(results: Sequence[Result], jobs: str, *, raw: bool = False) -> bytes:
+    """`jobs` is the path under which the caller finds jobs. With `raw`, JSON is given as its text."""
     lines = []
     for name, job, state, kind, message, size, content_type, _, data, options in results:
         output = url = error = "null"
@@ -22,7 +22,7 @@ def result_lines(results: Sequence[Result], jobs: str) -> bytes:
             if options and '"destination"' in options:
                 folder = outputs_url(json.loads(options).get("destination"), name)
                 url = quote(folder if size is None else f"{folder}output") if folder else url
-            output = "null" if data is None else _value(data, content_type or "")
+            output = "null" if data is None else _value(data, content_type or "", raw)
         job_id = f'"{job}"' if job else "null"
         lines.append(
             f'{{"name": {quote(name)}, "job": {job_id}, "state": "{state}", '
@@ -41,13 +41,13 @@ def is_text(content_type: str) -> bool:
     return content_type.lower().startswith("text/") or is_json(content_type)
 
 
-def _value(data: bytes, content_type: str) -> str:
+def _value(data: bytes, content_type: str, raw: bool) -> str:
     """JSON goes out as the model wrote it, once it is known to be JSON."""
     if not is_text(content_type):
         return "null"
     try:
         text = data.decode()
-        if not is_json(content_type):
+        if raw or not is_json(content_type):
             return quote(text)
         strict_json(text)
     except (ValueError, RecursionError):

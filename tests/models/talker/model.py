@@ -35,4 +35,4 @@ class Talker(Model):
                     time.sleep(0.005)
         if job.bytes().startswith(b"bad"):
             raise BadInput("that is no good")
-        return job.bytes().upper()
+        return job.text().upper() if job.params.get("as_text") else job.bytes().upper()
