@@ -49,6 +49,14 @@ class Marks:
 
         return set(await self._read(work))
 
+    async def awaited_inputs(self) -> list[str]:
+        """Where the store should have a few of the inputs of jobs that have yet to end."""
+        select = (
+            "SELECT storage_key FROM files WHERE role = 'input' AND storage_key IS NOT NULL AND size > 0 "
+            "AND job IN (SELECT key FROM jobs WHERE state IN ('queued', 'running') LIMIT 4096) LIMIT 8"
+        )
+        return list(await self._read(lambda db: [key for (key,) in db.execute(select)]))
+
     async def adopt(self, number: int) -> None:
         """Answer for all that is in the store now, where the mark has that number."""
 

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import NamedTuple, NoReturn
 
 from shepherd import clock
-from shepherd.errors import Conflict, NotFound, Unavailable
+from shepherd.errors import ConfigError, Conflict, NotFound, Unavailable
 from shepherd.ledger.marks import Marks, Standing
 from shepherd.names import KEY, new_key, tag_of
 from shepherd.storage import Store
@@ -101,6 +101,21 @@ class StoreMark:
         """It looks each time, since the node may have been frozen while another adopted the store."""
         verdict, _, standing = await self._look()
         return verdict is Verdict.OWN and not standing.paused
+
+    async def check_store(self, place: object) -> None:
+        """Refuse a store that is not the one that the jobs' inputs went to, or they would all fail."""
+        with suppress(Unavailable):  # A node may start during an outage.
+            if not (keys := await self._marks.awaited_inputs()) or await read_mark(self._store):
+                return
+            for key in keys:
+                with suppress(NotFound):
+                    if [chunk async for chunk in self._store.read(key, 0, 1)]:
+                        return
+            raise ConfigError(
+                f"The inputs of jobs that have yet to run are not in {place}. Is it mounted, and is "
+                "`storage` as it was? If they are lost, and those jobs may fail, run "
+                "`shepherd restore --adopt`."
+            )
 
     async def keep(self) -> NoReturn:
         said_at, doubted = 0.0, None

@@ -169,6 +169,8 @@ class FolderStore:
         try:
             return self._path(key).open("rb")
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            if self._lock is not None and not self._drafts.is_dir():  # As when it is unmounted.
+                raise Unavailable(f"Storage in {self._root.parent} is away. Bring it back.") from None
             raise NotFound(f"Storage has no file `{key}`.") from None
 
     def _path(self, key: str) -> Path:

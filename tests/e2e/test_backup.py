@@ -112,6 +112,31 @@ def test_a_node_that_has_lost_its_ledger_does_not_start_afresh(serve, tmp_path, 
     assert output(node.start(), job) == LARGE
 
 
+def test_queued_jobs_outlast_a_store_that_is_away_or_mistyped(serve, tmp_path, s3):
+    node = serve()
+    node.post("/v1/sheep/cpu-0/drain")
+    job = node.submit("1", "echo", LARGE)
+    away = (node.data / "files").rename(tmp_path / "away")
+    node.post("/v1/sheep/cpu-0/resume")
+    until(lambda: "is away" in node.log())
+    node.stop()
+    assert f"are not in {node.data / 'files'}" in refusal_to_start(node)
+    shutil.rmtree(node.data / "files")
+    away.rename(node.data / "files")
+    assert f"are not in the bucket `{s3.bucket}`" in refusal_to_start(
+        node.configure(storage=storage_section(s3))
+    )
+    del node.config["storage"]
+    assert output(node.configure().start(), job) == LARGE
+
+    node.post("/v1/sheep/cpu-0/drain")
+    lost = node.submit("1", "echo", LARGE)
+    node.stop()
+    shutil.rmtree(node.data / "files")
+    shepherd(node, "restore", "--adopt")
+    assert "has gone from storage" in node.start().wait(lost)["error"]["message"]
+
+
 def test_released_data_is_backed_up_as_it_is_and_its_ledger_is_missed(tmp_path):
     node = make_node(tmp_path)
     unpack(1, node.data)
