@@ -20,6 +20,11 @@ from shepherd.ledger.sqlite import advice
 logger = logging.getLogger(__name__)
 
 _PAGE = 256
+# A nameless row only refers to another job's outputs. A deleted job's files go before its last rows do.
+_STORED = (
+    "SELECT DISTINCT storage_key, size FROM files WHERE storage_key IS NOT NULL AND name <> '' "
+    "AND job NOT IN (SELECT key FROM jobs WHERE model = '' AND state <> 'done')"
+)
 _UNMADE_ITEMS = (
     "SELECT last, made, items FROM group_pages JOIN job_groups ON key = group_key WHERE last > made"
 )
@@ -42,12 +47,12 @@ class Copy:
 
     def count_jobs(self) -> int:
         with _opened(self.path) as db:
-            return int(db.execute("SELECT count(*) FROM jobs").fetchone()[0])
+            return int(db.execute("SELECT count(*) FROM jobs WHERE model <> ''").fetchone()[0])
 
     def stored_files(self) -> Generator[list[tuple[str, int]], None, None]:
         """The key and size of every file that it has in the store, a page at a time."""
         with _opened(self.path) as db:
-            found = db.execute("SELECT DISTINCT storage_key, size FROM files WHERE storage_key IS NOT NULL")
+            found = db.execute(_STORED)
             while page := found.fetchmany(_PAGE):
                 yield page
             if "batch_files" in _tables(db):  # A ledger of the first format has none.

@@ -47,7 +47,7 @@ async def back_up(settings: Settings, folder: Path) -> Tally:
     root, backup = DataRoot(settings.data_root), DataRoot(folder)
     where = settings.database or root.ledger
     number = await asyncio.to_thread(_existing_format, where)
-    await asyncio.to_thread(_make_empty, folder)
+    await asyncio.to_thread(_make_empty, folder, root)
     draft = folder / "unfinished.db"
     async with AsyncExitStack() as stack:
         if number >= _FIRST_FORMAT_WITH_MARKS:
@@ -177,7 +177,10 @@ def _existing_format(where: Path | str) -> int:
     return number
 
 
-def _make_empty(folder: Path) -> None:
+def _make_empty(folder: Path, root: DataRoot) -> None:
+    for own in (root.scratch, root.runner, root.environments, root.files):
+        if folder.resolve().is_relative_to(own.resolve()):
+            raise ConfigError(f"A node deletes things in {own}. Put the backup elsewhere.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(entry.name != "lost+found" for entry in folder.iterdir()):
         raise ConfigError(f"{folder} is not empty. Give each backup a folder of its own.")

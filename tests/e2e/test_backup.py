@@ -68,6 +68,23 @@ def test_a_backup_of_a_running_node_goes_to_postgresql_and_minio_and_back(serve,
     assert "The database has no ledger" in refusal_to_start(shared)
 
 
+def test_a_backup_has_what_a_job_shares_with_a_deleted_one_before_it(serve, tmp_path):
+    node = serve()
+    first = node.run("1", "echo", LARGE)["id"]
+    node.post("/v1/sheep/cpu-0/drain")
+    second = node.submit("1", "echo", after=first)
+    assert node.request("DELETE", f"/v1/jobs/{first}").status_code == 204
+    assert "Put the backup elsewhere" in shepherd(node, "backup", node.data / "scratch/monday", code=2)
+    assert "1 job and 1 stored file" in shepherd(node, "backup", tmp_path / "backup")
+
+    other = beside(node, tmp_path / "other")
+    shepherd(other, "restore", tmp_path / "backup")
+    try:
+        assert output(other.start(), second) == LARGE
+    finally:
+        other.close()
+
+
 def test_a_drill_on_the_live_bucket_deletes_nothing_until_it_is_adopted(serve, tmp_path, s3):
     live = serve(storage=storage_section(s3))
     jobs = [live.run(do="echo", data=LARGE)["id"] for _ in range(2)]
