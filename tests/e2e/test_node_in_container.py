@@ -143,3 +143,10 @@ def test_the_compose_file_gives_the_node_all_that_its_config_needs(monkeypatch):
     temp = re.search(r"ENV TMPDIR=(\S+)", (ROOT / "config/docker/Dockerfile").read_text())[1]
     assert {str(settings.data_root), temp} <= {each.split(":")[1] for each in services["shepherd"]["volumes"]}
     assert {urlsplit(url).hostname for url in (settings.database, settings.s3.url)} < services.keys()
+
+
+def test_the_compose_file_names_images_that_exist_and_keeps_postgresqls_data_in_its_volume():
+    services = yaml.safe_load((ROOT / "config/docker/compose.yaml").read_text())["services"]
+    assert ":-quay.io/minio/minio" in services["minio"]["image"]  # Docker Hub no longer has it.
+    postgres = services["postgres"]
+    assert f"postgres:{postgres['environment']['PGDATA']}" in postgres["volumes"]
