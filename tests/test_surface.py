@@ -13,7 +13,7 @@ PUBLIC = {
         ShepherdError DeploymentFailed JobCancelled JobFailed RequestFailed TransferFailed Unreachable
         StreamBroken WaitTimeout
         AsyncClient AsyncGroup AsyncJob AsyncReply AsyncStream
-        CauseInfo Group GroupInfo GroupOptions GroupTimeout MapOptions ResultInfo
+        CauseInfo Group GroupInfo GroupOptions GroupTimeout MapOptions ResultInfo UsageInfo
     """,
 }
 

@@ -28,14 +28,26 @@ from shepherd.api.query import (
     span,
 )
 from shepherd.errors import Forbidden, Malformed
-from shepherd.jobs import FOR_EVER, FailureKind, Job, Reference, State
+from shepherd.jobs import FOR_EVER, MAX_PRIORITY, MIN_PRIORITY, FailureKind, Job, Reference, State
 from shepherd.names import check_job_id
 from shepherd.service import Filters, Service
 from shepherd.service.submission import Request, Submitted
 from shepherd.service.uploads import Body
 
 T = TypeVar("T")
-_FILTERS = ("state", "model", "owner", "since", "until", "group", "items", "limit", "cursor", "files")
+_FILTERS = (
+    "state",
+    "model",
+    "owner",
+    "priority",
+    "since",
+    "until",
+    "group",
+    "items",
+    "limit",
+    "cursor",
+    "files",
+)
 
 
 class JobRoutes:
@@ -110,10 +122,11 @@ class JobRoutes:
         files = "files" not in query or flag(query, "files")
         state, cursor, sees = choice(query, "state", list(State)), page_cursor(query), request[CALLER].sees
         owner, (since, until) = owner_name(query) or sees, span(query)
+        priority = integer(query, "priority", MIN_PRIORITY, MAX_PRIORITY) if query.get("priority") else None
         model, group = query.get("model") or None, query.get("group") or None
         items = flag(query, "items") if query.get("items") else None
         if group is not None:
-            if model is not None or items is False or (since, until) != (None, None):
+            if model is not None or items is False or (since, until, priority) != (None, None, None):
                 raise Malformed("A group's jobs can be chosen only by their `state`.")
             sees = (await self._groups.get(check_job_id(group, "group"), owner=sees)).owner or ""
         if model is not None and "@" in model:
@@ -122,7 +135,7 @@ class JobRoutes:
         limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
         if sees is not None and owner not in (None, sees):
             return web.json_response({"jobs": [], "next": None})
-        filters = Filters(state, name, version, owner, cursor, items, group, since, until)
+        filters = Filters(state, name, version, owner, cursor, items, group, since, until, priority)
         jobs, cursor = await self._jobs.newest(limit or 100, filters)
         if files:
             return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))

@@ -48,6 +48,9 @@ SECTIONS = {
         "rollback": ("versions", "Undo the last deployment."),
         "drain": ("maintenance", "Take sheep out of service."),
         "resume": ("maintenance", "Put drained sheep back."),
+        "usage": ("sharing", "Show who has used the sheep, and for which models."),
+        "disk": ("sharing", "Show what takes space."),
+        "prune": ("sharing", "Free what nothing needs."),
     },
     "Set up": {"completion": ("completion", "Print the script for a shell's tab completion.")},
 }

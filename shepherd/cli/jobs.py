@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import get_args
+from functools import partial
+from typing import Any, get_args
 
 import click
 
+from shepherd.cli.options import span_options
 from shepherd.cli.remote import (
     checked,
     complete_job,
@@ -17,12 +19,12 @@ from shepherd.cli.remote import (
     remote_glance,
     reworded,
 )
-from shepherd.cli.tables import print_table, seconds_between
-from shepherd.cli.terminal import examples, one_line, plain, plain_stream, print_json, say, size, span
+from shepherd.cli.tables import print_table, seconds_between, why_it_waits
+from shepherd.cli.terminal import count, examples, one_line, plain, plain_stream, print_json, say, size, span
 from shepherd.client import Client, FileInfo, Group, Job, JobInfo, RequestFailed
 from shepherd.client.records import JobState
-from shepherd.jobs import Reference
-from shepherd.names import check_job_id
+from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference
+from shepherd.names import check_job_id, check_owner
 
 _job_ids = click.argument(
     "job_ids",
@@ -34,6 +36,15 @@ _job_ids = click.argument(
 _job_id = click.argument(
     "job_id", metavar="[JOB]", required=False, callback=checked(check_job_id), shell_complete=complete_job
 )
+_model_option = partial(
+    click.option,
+    "-m",
+    "--model",
+    metavar="NAME[:VERSION]",
+    callback=checked(Reference.parse),
+    shell_complete=complete_version,
+)
+_owner_option = partial(click.option, "--owner", metavar="NAME", callback=checked(check_owner))
 
 
 @click.command(
@@ -45,14 +56,15 @@ _job_id = click.argument(
 )
 @_job_id
 @click.option("-s", "--state", type=click.Choice(get_args(JobState)), help="Only jobs in this state.")
+@_model_option(help="Only this model's jobs.")
+@_owner_option(help="Only this token's jobs.")
 @click.option(
-    "-m",
-    "--model",
-    metavar="NAME[:VERSION]",
-    callback=checked(Reference.parse),
-    shell_complete=complete_version,
-    help="Only this model's jobs.",
+    "--priority",
+    type=click.IntRange(MIN_PRIORITY, MAX_PRIORITY),
+    metavar="N",
+    help="Only jobs of this priority.",
 )
+@span_options
 @group_option("Only this group's items.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
@@ -64,21 +76,18 @@ _job_id = click.argument(
 def jobs(
     client: Client,
     job_id: str | None,
-    state: JobState | None,
-    model: str | None,
     group_id: str | None,
     limit: int,
     everything: bool,
     quiet: bool,
     as_json: bool,
+    **filters: Any,
 ) -> None:
     """List jobs, newest first. With JOB, show that one in full."""
     if job_id is not None:
         (print_json if as_json else _print_job)(client.job(job_id).info)
         return
-    listed = client.jobs(
-        state=state, model=model, group=group_id, limit=None if everything else limit, files=as_json
-    )
+    listed = client.jobs(group=group_id, limit=None if everything else limit, files=as_json, **filters)
     found = (job.info for job in listed)
     if as_json:
         print_json({"jobs": list(found)})
@@ -86,13 +95,13 @@ def jobs(
         for job in found:
             click.echo(job["id"])
     elif rows := list(map(_row, found)):
-        print_table(("ID", "MODEL", "STATE", "AGE", "RAN", "SHEEP", "NOTE"), rows)
+        print_table(("ID", "MODEL", "STATE", "AGE", "RAN", "SHEEP", "OWNER", "PRIORITY", "NOTE"), rows)
         if not everything and len(rows) == limit:
             say(f"These are the newest {limit}. For more, give --limit or --all.")
     else:
         say(
             "No job matches."
-            if state or model or group_id
+            if group_id or any(value is not None for value in filters.values())
             else "There are no jobs. Make one with `shepherd submit`."
         )
 
@@ -126,18 +135,29 @@ def logs(
     epilog=examples(
         "shepherd cancel $JOB",
         "shepherd cancel --group $GROUP",
-        "shepherd jobs -s queued -m embed -a -q | xargs shepherd cancel",
+        "shepherd cancel --owner research --model embed",
     )
 )
 @_job_ids
 @group_option("Stop this group. What has finished keeps its result.")
+@_owner_option(help="Stop all of this token's jobs and groups.")
+@_model_option(help="Stop all of this model's; with --owner, only that token's.")
 @json_option
 @remote
-def cancel(client: Client, job_ids: tuple[str, ...], group_id: str | None, as_json: bool) -> None:
+def cancel(
+    client: Client,
+    job_ids: tuple[str, ...],
+    group_id: str | None,
+    owner: str | None,
+    model: str | None,
+    as_json: bool,
+) -> None:
     """Stop queued or running jobs."""
-    if bool(job_ids) == bool(group_id):
-        raise click.UsageError("Name either jobs or a --group.")
-    if group_id:
+    if bool(job_ids) + bool(group_id) + bool(owner or model) != 1:
+        raise click.UsageError("Name either jobs or a --group, or else an --owner, a --model or both.")
+    if owner or model:
+        _report_counts(client.cancel_all(owner=owner, model=model), as_json)
+    elif group_id:
         _report(client.group(group_id).cancel().wait(), as_json)  # A large one takes a moment.
     else:
         _control(client, job_ids, Job.cancel, as_json)
@@ -165,6 +185,15 @@ def _report(group: Group, as_json: bool) -> None:
         print_json(group.info)
     else:
         click.echo(f"{group.id} is {one_line(group.state)}")
+
+
+def _report_counts(cancelled: dict[str, int], as_json: bool) -> None:
+    if as_json:
+        print_json(cancelled)
+    elif cancelled["jobs"] or cancelled["groups"]:
+        click.echo(f"Cancelled {count(cancelled['jobs'], 'job')} and {count(cancelled['groups'], 'group')}.")
+    else:
+        say("Nothing unfinished matches. Only an `admin` token controls the jobs of others.")
 
 
 def _control(client: Client, job_ids: tuple[str, ...], act: Callable[[Job], Job], as_json: bool) -> None:
@@ -195,6 +224,8 @@ def _row(job: JobInfo) -> tuple[object, ...]:
         age,
         _ran(job),
         job["sheep"],
+        job["owner"],
+        job["priority"] or None,
         _note(job),
     )
 
@@ -207,7 +238,7 @@ def _note(job: JobInfo) -> str:
     if error := job["error"]:
         return one_line(f"{error['kind']}: {error['message']}", 80)
     if waiting := job["waiting"]:
-        return one_line(waiting["detail"], 80)
+        return one_line(why_it_waits(waiting), 100)
     return f"{job['progress']:.0%}" if job["state"] == "running" and job["progress"] is not None else ""
 
 
@@ -218,7 +249,7 @@ def _print_job(job: JobInfo) -> None:
         "Model": f"{job['model']}:{job['version']}",
         "Revision": job["revision"],
         "State": job["state"],
-        "Waiting": waiting and waiting["detail"],
+        "Waiting": waiting and why_it_waits(waiting),
         "Progress": job["progress"] is not None and f"{job['progress']:.0%}",
         "Error": error and f"{error['kind']}: {error['message']}",
         "After": job["after"],
@@ -227,7 +258,9 @@ def _print_job(job: JobInfo) -> None:
         "Priority": job["priority"],
         "Params": job["params"] and json.dumps(job["params"], ensure_ascii=False),
         "Attempts": job["attempts"],
+        "Waited": _waited(job),
         "Ran": (ran := _ran(job)) and f"{ran} on {job['sheep']} of {job['node']}",
+        "Sheep time": (seconds := job.get("sheep_seconds")) and span(seconds),
         "Container": container and ", ".join(f"{name} {value}" for name, value in container.items()),
         "Inputs": _files(job["inputs"]),
         "Outputs": _files(job["outputs"]),
@@ -242,6 +275,11 @@ def _print_job(job: JobInfo) -> None:
     print_table(("AT", "STATE", "SHEEP", "REASON"), history)
     if error and error["traceback"]:
         click.echo(f"\n{plain(error['traceback']).rstrip()}")
+
+
+def _waited(job: JobInfo) -> str:
+    reasons = sorted((job.get("waited") or {}).items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{span(seconds)} {reason}" for reason, seconds in reasons)
 
 
 def _files(files: list[FileInfo]) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import click
@@ -35,6 +36,27 @@ def duration(context: click.Context, parameter: click.Parameter, text: str | Non
     if not match or not float(match[1]):
         raise click.BadParameter("it must be a time above zero, such as 30, 90s, 10m or 2h.")
     return float(match[1]) * _UNITS[match[2]]
+
+
+def span_options(command: F) -> F:
+    """`--since` and `--until`."""
+    click.option("--until", metavar="TIME", callback=_moment, help="Up to then.")(command)
+    since = "From then on: an age such as 7d, or a date or time, by default in UTC."
+    return click.option("--since", metavar="TIME", callback=_moment, help=since)(command)
+
+
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if text[-1:] in tuple("smhd"):
+            return datetime.now(UTC) - timedelta(seconds=duration(context, parameter, text) or 0)
+        moment = datetime.fromisoformat(text)
+        return max(moment.replace(tzinfo=moment.tzinfo or UTC), datetime.fromtimestamp(0, UTC))
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "it must be an age such as 36h or 7d, or a time such as 2026-01-31T09:30."
+        ) from None
 
 
 def _object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from shepherd.cli.options import duration
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
 from shepherd.cli.remote import checked, complete_job, group_option, remote
+from shepherd.cli.tables import why_it_waits
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
 from shepherd.client import Client, Job, JobFailed, StreamBroken, WaitTimeout
 from shepherd.errors import ShepherdError
@@ -170,7 +171,7 @@ def _describe(job: Job, shown: Meter) -> None:
     elif waiting := job.info["waiting"]:
         share = re.search(r"\b(100|[0-9]{1,2})%", waiting["detail"])
         doing = "Pulling" if " pulling " in waiting["detail"] else "Queued"
-        shown.show(doing, int(share[1]) / 100 if share else None, waiting["detail"])
+        shown.show(doing, int(share[1]) / 100 if share else None, why_it_waits(waiting))
 
 
 def _save(job: Job, folder: Path, name: str | None) -> None:

@@ -7,7 +7,8 @@ from datetime import datetime
 
 import click
 
-from shepherd.cli.terminal import coloured, one_line
+from shepherd.cli.terminal import coloured, one_line, span
+from shepherd.client.records import WaitingInfo
 
 _COLOURS = {
     **dict.fromkeys(["done", "live", "idle"], "green"),
@@ -36,3 +37,11 @@ def seconds_between(start: str, end: str | None = None) -> float:
     """With no `end`, until now."""
     until = datetime.fromisoformat(end).timestamp() if end else time.time()
     return until - datetime.fromisoformat(start).timestamp()
+
+
+def why_it_waits(waiting: WaitingInfo) -> str:
+    """The figures come first, since a line may be cut short. An older node gives none."""
+    position, eta = waiting.get("position"), waiting.get("eta")
+    figures = [f"{position:,} ahead"] if position else []
+    figures += [f"starts in about {span(max(round(eta), 1)).replace('.0s', 's')}"] if eta is not None else []
+    return f"{', '.join(figures)}: {waiting['detail']}" if figures else waiting["detail"]

@@ -26,6 +26,7 @@ from shepherd.client.records import (
     ResultInfo,
     RollbackInfo,
     SheepInfo,
+    UsageInfo,
 )
 from shepherd.client.transport import AsyncReply
 from shepherd.client.uploads import Content, Inputs
@@ -66,5 +67,6 @@ __all__ = [
     "SubmitOptions",
     "TransferFailed",
     "Unreachable",
+    "UsageInfo",
     "WaitTimeout",
 ]

@@ -261,4 +261,8 @@ class Client:
     sheep_logs = _call(AsyncClient.sheep_logs)
     drain = _call(AsyncClient.drain)
     resume = _call(AsyncClient.resume)
+    usage = _call(AsyncClient.usage)
+    cancel_all = _call(AsyncClient.cancel_all)
+    disk = _call(AsyncClient.disk)
+    prune = _call(AsyncClient.prune)
     request = _call(AsyncClient.request, Reply)

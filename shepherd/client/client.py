@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import ExitStack, aclosing, suppress
+from datetime import datetime
 from json import dumps
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -30,6 +31,7 @@ from shepherd.client.records import (
     ResultInfo,
     RollbackInfo,
     SheepInfo,
+    UsageInfo,
 )
 from shepherd.client.streams import KEEP_ALIVE
 from shepherd.client.transport import LONGEST_WAIT, AsyncReply, Transport
@@ -42,6 +44,7 @@ from shepherd.names import check_job_id, quoted
 DEFAULT_URL = "http://127.0.0.1:5000"
 _PAGE = 1000
 _FOR_A_DEPLOYMENT = 86400.0
+_FOR_A_CHORE = 3600.0
 _TO_BEGIN = 1.0
 """The wait of the request that begins a deployment. If a proxy cut it, its repeat would begin another."""
 
@@ -180,12 +183,17 @@ class AsyncClient:
         state: JobState | None = None,
         model: str | None = None,
         group: str | None = None,
+        owner: str | None = None,
+        priority: int | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
         limit: int | None = None,
         files: bool = True,
         items: bool = True,
     ) -> AsyncGenerator[AsyncJob, None]:
         """Newest first, fetched as they are needed. Without `items`, the jobs of groups are left out."""
-        query = {"state": state, "model": model, "group": group}
+        query = {"state": state, "model": model, "group": group, "owner": owner, "priority": priority}
+        query |= _span(since, until)
         query |= {name: "0" for name, wanted in (("files", files), ("items", items)) if not wanted}
         async for info in self._pages("jobs", query, limit):
             yield AsyncJob(self._transport, info)
@@ -350,6 +358,34 @@ class AsyncClient:
         resumed: SheepInfo = (await self.request("POST", f"{_route(sheep)}/resume")).json("state")
         return resumed
 
+    async def usage(
+        self,
+        *,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        by: str | Iterable[str] = ("owner", "model"),
+        owner: str | None = None,
+        model: str | None = None,
+    ) -> list[UsageInfo]:
+        """Who has used what, by default in the last 7 days. `by` also takes `day` and `hour`."""
+        query = {"by": by if isinstance(by, str) else ",".join(by), "owner": owner, "model": model}
+        reply = await self.request("GET", "/v1/usage", query | _span(since, until))
+        return list(reply.json("usage")["usage"])
+
+    async def cancel_all(self, *, owner: str | None = None, model: str | None = None) -> dict[str, int]:
+        """Cancel all that matches and is unfinished. Say how many `jobs` and `groups` that was."""
+        return await self._chore("/v1/cancellations", {"owner": owner, "model": model}, "jobs")
+
+    async def disk(self) -> dict[str, Any]:
+        return await self._chore("/v1/disk", None, "entries")
+
+    async def prune(
+        self, *, older_than: float | None = None, model: str | None = None, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Free what nothing needs; with `older_than`, also the jobs that ended so many seconds ago."""
+        asked = {"older_than": older_than, "model": model, "dry_run": dry_run}
+        return await self._chore("/v1/prunings", asked, "freed")
+
     async def request(
         self,
         method: str,
@@ -379,6 +415,17 @@ class AsyncClient:
             repeatable=repeatable,
             deadline=math.inf if patient else -math.inf,
         )
+
+    async def _chore(self, path: str, fields: Mapping[str, Any] | None, expected: str) -> dict[str, Any]:
+        """The node may work for long before it says anything."""
+        reply = await self._transport.request(
+            "POST" if fields else "GET",
+            path,
+            body=dumps(fields).encode() if fields else None,
+            headers={"Content-Type": "application/json"},
+            silence=_FOR_A_CHORE,
+        )
+        return dict(reply.json(expected))
 
     def _wire(self) -> type[Wire]:
         from shepherd.client.async_wire import AsyncWire
@@ -497,3 +544,11 @@ def _route(sheep: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", sheep):
         raise Malformed(f"{quoted(sheep)} is not the name of a sheep.")
     return f"/v1/sheep/{sheep}"
+
+
+def _span(since: datetime | str | None, until: datetime | str | None) -> dict[str, str | None]:
+    """A `datetime` with no zone is local time, as everywhere in Python."""
+    return {
+        name: moment.astimezone().isoformat() if isinstance(moment, datetime) else moment
+        for name, moment in (("since", since), ("until", until))
+    }

@@ -1,7 +1,7 @@
 """The types of the node's JSON. They are plain dicts, so the fields of a newer node come through."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 GroupState = Literal["running", "done", "cancelled", "failed"]
@@ -20,6 +20,8 @@ class FileInfo(TypedDict):
 class WaitingInfo(TypedDict):
     reason: str
     detail: str
+    position: int | None
+    eta: float | None
 
 
 class ErrorInfo(TypedDict):
@@ -59,6 +61,8 @@ class JobInfo(_Places):
     sheep: str | None
     progress: float | None
     waiting: WaitingInfo | None
+    waited: dict[str, float] | None
+    sheep_seconds: float | None
     inputs: list[FileInfo]
     outputs: list[FileInfo]
     error: ErrorInfo | None
@@ -150,6 +154,17 @@ class RollbackInfo(TypedDict):
     alias: str
     versions: dict[str, int]
     undone: DeploymentInfo
+
+
+class UsageInfo(TypedDict):
+    day: NotRequired[str]
+    hour: NotRequired[str]
+    owner: str | None
+    model: str | None
+    jobs: int
+    sheep_seconds: float
+    input_tokens: int
+    output_tokens: int
 
 
 class Event(NamedTuple):

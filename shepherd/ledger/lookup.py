@@ -35,6 +35,7 @@ class Filters(NamedTuple):
     since: float | None = None
     until: float | None = None
     """These two go by `created_at`."""
+    priority: int | None = None
 
 
 class Standing(NamedTuple):
@@ -192,8 +193,12 @@ def _keys_in_range(db: Connection, limit: int, filters: Filters, after: str | No
     given: dict[str, object] = {
         sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None
     }
-    times = {"created_at >= ?": filters.since, "created_at < ?": filters.until}
-    given |= {sql: moment for sql, moment in times.items() if moment is not None}
+    numbers = {
+        "created_at >= ?": filters.since,
+        "created_at < ?": filters.until,
+        "priority = ? AND priority <> 0" if filters.priority else "priority = ?": filters.priority,
+    }
+    given |= {sql: number for sql, number in numbers.items() if number is not None}
     where = " AND ".join(
         [*given, SHOWN, *([] if filters.items is None else [ITEM if filters.items else SINGLE])]
     )

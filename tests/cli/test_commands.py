@@ -234,7 +234,7 @@ def test_the_shell_completes_commands_and_asks_the_node_for_names(cli, monkeypat
         words = {"COMP_WORDS": f"shepherd {line}", "COMP_CWORD": str(line.count(" ") + 1)}
         return re.findall("plain,(.*)", cli(_SHEPHERD_COMPLETE="bash_complete", **words, **more).stdout)
 
-    assert complete("res") == ["result", "resume"]
+    assert complete("res") == ["restore", "result", "resume"]
     assert complete("deploy talker:") == ["talker:1", "talker:2"]
     assert complete("drain ") == ["cpu-0"]
     assert complete("drain ", SHEPHERD_URL=f"127.0.0.1:{free_port()}") == []

@@ -155,3 +155,6 @@ CREATE TABLE usage (
     output_tokens BIGINT NOT NULL,
     PRIMARY KEY (hour, owner, model)
 );
+
+-- Jobs of an unusual priority are found without walking past the others, which pay nothing for that.
+CREATE INDEX jobs_by_priority ON jobs (priority, key) WHERE priority <> 0;
