@@ -14,6 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.conftest import wait_until_whole
+from tests.fixtures.groups import ended, submit_group
 from tests.fixtures.nginx import nginx
 from tests.fixtures.node import write_puppet
 from tests.fixtures.support import ROOT, until
@@ -163,6 +164,56 @@ def test_a_drained_flock_explains_its_queue_and_jobs_are_cancelled_retried_and_d
     button(page, "Delete").click()
     confirm(page, "Delete job")
     assert node.get(f"/v1/jobs/{job}").status_code == 404
+
+
+def test_a_big_group_is_one_row_above_the_jobs_and_is_cancelled_retried_and_deleted(page, node):
+    node.run(id="single")
+    node.post("/v1/sheep/cpu-0/drain")
+    submit_group(node, [{}] * 120, id="big")
+    go(page, "jobs")
+    expect(card(page, "Running groups").get_by_role("row", name="big")).to_contain_text("0 of 120")
+    expect(card(page, "Jobs").get_by_role("row").nth(1)).to_contain_text("single")
+    go(page, "jobs?state=queued")
+    page.get_by_role("link", name="Show their items").click()
+    expect(card(page, "Jobs").get_by_role("row")).to_have_count(51)
+
+    page.keyboard.type("gg")
+    card(page, "Groups").get_by_role("link", name="big").click()
+    expect(card(page, "Progress")).to_contain_text(re.compile("It waits.*drained"))
+    button(page, "Cancel").click()
+    confirm(page, "Cancel group")
+    expect(state(page)).to_have_text("cancelled")
+    node.post("/v1/sheep/cpu-0/resume")
+    button(page, "Retry 120 items").click()
+    expect(state(page)).to_have_text("done")
+    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "100")
+    with page.expect_download() as download:
+        page.get_by_label("Download the results").click()
+    assert download.value.path().read_text().count('"state": "done"') == 120
+    button(page, "Delete").click()
+    confirm(page, "Delete group")
+    expect(page.get_by_role("heading", name="No groups yet")).to_be_visible()
+    go(page, "groups/big")
+    expect(page.get_by_role("heading", name="There is no such group")).to_be_visible()
+
+
+def test_a_groups_failures_are_shown_by_cause_as_text_and_fit_a_phone(page, node):
+    items = [{}, {"name": HOSTILE, "params": {"do": "fail"}}, *[{"params": {"do": "reject"}}] * 7]
+    ended(node, submit_group(node, items, id="mixed"))
+    page.set_viewport_size({"width": 360, "height": 700})
+    for place, shown in (("groups", "9 of 9"), ("jobs?group=mixed", HOSTILE), ("groups/mixed", HOSTILE)):
+        go(page, place)
+        expect(page.get_by_role("main")).to_contain_text(shown)
+        assert page.evaluate("[document.documentElement.scrollWidth, localStorage.owned]") == [360, None]
+    page.set_viewport_size({"width": 1100, "height": 700})
+    causes = [re.compile("7 items.*not a picture.*and 2 more"), re.compile("1 item.*no good")]
+    expect(card(page, "Failures").get_by_role("listitem")).to_have_text(causes)
+    page.get_by_role("link", name=HOSTILE).click()
+    expect(page.get_by_label("Traceback")).to_be_visible()
+    expect(button(page, "Delete")).to_have_count(0)
+    card(page, "Details").get_by_role("link", name="mixed").click()
+    card(page, "Progress").get_by_role("link", name="8 failed").click()
+    expect(card(page, "Jobs").get_by_role("row")).to_have_count(9)
 
 
 def test_versions_are_deployed_and_rolled_back_and_the_timeline_tells_them_apart(page, node):
@@ -430,7 +481,7 @@ def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(page, node, r
 
     sign_in("submit")
     expect(page.get_by_role("heading", name="No jobs yet")).to_be_visible()
-    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs", "Chat"])
+    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs", "Groups", "Chat"])
     button(page, "Submit a job").click()
     page.keyboard.type("puppet:1")
     files = [{"name": name, "mimeType": "image/gif", "buffer": ONE_PIXEL} for name in ("á.gif", "b.gif")]

@@ -20,6 +20,7 @@ export class Problem extends Error {
 const PATIENCE = 30_000;
 
 export const jobPath = (id, rest = "") => `v1/jobs/${encodeURIComponent(id)}${rest}`;
+export const groupPath = (id, rest = "") => `v1/groups/${encodeURIComponent(id)}${rest}`;
 export const filePath = (id, side, name) =>
   jobPath(id, `/${side}/${name.split("/").map(encodeURIComponent).join("/")}`);
 export const sheepPath = ({ node, id }, rest) => `v1/sheep/${encodeURIComponent(`${node}.${id}`)}${rest}`;

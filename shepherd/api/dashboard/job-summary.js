@@ -8,10 +8,10 @@ import { ran, waited } from "./jobs.js";
 import { jsonView } from "./json.js";
 import { may } from "./session.js";
 import {
-  badge, button, card, facts, jobLink, jobsHref, meter, notice, prose, toast, toastError, versionTag, when,
+  badge, button, card, facts, groupLink, jobLink, jobsHref, meter, notice, prose, toast, toastError, versionTag, when,
 } from "./widgets.js";
 
-const FAILURES = {
+export const FAILURES = {
   input: "The model refused the input",
   model: "The model failed",
   load: "The version could not be loaded",
@@ -33,7 +33,7 @@ export function jobHeading(job, refresh) {
     h("div.actions", may.control(job) && actions(job, refresh)));
 }
 
-function actions({ id, state, finished_at }, refresh) {
+function actions({ id, state, group, finished_at }, refresh) {
   const cancel = () =>
     confirm("Cancel this job?", `\`${id}\` stops now. You can retry it later.`, "Cancel job", async () => {
       await post(jobPath(id, "/cancel"));
@@ -47,7 +47,7 @@ function actions({ id, state, finished_at }, refresh) {
       location.hash = "#/jobs";
     });
   if (!finished_at) return button("Cancel", cancel, { symbol: "close" });
-  return [state !== "done" && button("Retry", retry, { symbol: "retry" }), button("Delete", remove, { symbol: "trash" })];
+  return [state !== "done" && button("Retry", retry, { symbol: "retry" }), !group && button("Delete", remove, { symbol: "trash" })];
 }
 
 export function jobNotices({ waiting, error, state, progress }) {
@@ -70,6 +70,8 @@ export function jobAside(job) {
       ["Attempts", count(job.attempts)],
       ["Priority", job.priority],
       ["Owner", job.owner],
+      ["Group", job.group && groupLink(job.group)],
+      ["Item", job.name],
       ["After", job.after && jobLink(job.after)],
       ["Expires", job.expires_at && moment(job.expires_at)],
       ["Revision", job.revision && h("code", { title: job.revision }, job.revision.slice(0, 19))],

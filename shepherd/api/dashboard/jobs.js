@@ -3,38 +3,53 @@
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
 import { between, duration, percent, plural, size } from "./format.js";
+import { groupsTable } from "./groups.js";
 import { poll } from "./live.js";
 import { may } from "./session.js";
 import { openSubmit } from "./submit.js";
 import {
-  badge, button, empty, heading, jobHref, jobLink, jobsHref, meter, prose, segments, table, versionTag, when,
+  badge, button, card, empty, groupLink, heading, jobHref, jobLink, jobsHref, meter, prose, segments, table,
+  versionTag, when,
 } from "./widgets.js";
 
 const STATES = ["", "queued", "running", "done", "failed", "cancelled"];
 const PAGE = 50;
+const GROUPS_SHOWN = 3;
 const HOLD_STILL = 3000;
 
 export const waited = (job) => between(job.created_at, job.started_at ?? job.finished_at);
 export const ran = (job) => job.started_at && between(job.started_at, job.finished_at);
 
 export function jobsPage(root, scope, query) {
-  const [state, model, cursor] = ["state", "model", "cursor"].map((name) => query.get(name) ?? "");
+  const [state, model, group, items, cursor] = ["state", "model", "group", "items", "cursor"].map((name) => query.get(name) ?? "");
+  const filters = { state, model, group, items };
   if (!root.firstChild) root.append(frame());
-  const [states, modelForm] = root.querySelector(".filters").children;
-  const list = root.querySelector(".card");
+  const [states, kinds, modelForm] = root.querySelector(".filters").children;
+  const [groups, list] = [".stack", ".page > .card"].map((part) => root.querySelector(part));
   const label = (name) => (name ? name[0].toUpperCase() + name.slice(1) : "All");
-  show(states, segments("State", STATES.map((name) => [label(name), jobsHref({ state: name, model }), name === state])));
+  show(states, segments("State", STATES.map((name) => [label(name), jobsHref({ ...filters, state: name }), name === state])));
+  show(kinds, group
+    ? h("p.traits", h("span", "Items of ", groupLink(group)), clearFilters())
+    : segments("Kind", [["Single", ""], ["With groups' items", "1"]].map(([text, value]) =>
+      [text, jobsHref({ ...filters, items: value }), value === items])));
   modelForm.elements.text.value = model;
-  modelForm.dataset.state = state;
+  modelForm.filters = filters;
 
   let shown = null;
   let touchedAt = -Infinity;
   list.onpointermove = list.onkeydown = () => (touchedAt = performance.now());
   poll(scope, 1500, async (signal) => {
     try {
-      const page = await get("v1/jobs", { state, model, cursor, limit: PAGE, files: 0 }, signal);
+      // A group of a million items would bury all other jobs, so it is one row, above them.
+      const [page, running] = await Promise.all([
+        get("v1/jobs", { ...filters, items: group || items ? null : 0, cursor, limit: PAGE, files: 0 }, signal),
+        group ? { groups: [] } : get("v1/groups", { state: "running", limit: GROUPS_SHOWN }, signal),
+      ]);
+      const hidesAll = !page.jobs.length && !group && !items &&
+        (await get("v1/jobs", { ...filters, limit: 1, files: 0 }, signal)).jobs.length > 0;
+      if (performance.now() - touchedAt >= HOLD_STILL) show(groups, runningGroups(running));
       shown = shown?.jobs.length && performance.now() - touchedAt < HOLD_STILL ? inPlace(shown, page) : page;
-      show(list, view(shown, { state, model }, cursor));
+      show(list, hidesAll ? onlyItems(filters) : view(shown, filters, cursor));
     } catch (error) {
       if (error.status !== 400) throw error;
       show(list, empty("alert", "That filter cannot be used", h("p", prose(error.message)), clearFilters()));
@@ -56,7 +71,7 @@ function frame() {
     });
     const go = (event) => {
       event.preventDefault();
-      location.hash = href(input.value.trim(), input.form.dataset.state) ?? location.hash;
+      location.hash = href(input.value.trim(), input.form.filters) ?? location.hash;
     };
     return h("form", { onsubmit: go, onchange: list && go }, input);
   };
@@ -67,11 +82,18 @@ function frame() {
   if (may.read()) get("v1/models").then(suggest, () => {}); // Without suggestions, a name can still be typed.
   return h("div.page",
     heading("Jobs", !may.read() && "The jobs that this token has submitted."),
-    h("div.filters", h("div"),
-      search("Model", "Filter by model", (model, state) => jobsHref({ state, model }), known.id),
+    h("div.stack"),
+    h("div.filters", h("div"), h("div"),
+      search("Model", "Filter by model", (model, filters) => jobsHref({ ...filters, model }), known.id),
       search("Job id", "Go to a job id", (id) => (id ? jobHref(id) : null)), known),
     h("section.card", { "aria-label": "Jobs" }));
 }
+
+const runningGroups = ({ groups, next }) =>
+  groups.length > 0 && card("Running groups", h("a", { href: "#/groups?state=running" }, next ? "Show more" : "Show all"), groupsTable(groups));
+
+const onlyItems = (filters) =>
+  empty("groups", "Only groups have such jobs", h("a.button", { href: jobsHref({ ...filters, items: 1 }) }, "Show their items"));
 
 const clearFilters = () => h("a.button", { href: "#/jobs" }, "Show all jobs");
 
@@ -87,12 +109,12 @@ export function firstJobAdvice() {
 
 function view({ jobs, next }, filters, cursor) {
   if (!jobs.length && !next) {
-    return filters.state || filters.model || cursor
+    return filters.state || filters.model || filters.group || cursor
       ? empty("search", "No job matches", h("p", "This list updates as jobs come and go."), clearFilters())
       : empty("jobs", "No jobs yet", firstJobAdvice());
   }
   const columns = [
-    ["Job", (job) => [jobLink(job.id), h("small.narrow", `${job.model}:${job.version}`)], "id"],
+    ["Job", (job) => [jobLink(job.id), job.name && h("small.item", { title: job.name }, job.name), h("small.narrow", `${job.model}:${job.version}`)], "id"],
     ["State", (job) => badge(job.state)],
     ["Model", (job) => versionTag(`${job.model}:${job.version}`), "wide"],
     ["Note", note, "grow wide"],

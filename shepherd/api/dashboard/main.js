@@ -4,6 +4,8 @@ import { get } from "./api.js";
 import { showBar } from "./bar.js";
 import { chatPage, forgetChat } from "./chat.js";
 import { h } from "./dom.js";
+import { groupPage } from "./group.js";
+import { groupsPage } from "./groups.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
 import { poll, succession } from "./live.js";
@@ -18,6 +20,7 @@ import { empty } from "./widgets.js";
 const PAGES = new Map([
   ["overview", overviewPage],
   ["jobs", jobsPage],
+  ["groups", groupsPage],
   ["models", modelsPage],
   ["sheep", sheepPage],
   ["chat", chatPage],
@@ -44,9 +47,10 @@ function route() {
   if (!me.role) return;
   const [, path, query] = /^#?\/?([^?]*)\??(.*)$/.exec(location.hash);
   const [first, id] = path.split("/");
-  const section = may.read() || first === "chat" ? first || "overview" : "jobs";
+  const section = may.read() || ["chat", "groups"].includes(first) ? first || "overview" : "jobs";
   showBar(section, signOut);
   if (first === "jobs" && id) open(path, id, jobPage, id);
+  else if (first === "groups" && id) open(path, id, groupPage, id);
   else if (!PAGES.has(section)) open(path, "Not found", unknownPage);
   else open(section, section[0].toUpperCase() + section.slice(1), PAGES.get(section), new URLSearchParams(query));
 }

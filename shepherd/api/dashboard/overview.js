@@ -59,9 +59,9 @@ function tiles({ now, window, since, models, sheep }, flock, span) {
   return h("div.tiles", { key: "tiles" },
     tile("Sheep at work", "#/sheep", busy, `of ${flock.length}`,
       `Working ${percent(busyShare(sheep.flatMap(({ slices }) => slices)))} of the time`),
-    tile("Queued", jobsHref({ state: "queued" }), count(queued), null,
+    tile("Queued", jobsHref({ state: "queued", items: 1 }), count(queued), null,
       queued ? `The oldest for ${duration(now - oldest)}` : "Nothing waits"),
-    tile("Throughput", jobsHref({ state: "done" }), rounded(perMinute), "a minute", `${plural(done, "job")} done in ${span}`),
-    tile("Failed", jobsHref({ state: "failed" }), count(failed), null,
+    tile("Throughput", jobsHref({ state: "done", items: 1 }), rounded(perMinute), "a minute", `${plural(done, "job")} done in ${span}`),
+    tile("Failed", jobsHref({ state: "failed", items: 1 }), count(failed), null,
       failed ? `${rounded((100 * failed) / (done + failed))}% of jobs in ${span}` : `None in ${span}`, failed > 0 && "bad"));
 }

@@ -23,6 +23,7 @@ function search() {
 const SHORTCUTS = [
   ["g o", "Go to the overview", goTo("overview"), may.read],
   ["g j", "Go to the jobs", goTo("jobs")],
+  ["g g", "Go to the groups", goTo("groups")],
   ["g m", "Go to the models", goTo("models"), may.read],
   ["g s", "Go to the sheep", goTo("sheep"), may.read],
   ["g c", "Go to the chat", goTo("chat"), may.submit],

@@ -9,7 +9,7 @@ import { jobsHref, prose, table } from "./widgets.js";
 export function trafficTable(activity, reasons) {
   const spread = (times) => (times ? [duration(times.p50), h("small", `p95 ${duration(times.p95)}`)] : "–");
   const link = (model, state, number, tone) =>
-    number ? h("a", { class: tone, href: jobsHref({ model: model.name, state }) }, count(number)) : h("span.faint", 0);
+    number ? h("a", { class: tone, href: jobsHref({ model: model.name, state, items: 1 }) }, count(number)) : h("span.faint", 0);
   const name = (model) => [
     h("a.name", { href: jobsHref({ model: model.name }) }, model.name),
     reasons.has(model.name) && h("small.why", { title: reasons.get(model.name) }, prose(reasons.get(model.name))),

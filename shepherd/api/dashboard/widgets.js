@@ -22,6 +22,8 @@ export const versionTag = (version, label = version) =>
 export const jobHref = (id) => `#/jobs/${encodeURIComponent(id)}`;
 export const jobsHref = (filters) => address("#/jobs", filters);
 export const jobLink = (id) => h("a.mono", { href: jobHref(id), title: id, "data-row": true }, shortId(id));
+export const groupHref = (id) => `#/groups/${encodeURIComponent(id)}`;
+export const groupLink = (id, more) => h("a.mono", { href: groupHref(id), title: id, ...more }, shortId(id));
 
 export const when = (time) => h("time", { datetime: time, title: moment(time) }, ago(time));
 
