@@ -59,6 +59,8 @@ class Inbox:
         self._answers: list[Answer] = []
         self._seconds = 0.0
         self.running: dict[int, Job] = {}
+        self.emitted: set[int] = set()
+        """Those of the running jobs that have."""
         with _threads_that_yield():
             threading.Thread(target=self._listen, name="shepherd-inbox", daemon=True).start()
 
@@ -80,11 +82,13 @@ class Inbox:
     def report(self, message: Progress | Emitted) -> None:
         """A thread that outlives its job has nobody to tell."""
         if message.ticket in self.running:
+            if isinstance(message, Emitted):
+                self.emitted.add(message.ticket)
             self.send(message)
 
     def take(self, max_batch: int) -> Message:
         """Wait for a command, or for a `Run` of as many waiting jobs as fit in one batch."""
-        self.running = {}
+        self.running, self.emitted = {}, set()
         with self._lock:
             if self._waiting and (not self._answers or len(self._waiting) < max_batch):
                 self._receive_ready()

@@ -38,6 +38,7 @@ from shepherd.runner.protocol import (
     Message,
     Order,
     Ready,
+    Recalled,
     Run,
     Secrets,
     Sleep,
@@ -123,6 +124,7 @@ class _Batches:
             self._inbox.answer(time.perf_counter() - began, answers)
 
     def _fail_or_split(self, batch: list[Order], jobs: list[Job], error: BaseException) -> list[Answer]:
+        """A job that has emitted goes back to the node. Run again here, its two runs' pieces could mix."""
         if len(jobs) > 1 and cuda.is_dead(fault := describe(error)):
             _leave(self._inbox, fault)
         answers, again = [], []
@@ -132,7 +134,10 @@ class _Batches:
             else:
                 discard_files(job)
                 again.append(order)
-        self._inbox.run_singly(again)
+        if emitted := [order.ticket for order in again if order.ticket in self._inbox.emitted]:
+            _tell(describe(error).traceback)
+            self._inbox.send(Recalled(emitted))
+        self._inbox.run_singly([order for order in again if order.ticket not in emitted])
         return answers
 
 
@@ -238,13 +243,15 @@ def _failure(job: Job, error: BaseException) -> Answer:
 
 def _leave(inbox: Inbox | SharedInbox, fault: Fault) -> NoReturn:
     """Any job that ran with the guilty one fails as that does. Left unanswered, they are tried apart."""
-    with suppress(Exception):
-        print(
-            f"{fault.traceback}The CUDA context is lost, so this runner exits.", file=sys.stderr, flush=True
-        )
+    _tell(f"{fault.traceback}The CUDA context is lost, so this runner exits.")
     inbox.close()
     time.sleep(0.1)  # The node should hear of the answers before it hears of the exit.
     os._exit(cuda.EXIT_STATUS)
+
+
+def _tell(text: str) -> None:
+    with suppress(Exception):  # The model may have closed or replaced the stream.
+        print(text, file=sys.stderr, flush=True)
 
 
 def _sleep_or_wake(caller: Caller, output: Output, message: Sleep | Wake) -> Ready | Broken:

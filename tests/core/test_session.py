@@ -195,6 +195,11 @@ def test_a_batch_that_raised_starts_afresh_job_by_job():
     assert scene.tell(Recalled([2])).ends[2].crowd == 1
 
 
+def test_a_job_that_is_given_back_in_mid_run_will_run_alone_uncharged():
+    job = flying(2, BATCHES).tell(Recalled([1])).ends[1]
+    assert (job.state, job.attempts, job.crowd) == ("queued", 0, 1)
+
+
 @pytest.mark.parametrize(("has_parked", "fate"), [(True, ("queued", 0)), (False, ("oom", 1))])
 def test_parked_runners_make_room_before_a_job_fails_for_memory(has_parked, fate):
     scene = flying(1, SERIAL, has_parked=has_parked).answer(1, fault="oom")

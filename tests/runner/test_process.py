@@ -6,7 +6,19 @@ import signal
 import pytest
 
 from shepherd.runner import protocol
-from shepherd.runner.protocol import Answer, Broken, Cancel, Order, Recall, Run, Sleep, Stop, Wake
+from shepherd.runner.protocol import (
+    Answer,
+    Broken,
+    Cancel,
+    Emitted,
+    Order,
+    Recall,
+    Recalled,
+    Run,
+    Sleep,
+    Stop,
+    Wake,
+)
 from tests.runner.rig import order, outcomes
 
 TEXT = "text/plain; charset=utf-8"
@@ -125,6 +137,21 @@ def test_a_batch_that_raises_runs_again_singly_before_later_jobs(loaded):
     guilty = ("model", "IndexError: list index out of range")
     assert outcomes(answers) == {1: b"1", 2: guilty, 3: b"3", 4: b"4", 5: b"5"}
     assert runner.batches() == [[1, 2, 3], [1], [2], [3], [4, 5]]
+
+
+def test_a_job_that_has_emitted_is_given_back_when_its_batch_raises(loaded):
+    runner = loaded("""
+        max_batch = 2
+        def predict_batch(self, jobs):
+            if len(jobs) == 1:
+                return ["alone"]
+            jobs[0].emit("half")
+            raise ValueError("no good")
+    """)
+    runner.send(Run([order(1), order(2)]))
+    assert [runner.receive(), runner.receive()] == [Emitted(1, b'"half"'), Recalled([1])]
+    assert (outcomes([runner.answer()]), runner.batches()) == ({2: b"alone"}, [[1, 2], [2]])
+    assert b"ValueError: no good" in runner.log()
 
 
 def test_a_batch_that_raises_leaves_no_file_but_staged_inputs(loaded):
