@@ -41,7 +41,7 @@ class Slot:
         if model.http and model.http.is_process != (self.pool.type is PoolType.BARE):
             if model.http.is_process:
                 return "a `command` with no `image` needs a pool of type bare"
-            return "an HTTP server needs a pool of type docker, or a `command` and no `image`"
+            return "with `mode: http` it needs a pool of type docker, or a `command` and no `image`"
         if not pin.allows(self.pool.name, self.node, self.id):
             if pin.pool in ("", self.pool.name):
                 return f"the job is pinned to sheep {pin.sheep}"

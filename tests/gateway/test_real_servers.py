@@ -45,7 +45,7 @@ QUESTION = "What is the capital of France?"
 def chats(llama, tmp_path_factory):
     """The manual's config, with one more version, and with short turns: these callers never pause."""
     config = re.search(r"(?s)```yaml\n(.*?)```", PAGE)[1]
-    config += '  "chat:2": {command: llama-server -m /srv/new.gguf}\nscheduler: {max_wait: 2s}\n'
+    config += re.search(r'.*"chat:1".*\n', config)[0].replace(":1", ":2") + "scheduler: {max_wait: 2s}\n"
     assert len(config.splitlines()) <= 10
     small = {"LLAMA_ARG_THREADS": "1", "LLAMA_ARG_CTX_SIZE": "1024", "LLAMA_ARG_N_PREDICT": "16"}
     environment = {"PATH": f"{LLAMA}/bin:{os.environ['PATH']}", "LLAMA_OFFLINE": "1", **small}
