@@ -20,6 +20,8 @@ def expand(text: str, *, secret: bool = False) -> str:
             return "$"
         if name in os.environ:
             return os.environ[name]
+        if name == "PORT" and not secret:
+            raise ValueError("the environment variable PORT is not set; for a server's own, write `{port}`")
         # In `pa$SWORD`, what looks like a variable's name is more likely the rest of a password.
         shown = "that it names" if secret and match["bare"] and match[0] != text else name
         raise ValueError(f"the environment variable {shown} is not set; set it, or write `$$` for a `$`")

@@ -133,7 +133,11 @@ class Flock:
 
     def waiting(self, job: Job) -> Waiting:
         """Why a queued job has not started."""
-        return self._dispatcher.waiting(job)
+        waiting = self._dispatcher.waiting(job)
+        for sheep in self.sheep.values() if waiting.reason == "loading" else ():
+            if (runner := sheep.runners.get(job.target)) and runner.unready:
+                return replace(waiting, detail=f"{waiting.detail}. {runner.unready}")
+        return waiting
 
     def progress(self, job: Job) -> float | None:
         """How far a running job is, on whichever node it runs."""

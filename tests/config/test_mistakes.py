@@ -50,6 +50,7 @@ def two_pools(first, second):
         ("node: [a]", "node", "expected one value"),
         ("node: a/b", "node", "`a/b` is not valid"),
         ("node: $NOT_SET_ANYWHERE", "node", "NOT_SET_ANYWHERE is not set"),
+        ("models: {m: {mode: http, command: app -p $PORT}}", "models.m.command", "write `{port}`"),
         ("node: ${HOME:-x}", "node", "with no default"),
         ('data_root: "a\\0"', "data_root", "NUL"),
         ("listen: 5000", "listen", "HOST:PORT"),

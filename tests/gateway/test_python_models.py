@@ -269,6 +269,14 @@ def test_errors_have_the_shape_of_their_protocol(node, client):
         assert node.post(CHAT, body).json()["error"]["code"] == "malformed"
 
 
+def test_a_client_with_the_other_ones_base_url_is_told_so(node, client):
+    with pytest.raises(openai.NotFoundError, match="ends in `/v1`"):
+        client.with_options(base_url=node.url).chat.completions.create(**asking("hello"))
+    other = anthropic_client(node).with_options(base_url=f"{node.url}/v1")
+    with pytest.raises(anthropic.NotFoundError, match="without `/v1`"):
+        other.messages.create(**asking("hello"), max_tokens=5)
+
+
 def test_both_clients_list_and_find_models_with_a_submit_token(node, client):
     names = ["parrot", "tidied", "tidy"]
     assert [model.id for model in client.models.list()] == names

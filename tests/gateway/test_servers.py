@@ -38,6 +38,7 @@ def node(tmp_path_factory):
         "mimic:2": mimic(served_name="second", paths=["/v1/*", "/v2/*"]),
         "mimic:3": mimic(served_name="third", paths=["/v1/*", "/v2/*"], attempts=3),
         "mimic:narrow": mimic(paths=["/v1/embeddings"], sleep="/v1/rerank", wake="/wake_up"),
+        "mimic:unsound": mimic(env={"LOAD": "exit"}),
         "mimic:late": mimic(served_name="late", preprocess="mimic:1"),
     }
     node = parrot_node(
@@ -198,6 +199,11 @@ def test_a_server_that_dies_before_it_answers_is_a_502(node):
     with pytest.raises(openai.InternalServerError) as raised:
         openai_client(node).chat.completions.create(**asking("", "mimic:1"), extra_body={"do": "exit"})
     assert (raised.value.status_code, raised.value.response.headers["x-should-retry"]) == (502, "false")
+
+
+def test_a_server_that_cannot_load_is_an_error_with_the_end_of_its_log(node):
+    with pytest.raises(openai.InternalServerError, match=r"(?s)could not be loaded.*loading the weights"):
+        openai_client(node).chat.completions.create(**asking("", "mimic:unsound"))
 
 
 def test_a_long_wait_gets_comments_and_a_server_that_stays_busy_has_the_last_word(node):

@@ -58,6 +58,12 @@ def test_a_server_that_cannot_load_says_why_with_its_log(herd, kind, image, tmp_
     assert "no-such-server" in node.end_of("absent")["error"]["traceback"]
 
 
+def test_those_who_wait_for_a_server_are_told_what_it_answers(herd):
+    node = herd({"never:1": mimic(env={"LOAD": "never"})})
+    job_id = node.send_job("never")
+    until(lambda: "is loading never:1. GET /health answers 503" in node.job(job_id)["waiting"]["detail"])
+
+
 def test_on_a_gpu_a_server_is_parked_only_if_it_can_sleep_and_only_between_jobs(herd):
     models = {"naps:1": mimic(max_in_flight=2, **PARKS), "wakeful:1": mimic()}
     node = herd(models | {"restless:1": mimic(env={"SLEEP": "500"}, **PARKS)}, ON_A_GPU)

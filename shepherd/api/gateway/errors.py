@@ -28,6 +28,12 @@ OPENAI_JSON = (
 OPENAI_FORMS = ("/v1/audio/transcriptions", "/v1/audio/translations", "/v1/images/edits")
 ANTHROPIC = ("/v1/messages", "/v1/messages/count_tokens")
 
+_LACKS_V1 = {
+    path.removeprefix("/v1"): "OpenAI's client needs a `base_url` that ends in `/v1`."
+    for path in (*OPENAI_JSON, *OPENAI_FORMS)
+}
+_DOUBLES_V1 = {f"/v1{path}": "Anthropic's client needs a `base_url` without `/v1`." for path in ANTHROPIC}
+_LAST_LINES = 8
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = {**_TYPES, 404: "not_found_error", 413: "request_too_large", 504: "timeout_error"}
 _FAILURES = {
@@ -65,7 +71,10 @@ class Fault(NamedTuple):
         if (failure := job.failure) is None:
             return cls(409, "job_cancelled", f"Job `{job.id}` was cancelled.")
         code = "bad_input" if failure.kind is FailureKind.INPUT else "job_failed"
-        return cls(_FAILURES.get(failure.kind, 500), code, failure.message, not job.options.answered)
+        message = failure.message
+        if failure.kind is FailureKind.LOAD and failure.traceback:  # Which alone has the cause.
+            message += " Its log ends:\n" + "\n".join(failure.traceback.splitlines()[-_LAST_LINES:])
+        return cls(_FAILURES.get(failure.kind, 500), code, message, not job.options.answered)
 
     @classmethod
     def of_server(cls, status: int, body: bytes) -> Self:
@@ -114,7 +123,9 @@ def protocol_of(request: web.Request) -> Protocol | None:
     path = request.path
     if path in OPENAI_JSON or path in OPENAI_FORMS or re.match(r"/v1/(files|batches)(/|\Z)", path):
         return Protocol.OPENAI
-    if path in ANTHROPIC:
+    if path in _LACKS_V1:
+        return Protocol.OPENAI
+    if path in ANTHROPIC or path in _DOUBLES_V1:
         return Protocol.ANTHROPIC
     if re.match(r"/v1/models(/|\Z)", path):
         return Protocol.ANTHROPIC if "anthropic-version" in request.headers else Protocol.OPENAI
@@ -126,6 +137,8 @@ def in_callers_protocol(request: web.Request, problem: web.Response) -> web.Resp
     if (protocol := protocol_of(request)) is None:
         return problem
     fault = Fault.of_problem(problem)
+    if advice := _LACKS_V1.get(request.path) or _DOUBLES_V1.get(request.path):
+        fault = fault._replace(message=f"{fault.message} {advice}")
     if request.path == "/v1/models":
         problem.text = json.dumps({**json.loads(problem.text or ""), **fault.document(protocol)})
     else:

@@ -73,7 +73,7 @@ class _Trial:
         assert http is not None
         self.show(f"Trying {target}")
         if http.command and http.is_process and not _program(http.command[0], http.folder, model):
-            advice = "Install it, or give its whole path in `command`."
+            advice = "Install it, or give its whole path in `command`, which no shell runs."
             return Finding(
                 "servers", "failed", f"{target}: there is no program `{http.command[0]}`. {advice}"
             )
@@ -104,7 +104,10 @@ class _Trial:
             await self.runners.start(runner, slot)
             with suppress(TimeoutError):
                 async with asyncio.timeout(allowed):
-                    await settled.wait()
+                    while not settled.is_set():
+                        if runner.unready:
+                            self.show(f"Trying {recipe.target}. {runner.unready}")
+                        await asyncio.sleep(0.05)
             if not settled.is_set():
                 runner.give_up(FailureKind.LOAD, runner.overdue("load", allowed))
             return runner.failure, time.monotonic()

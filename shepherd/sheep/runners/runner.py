@@ -112,6 +112,8 @@ class Runner(ABC):
     """Then they are kept byte for byte."""
     keeps_last_words = False
     """Then an error also shows what it printed before the job started."""
+    unready = ""
+    """What shows that it is not ready yet, for those who have waited a while."""
     capacity = Capacity()
     """It is final once the runner is ready."""
     work: Path

@@ -36,7 +36,13 @@ class Health(Enum):
 
 class Verdict(NamedTuple):
     health: Health
-    evidence: str = ""
+    finding: str = ""
+    quote: str = ""
+    """The server's own words."""
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.finding}: {self.quote}" if self.quote else f"{self.finding}."
 
 
 class Connections:
@@ -84,16 +90,16 @@ class Connections:
             async with asyncio.timeout(_TO_ANSWER):
                 status, body = await self._ask(Request("GET", http.ready, {}, []))
         except TimeoutError:
-            return Verdict(Health.SILENT, f"GET {http.ready} gets no answer.")
+            return Verdict(Health.SILENT, f"GET {http.ready} gets no answer")
         except BROKEN as error:
             if is_garbage(error):
-                return Verdict(Health.BROKEN, f"The answer to GET {http.ready} is not HTTP: {cause(error)}")
+                return Verdict(Health.BROKEN, f"The answer to GET {http.ready} is not HTTP", cause(error))
             return self._deaf()
-        evidence = f"GET {http.ready} answers {status}: {excerpt(body)}"
+        evidence = f"GET {http.ready} answers {status}", excerpt(body)
         if holds(http.broken_if, body):
-            return Verdict(Health.BROKEN, evidence)
+            return Verdict(Health.BROKEN, *evidence)
         ready = 200 <= status < 300 and (not http.ready_if or holds(http.ready_if, body))
-        return Verdict(Health.READY if ready else Health.UNREADY, evidence)
+        return Verdict(Health.READY if ready else Health.UNREADY, *evidence)
 
     async def is_alive(self) -> bool:
         """One that is dying still accepts connections for a moment, and then drops them."""
@@ -127,8 +133,10 @@ class Connections:
             return False
 
     def _deaf(self) -> Verdict:
-        where = "{host}:{port}" if self._http.is_process else f"0.0.0.0:{self._http.port} (`port`)"
-        return Verdict(Health.UNREADY, f"Nothing answers at {where}, where it has to listen.")
+        where = f"0.0.0.0:{self._http.port} (`port`)"
+        if self._http.is_process:
+            where = f"{self._origin.authority} (`{{host}}` and `{{port}}`)"
+        return Verdict(Health.UNREADY, f"Nothing answers at {where}, where it has to listen")
 
     async def _ask(self, request: Request) -> tuple[int, bytes]:
         async with await self._send(self._fresh, request) as response:

@@ -27,6 +27,7 @@ TO_RECOVER = 10.0
 GATEWAY_PATIENCE = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.01, 1.0, 10.0
 _BUSY_IN_PASSING = 0.5
+_QUICK_START = 2.0
 _TO_NOTICE_HANGUP = 1.5
 _TO_EXIT = 0.1
 _TO_TERMINATE = 2.0
@@ -112,11 +113,13 @@ class HttpRunner(Runner):
         began = time.monotonic()
         while (verdict := await self._connections.probe()).health is not Health.READY:
             self._evidence = verdict.evidence
+            if time.monotonic() - began > _QUICK_START:
+                self.unready = verdict.finding
             if verdict.health is Health.BROKEN:
                 await asyncio.sleep(_TO_EXIT)  # Its log says why, and may lag.
                 return self.give_up(FailureKind.LOAD, f"The server cannot get ready. {verdict.evidence}")
             await asyncio.sleep(min(0.01 + (time.monotonic() - began) / 50, 0.5))
-        self._loaded, self._evidence = True, ""
+        self._loaded, self._evidence, self.unready = True, "", ""
         return self._say_ready()
 
     async def _sleep(self) -> None:
