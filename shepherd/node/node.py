@@ -102,7 +102,7 @@ class Node:
             lambda: mark.close(last=not any(peer.live for peer in ledger.cluster.peers))
         )
         self._job_buckets = stack.enter_context(open_job_buckets(settings.s3)) if settings.s3 else None
-        objects = stack.enter_context(open_objects(settings.s3)) if settings.s3 else None
+        objects = await stack.enter_async_context(open_objects(settings.s3)) if settings.s3 else None
         self._listings, transfers = Listings(ledger, objects), Transfers(ledger, store, objects)
         engine = Engine(root.pulls)
         stack.push_async_callback(engine.close)

@@ -100,13 +100,14 @@ class Transfers:
         return None
 
     async def _write(self, url: str, file: File) -> None:
+        kind = file.content_type if _is_telling(file.content_type) else content_type(file.name)
         if file.key is None or file.data is not None:
-            await self._objects.write(url, file.content_type, file.data or b"")
+            await self._objects.write(url, kind, file.data or b"")
         elif file.size < _LARGE:
-            await self._objects.write(url, file.content_type, await self._store.get(file.key))
+            await self._objects.write(url, kind, await self._store.get(file.key))
         else:
             async with self._large, aclosing(self._store.read(file.key, 0, file.size)) as chunks:
-                await self._objects.write(url, file.content_type, chunks)
+                await self._objects.write(url, kind, chunks)
 
     @property
     def _objects(self) -> "Objects":

@@ -1,7 +1,7 @@
 """The bytes of jobs' files, in a folder or in S3."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,8 +43,8 @@ def open_job_buckets(s3: S3Settings) -> "closing[Bucket]":
     return closing(Bucket(s3))
 
 
-def open_objects(s3: S3Settings) -> "closing[Objects]":
+def open_objects(s3: S3Settings) -> "aclosing[Objects]":
     """The way to what `from` and `to` name."""
     from shepherd.storage.objects import Objects
 
-    return closing(Objects(s3))
+    return aclosing(Objects(s3))

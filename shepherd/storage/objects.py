@@ -10,15 +10,17 @@ from typing import NamedTuple, TypeVar
 from minio.error import S3Error
 from urllib3 import BaseHTTPResponse
 
-from shepherd.config.settings import MiB, S3Settings
+from shepherd.config.settings import KiB, MiB, S3Settings
 from shepherd.config.units import format_size
 from shepherd.errors import NotFound, TooLarge
 from shepherd.references import is_plain, split
 from shepherd.storage.s3 import PAGE, S3Store
 from shepherd.storage.s3_connection import ADVICE, S3Connection, advice
+from shepherd.storage.s3_quick import QuickRequests
 
 T = TypeVar("T")
 
+_QUICK = 64 * KiB
 _OUTAGES = (ADVICE.keys() - {"AccessDenied"}) | {"RequestTimeout", "OperationAborted", "TokenRefreshRequired"}
 """Refusals that tell of the node or the moment, and not of the object."""
 
@@ -34,12 +36,16 @@ class Objects:
 
     def __init__(self, settings: S3Settings) -> None:
         self._bucket = _AnyBucket(settings)
+        self._quick = QuickRequests(self._bucket.client, self._bucket.threads)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        await self._quick.close()
         self._bucket.close()
 
     async def peek(self, url: str, small: int, limit: int) -> Found:
         """With its data, if it is small."""
+        if found := await self._quick.get(*_parts(url), small):
+            return Found(_within(found[0], limit), *found[1:])
         bucket, key = self._bucket.at(url)
         return await bucket.threads.run(bucket.peek, key, small, limit)
 
@@ -50,6 +56,12 @@ class Objects:
 
     async def write(self, url: str, content_type: str, content: bytes | AsyncIterable[bytes]) -> None:
         """The object appears whole, or not at all."""
+        if (
+            isinstance(content, bytes)
+            and len(content) <= _QUICK
+            and await self._quick.put(*_parts(url), content_type, content)
+        ):
+            return
         bucket, key = self._bucket.at(url, content_type)
         await (bucket.put(key, content) if isinstance(content, bytes) else bucket.write(key, content))
 
@@ -85,16 +97,14 @@ class _AnyBucket(S3Store):
 
     def __init__(self, settings: S3Settings) -> None:
         super().__init__(settings, "", _Connection)
-        self.threads = self._threads
+        self.client, self.threads = self._client, self._threads
         self._prefix = ""
         self._connection.place = f"{settings.url} (a bucket in `references`)"
 
     def at(self, url: str, content_type: str = "") -> tuple["_AnyBucket", str]:
         bucket = copy.copy(self)
-        bucket._bucket, key = split(url)
+        bucket._bucket, key = _parts(url)
         bucket._headers = {"Content-Type": content_type} if content_type else {}
-        if key and not is_plain(key.removesuffix("/")):  # Such a key can come out of a listing.
-            raise NotFound("its key has an empty, `.` or `..` part.")
         return bucket, key
 
     def peek(self, key: str, small: int, limit: int) -> Found:
@@ -130,6 +140,13 @@ class _AnyBucket(S3Store):
     def _with_bucket(self, write: Callable[[], T]) -> T:
         """A user's bucket is the user's to make."""
         return write()
+
+
+def _parts(url: str) -> tuple[str, str]:
+    bucket, key = split(url)
+    if key and not is_plain(key.removesuffix("/")):  # Such a key can come out of a listing.
+        raise NotFound("its key has an empty, `.` or `..` part.")
+    return bucket, key
 
 
 def _within(size: int, limit: int) -> int:

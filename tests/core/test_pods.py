@@ -1,11 +1,15 @@
 """Sheep whose pods have to wait, or are taken away, on a fake clock."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 from functools import partial
+from unittest.mock import patch
 
 from shepherd.config.settings import POD_IDLE_TIMEOUT
-from shepherd.jobs import Target
+from shepherd.jobs import File, Job, Target
+from shepherd.names import new_key
+from shepherd.sheep.files import JobFiles
 from shepherd.sheep.launchers.launcher import Exit, Pending, Remote
 from tests.core.farm import Pretender, on_a_fake_clock, open_farm
 
@@ -118,3 +122,25 @@ async def test_pods_that_are_taken_away_while_they_load_or_work_charge_nothing()
             await asyncio.sleep(0.01)
         job = await farm.wait(job)
         assert (job.state, job.attempts, len(farm.starts)) == ("done", 1, 6)
+
+
+@on_a_fake_clock
+async def test_a_large_input_is_sent_to_the_pod_before_its_job():
+    sent = []
+
+    async def place(files, job, folder):
+        return {"input": None}
+
+    async def put(remote, folder):
+        sent.append(list(farm.starts))
+
+    with (
+        patch.object(JobFiles, "place", place),
+        patch.multiple(Far, put=put, drop=lambda remote, folder: None),
+    ):
+        async with cluster(gpus=1) as farm:
+            key, inputs = new_key(), (File("input", 2**20, "text/plain", "stored"),)
+            job = Job(key, key, await farm.catalog.locate("m", "1"), time.time(), inputs, '{"fail": 1}')
+            await farm.ledger.writer.accept(job)[1]
+            await farm.wait(job)
+            assert (sent, farm.starts) == ([[]], [key])
