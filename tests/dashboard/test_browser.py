@@ -358,6 +358,41 @@ def test_a_chat_that_is_stopped_cancels_its_job_and_one_that_fails_says_why(page
     button(page, "New chat").click()
 
 
+def test_owners_priorities_usage_and_a_canary_are_shown(page, node, reconfigure):
+    reconfigure(
+        auth={"tokens": [{"name": name, "token": name[0], "role": "admin"} for name in (HOSTILE, "bob")]}
+    )
+    for token, priority in (("b", 0), (HOSTILE[0], 7)):
+        node.headers = {"Authorization": f"Bearer {token}"}
+        job = node.run(priority=priority, params={"seconds": 0.01})
+    assert node.deploy("1", alias="trial").ok and node.deploy("2", alias="trial", weight=50).ok
+    node.run("@trial")
+    page.evaluate("sessionStorage['shepherd-token'] = 'b'")
+    try:
+        go(page, "jobs")
+        page.reload()
+        page.get_by_role("searchbox", name="Priority").fill("7")
+        page.keyboard.press("Enter")
+        rows = card(page, "Jobs").locator("tbody tr")
+        expect(rows).to_have_count(1)
+        rows.get_by_role("link", name=HOSTILE).click()
+        expect(page.get_by_role("searchbox", name="Owner")).to_have_value(HOSTILE)
+        expect(rows).to_contain_text([job["id"]])
+
+        go(page, "usage")
+        expect(card(page, "By owner and model")).to_contain_text(HOSTILE)
+        page.get_by_role("img", name="Sheep time for each day, by owner").press("End")
+        expect(page.locator(".tooltip")).to_contain_text("bob")
+        go(page, "models")
+        expect(page.locator(".versus").last).to_contain_text(re.compile("StableCanaryLatest jobs(10|01)"))
+    finally:
+        node.roll_back(alias="trial")
+        node.configure(auth="none").post("/v1/reload")
+        page.evaluate("sessionStorage.removeItem('shepherd-token')")
+        page.reload()
+        wait_until_whole(page)
+
+
 def test_it_works_under_a_proxys_prefix_and_explains_the_proxys_limit(browser, node, tmp_path):
     with nginx(tmp_path, node, client_max_body_size="1m") as url, browser.new_context() as context:
         (page := context.new_page()).goto(url)
@@ -481,7 +516,9 @@ def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(page, node, r
 
     sign_in("submit")
     expect(page.get_by_role("heading", name="No jobs yet")).to_be_visible()
-    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(["Jobs", "Groups", "Chat"])
+    expect(page.get_by_label("Sections").get_by_role("link")).to_have_text(
+        ["Jobs", "Groups", "Usage", "Chat"]
+    )
     button(page, "Submit a job").click()
     page.keyboard.type("puppet:1")
     files = [{"name": name, "mimeType": "image/gif", "buffer": ONE_PIXEL} for name in ("á.gif", "b.gif")]

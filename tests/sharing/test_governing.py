@@ -79,6 +79,37 @@ def test_the_tokens_that_a_server_reports_are_counted(node, ann, stream):
     assert counted() == [read + 7, written + 3]
 
 
+def test_a_real_servers_tokens_are_counted_also_in_a_stream_that_does_not_ask_for_them(serve, llama):
+    node = serve(models={"chat:1": llama()})
+    body = {
+        "model": "chat",
+        "messages": [{"role": "user", "content": "Hi"}],
+        "max_tokens": 5,
+        "temperature": 0,
+    }
+    said = node.post("/v1/chat/completions", body).json()["usage"]
+    assert node.post("/v1/chat/completions", {**body, "stream": True}).ok
+    (row,) = usage(node)
+    assert (row["input_tokens"], row["output_tokens"]) == (
+        2 * said["prompt_tokens"],
+        2 * said["completion_tokens"],
+    )
+    assert row["output_tokens"] > 0
+
+
+def test_a_python_models_own_counts_are_taken_behind_the_gateway(serve):
+    node = serve()
+    (folder := node.models / "counter" / "1").mkdir(parents=True)
+    (folder / "model.py").write_text(
+        "from shepherd.runner import Model\n\n"
+        "class Counter(Model):\n"
+        "    def predict(self, job):\n"
+        "        return {'choices': [], 'usage': {'prompt_tokens': 7, 'completion_tokens': 3}}\n"
+    )
+    assert node.post("/v1/chat/completions", {"model": "counter", "messages": []}).ok
+    assert [(row["input_tokens"], row["output_tokens"]) for row in usage(node)] == [(7, 3)]
+
+
 def test_an_owners_jobs_and_groups_are_cancelled_and_no_others(node, ann, bob):
     held, queued, group = bob.hold(gate="never"), bob.submit("2"), submit_group(bob, [{}] * 3000)
     other, spared = (

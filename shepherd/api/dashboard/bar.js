@@ -13,7 +13,7 @@ export function showBar(section, signOut) {
     const name = title.toLowerCase();
     return h("a", { href: `#/${name}`, key: name, "aria-current": name === section && "page" }, icon(name), title);
   };
-  const sections = [...(may.read() ? ["Overview", "Jobs", "Groups", "Models", "Sheep"] : ["Jobs", "Groups"]), ...(may.submit() ? ["Chat"] : [])];
+  const sections = [...(may.read() ? ["Overview", "Jobs", "Groups", "Models", "Sheep"] : ["Jobs", "Groups"]), "Usage", ...(may.submit() ? ["Chat"] : [])];
   show(
     document.getElementById("bar"),
     h("a.brand", { href: "#/" }, h("img", { src: "dashboard/logo.svg", alt: "" }), "Shepherd"),

@@ -3,7 +3,7 @@
 import { jobPath, post, request } from "./api.js";
 import { confirm } from "./dialog.js";
 import { h } from "./dom.js";
-import { between, count, duration, moment, percent, size } from "./format.js";
+import { between, count, duration, moment, percent, plural, size } from "./format.js";
 import { ran, waited } from "./jobs.js";
 import { jsonView } from "./json.js";
 import { may } from "./session.js";
@@ -21,6 +21,21 @@ export const FAILURES = {
   expired: "It expired before it started",
   dependency: "The job that it waited for did not succeed",
   unschedulable: "No sheep can run it",
+};
+
+const WAITS = {
+  loading: "for its model to load",
+  busy: "behind earlier jobs",
+  turn: "for its version's turn",
+  priority: "behind higher priorities",
+  concurrency: "at max_concurrency",
+  warm: "for sheep kept warm",
+  reserved: "for reserved sheep",
+  draining: "for drained sheep",
+  pending: "for room in the cluster",
+  unavailable: "for a node",
+  outage: "through an outage",
+  dependency: "for the job before it",
 };
 
 export function jobHeading(job, refresh) {
@@ -52,7 +67,7 @@ function actions({ id, state, group, finished_at }, refresh) {
 
 export function jobNotices({ waiting, error, state, progress }) {
   return [
-    waiting && notice("waiting", "clock", h("strong", "Why it waits"), h("p", prose(waiting.detail))),
+    waiting && notice("waiting", "clock", h("strong", "Why it waits"), h("p", prose(waiting.detail)), place(waiting)),
     error && notice("bad", "alert", h("strong", FAILURES[error.kind] ?? error.kind), h("p.message", prose(error.message)),
       error.traceback && h("pre", { tabindex: 0, "aria-label": "Traceback" }, error.traceback)),
     state === "running" && progress != null &&
@@ -60,16 +75,29 @@ export function jobNotices({ waiting, error, state, progress }) {
   ];
 }
 
+function place({ position, eta }) {
+  const ahead = position > 0 && `About ${plural(position, "job")} ahead.`;
+  const start = eta != null && `It should start in about ${duration(Math.max(1, Math.round(eta)))}.`;
+  return (ahead || start) && h("p", ahead, " ", start);
+}
+
+const reasons = (waited) =>
+  Object.entries(waited ?? {})
+    .sort(([, one], [, other]) => other - one)
+    .map(([reason, seconds]) => [`· ${WAITS[reason] ?? reason}`, duration(seconds)]);
+
 export function jobAside(job) {
   const { container } = job;
   return [
     card("Details", null, facts([
       ["Waited", duration(waited(job))],
+      ...reasons(job.waited),
       ["Ran", job.started_at && duration(ran(job))],
+      ["Sheep time", job.sheep_seconds > 0 && duration(job.sheep_seconds)],
       ["Sheep", job.sheep && `${job.sheep} on ${job.node}`],
       ["Attempts", count(job.attempts)],
       ["Priority", job.priority],
-      ["Owner", job.owner],
+      ["Owner", job.owner && h("a", { href: jobsHref({ owner: job.owner }) }, job.owner)],
       ["Group", job.group && groupLink(job.group)],
       ["Item", job.name],
       ["After", job.after && jobLink(job.after)],

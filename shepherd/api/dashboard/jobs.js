@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { between, duration, percent, plural, size } from "./format.js";
+import { between, count, duration, percent, plural, size } from "./format.js";
 import { groupsTable } from "./groups.js";
 import { poll } from "./live.js";
 import { may } from "./session.js";
@@ -13,6 +13,7 @@ import {
 } from "./widgets.js";
 
 const STATES = ["", "queued", "running", "done", "failed", "cancelled"];
+const FILTERS = ["state", "model", "owner", "priority", "group", "items"];
 const PAGE = 50;
 const GROUPS_SHOWN = 3;
 const HOLD_STILL = 3000;
@@ -21,10 +22,11 @@ export const waited = (job) => between(job.created_at, job.started_at ?? job.fin
 export const ran = (job) => job.started_at && between(job.started_at, job.finished_at);
 
 export function jobsPage(root, scope, query) {
-  const [state, model, group, items, cursor] = ["state", "model", "group", "items", "cursor"].map((name) => query.get(name) ?? "");
-  const filters = { state, model, group, items };
+  const filters = Object.fromEntries(FILTERS.map((name) => [name, query.get(name) ?? ""]));
+  const { state, group, items } = filters;
+  const cursor = query.get("cursor") ?? "";
   if (!root.firstChild) root.append(frame());
-  const [states, kinds, modelForm] = root.querySelector(".filters").children;
+  const [states, kinds] = root.querySelector(".filters").children;
   const [groups, list] = [".stack", ".page > .card"].map((part) => root.querySelector(part));
   const label = (name) => (name ? name[0].toUpperCase() + name.slice(1) : "All");
   show(states, segments("State", STATES.map((name) => [label(name), jobsHref({ ...filters, state: name }), name === state])));
@@ -32,8 +34,10 @@ export function jobsPage(root, scope, query) {
     ? h("p.traits", h("span", "Items of ", groupLink(group)), clearFilters())
     : segments("Kind", [["Single", ""], ["With groups' items", "1"]].map(([text, value]) =>
       [text, jobsHref({ ...filters, items: value }), value === items])));
-  modelForm.elements.text.value = model;
-  modelForm.filters = filters;
+  for (const form of root.querySelectorAll("form[data-filter]")) {
+    form.elements.text.value = filters[form.dataset.filter];
+    form.filters = filters;
+  }
 
   let shown = null;
   let touchedAt = -Infinity;
@@ -64,7 +68,7 @@ function inPlace({ jobs, next }, fresh) {
 }
 
 function frame() {
-  const search = (label, placeholder, href, list) => {
+  const search = (label, placeholder, href, filter, list) => {
     const input = h("input", {
       type: "search", name: "text", "aria-label": label, placeholder, list, autocomplete: "off",
       autocapitalize: "none", spellcheck: "false",
@@ -73,8 +77,9 @@ function frame() {
       event.preventDefault();
       location.hash = href(input.value.trim(), input.form.filters) ?? location.hash;
     };
-    return h("form", { onsubmit: go, onchange: list && go }, input);
+    return h("form", { onsubmit: go, onchange: filter && go, "data-filter": filter }, input);
   };
+  const filterBy = (name, label, placeholder, list) => search(label, placeholder, (value, filters) => jobsHref({ ...filters, [name]: value }), name, list);
   const known = h("datalist", { id: "listed-models" });
   const suggest = ({ models }) =>
     show(known, models.map(({ name, versions }) =>
@@ -84,7 +89,9 @@ function frame() {
     heading("Jobs", !may.read() && "The jobs that this token has submitted."),
     h("div.stack"),
     h("div.filters", h("div"), h("div"),
-      search("Model", "Filter by model", (model, filters) => jobsHref({ ...filters, model }), known.id),
+      filterBy("model", "Model", "Filter by model", known.id),
+      may.read() && filterBy("owner", "Owner", "Owner"),
+      filterBy("priority", "Priority", "Priority"),
       search("Job id", "Go to a job id", (id) => (id ? jobHref(id) : null)), known),
     h("section.card", { "aria-label": "Jobs" }));
 }
@@ -109,18 +116,20 @@ export function firstJobAdvice() {
 
 function view({ jobs, next }, filters, cursor) {
   if (!jobs.length && !next) {
-    return filters.state || filters.model || filters.group || cursor
+    return FILTERS.some((name) => name !== "items" && filters[name]) || cursor
       ? empty("search", "No job matches", h("p", "This list updates as jobs come and go."), clearFilters())
       : empty("jobs", "No jobs yet", firstJobAdvice());
   }
   const columns = [
-    ["Job", (job) => [jobLink(job.id), job.name && h("small.item", { title: job.name }, job.name), h("small.narrow", `${job.model}:${job.version}`)], "id"],
-    ["State", (job) => badge(job.state)],
+    ["Job", (job) => [jobLink(job.id), job.name && h("small.item", { title: job.name }, job.name), h("small.narrow", brief(job))], "id"],
+    ["State", (job) => [badge(job.state), job.waiting && h("small.narrow", outlook(job.waiting).at(-1))]],
     ["Model", (job) => versionTag(`${job.model}:${job.version}`), "wide"],
+    ...(may.read() && jobs.some((job) => job.owner) ? [["Owner", (job) => ownerLink(job, filters), "wide"]] : []),
+    ["Priority", ({ priority }) => h("span", { class: !priority && "faint" }, priority), "number slim wide"],
     ["Note", note, "grow wide"],
     ["Sheep", (job) => job.sheep ?? "–", "wide"],
-    ["Waited", (job) => duration(waited(job)), "number wide"],
-    ["Ran", (job) => duration(ran(job)), "number wide"],
+    ["Waited", (job) => duration(waited(job)), "number slim wide"],
+    ["Ran", (job) => duration(ran(job)), "number slim wide"],
     ["Submitted", (job) => when(job.created_at), "number"],
   ];
   return [
@@ -131,6 +140,15 @@ function view({ jobs, next }, filters, cursor) {
   ];
 }
 
+const ownerLink = ({ owner }, filters) => (owner ? h("a.owner", { href: jobsHref({ ...filters, owner }), title: owner }, owner) : "–");
+
+const brief = ({ model, version, owner, priority }) =>
+  [`${model}:${version}`, may.read() && owner, priority && `priority ${priority}`].filter(Boolean).join(" · ");
+
+/** How far back a queued job is, as far as the node can tell. */
+const outlook = ({ position, eta }) =>
+  [position > 0 && `${count(position)} ahead`, eta != null && `in about ${duration(Math.max(1, Math.round(eta)))}`].filter(Boolean);
+
 function note(job) {
   if (job.state === "running" && job.progress != null) {
     return h("span.progress", meter(job.progress, "Progress"), percent(job.progress));
@@ -140,6 +158,6 @@ function note(job) {
     const made = job.output_count && `${plural(job.output_count, "output")}${bytes}`;
     return h("span.clipped.faint", made || "No output");
   }
-  const text = (job.error ? `${job.error.kind}: ${job.error.message}` : job.waiting?.detail)?.slice(0, 300);
+  const text = (job.error ? `${job.error.kind}: ${job.error.message}` : job.waiting && [...outlook(job.waiting), job.waiting.detail].join(" · "))?.slice(0, 300);
   return text && h("span.clipped", { class: job.error ? "bad" : "faint", title: text }, text);
 }

@@ -15,6 +15,7 @@ import { forgetToken, may, me } from "./session.js";
 import { sheepPage } from "./sheep.js";
 import { listenForShortcuts } from "./shortcuts.js";
 import { signInPage } from "./signin.js";
+import { usagePage } from "./usage.js";
 import { empty } from "./widgets.js";
 
 const PAGES = new Map([
@@ -23,6 +24,7 @@ const PAGES = new Map([
   ["groups", groupsPage],
   ["models", modelsPage],
   ["sheep", sheepPage],
+  ["usage", usagePage],
   ["chat", chatPage],
 ]);
 
@@ -47,7 +49,7 @@ function route() {
   if (!me.role) return;
   const [, path, query] = /^#?\/?([^?]*)\??(.*)$/.exec(location.hash);
   const [first, id] = path.split("/");
-  const section = may.read() || ["chat", "groups"].includes(first) ? first || "overview" : "jobs";
+  const section = may.read() || ["chat", "groups", "usage"].includes(first) ? first || "overview" : "jobs";
   showBar(section, signOut);
   if (first === "jobs" && id) open(path, id, jobPage, id);
   else if (first === "groups" && id) open(path, id, groupPage, id);

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { openDeploy, openRollback } from "./deploy.js";
 import { openDialog } from "./dialog.js";
 import { h, show } from "./dom.js";
-import { count } from "./format.js";
+import { count, duration, rounded } from "./format.js";
 import { poll } from "./live.js";
 import { tint } from "./palette.js";
 import { may } from "./session.js";
@@ -16,13 +16,14 @@ const DEPLOYMENTS_SHOWN = 30;
 
 export function modelsPage(root, scope) {
   const refresh = poll(scope, 3000, async (signal) => {
-    const [{ models }, { deployments }] = await Promise.all([
+    const [{ models }, { deployments }, { canaries }] = await Promise.all([
       get("v1/models", {}, signal),
       get("v1/deployments", { limit: DEPLOYMENTS_SHOWN }, signal),
+      get("v1/canaries", {}, signal),
     ]);
     show(root,
       heading("Models"),
-      models.length ? h("div.grid", { key: "models" }, models.map((model) => modelCard(model, deployments, refresh))) : noModels(),
+      models.length ? h("div.grid", { key: "models" }, models.map((model) => modelCard(model, deployments, canaries, refresh))) : noModels(),
       models.length + deployments.length > 0 && card("Deployments", null, history(deployments)));
   });
 }
@@ -33,7 +34,7 @@ const noModels = () =>
     h("pre", "shepherd init models/hello/1"),
     h("p", "It appears here within seconds.")));
 
-function modelCard(model, deployments, refresh) {
+function modelCard(model, deployments, canaries, refresh) {
   const { name, versions, aliases, queued } = model;
   // An alias that only its first use has set has nothing to undo. A full list may leave its deployment out.
   const mayUndo = (alias) =>
@@ -48,7 +49,8 @@ function modelCard(model, deployments, refresh) {
       h("div.legend", parts.map(([version, share]) => tag(version, share < 100 ? `${version} · ${share}%` : version))),
       may.deploy() && mayUndo(alias) &&
         button("Roll back", () => openRollback(name, alias, refresh), { kind: "small", symbol: "retry" }),
-      h("div.split", parts.map(part)));
+      h("div.split", parts.map(part)),
+      canaries.filter((each) => each.model === name && each.alias === alias).map(versus));
   };
   const older = versions.length - VERSIONS_SHOWN;
   return card(name,
@@ -61,6 +63,25 @@ function modelCard(model, deployments, refresh) {
     may.submit() && h("footer",
       button("Submit a job", () => openSubmit(name)),
       may.deploy() && button("Deploy", () => openDeploy(model, refresh), { symbol: "upload" })));
+}
+
+/** The latest jobs of each side, by which the canary is judged. */
+function versus({ stable, canary }) {
+  const rate = ({ jobs, failed }) => failed / (jobs || 1);
+  const failures = (side) =>
+    side.jobs ? h("span", { class: side === canary && rate(canary) > rate(stable) && "bad" }, `${rounded(100 * rate(side))}%`) : "–";
+  const rows = [
+    ["Latest jobs", ({ jobs }) => count(jobs)],
+    ["Failed", failures],
+    ["Median run", ({ run }) => duration(run?.p50)],
+    ["p95 run", ({ run }) => duration(run?.p95)],
+  ];
+  const columns = [
+    ["", ([title]) => title],
+    ["Stable", ([, cell]) => cell(stable), "number"],
+    ["Canary", ([, cell]) => cell(canary), "number"],
+  ];
+  return h("div.versus", table(columns, rows, ([title]) => title));
 }
 
 function history(deployments) {

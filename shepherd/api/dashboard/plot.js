@@ -50,7 +50,7 @@ export function plot({ name, x_axis, y_axis, series }, labels, logarithmic) {
 const isDrawn = ({ x, y }) => Number.isFinite(x) && Number.isFinite(y);
 
 /** Ticks at round numbers. With `widen`, the range grows to the ticks around it. */
-function scale(values, widen) {
+export function scale(values, widen) {
   let low = values.reduce((one, other) => Math.min(one, other));
   let high = values.reduce((one, other) => Math.max(one, other));
   if (high - low <= Math.abs(high) * 1e-9) {

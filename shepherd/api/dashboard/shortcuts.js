@@ -26,6 +26,7 @@ const SHORTCUTS = [
   ["g g", "Go to the groups", goTo("groups")],
   ["g m", "Go to the models", goTo("models"), may.read],
   ["g s", "Go to the sheep", goTo("sheep"), may.read],
+  ["g u", "Go to the usage", goTo("usage")],
   ["g c", "Go to the chat", goTo("chat"), may.submit],
   ["n", "Submit a job", () => openSubmit(), may.submit],
   ["/", "Filter, or find a job", search],
