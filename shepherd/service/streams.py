@@ -1,7 +1,7 @@
 """Jobs that are of use only to the caller who waits: their answers, whole or piece by piece."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from shepherd.errors import Conflict, NotFound, ShepherdError, Unavailable
@@ -29,9 +29,11 @@ class BrokenStream(Unavailable):
 class Stream:
     """One caller's reading of one run, which skips nothing."""
 
-    def __init__(self, follower: Follower, replay: Replay) -> None:
+    def __init__(self, follower: Follower, replay: Replay, fell_behind: Callable[[], None]) -> None:
+        self.is_behind = False
         self._follower = follower
         self._replay = replay
+        self._fell_behind = fell_behind
         self._run: str | None = None
         """That of which something has been read."""
         self._position = 0
@@ -41,10 +43,14 @@ class Stream:
         """It is committed."""
         return self._follower.job
 
-    @property
-    def is_behind(self) -> bool:
+    def check_reader(self) -> None:
+        """One that is behind may stall for ever, so nothing of the run is kept for it."""
         live = self._follower.live
-        return live is not None and (live.reply or live.emitted).start > self._position
+        if live and not self.is_behind and (live.reply or live.emitted).start > self._position:
+            self.is_behind = True
+            self._fell_behind()
+        if self.is_behind:
+            self._follower.live = None
 
     async def items(self, quiet: float = FOR_EVER) -> AsyncGenerator[Item, None]:
         """The last is the final job. None comes after each `quiet` seconds with nothing else.
@@ -54,10 +60,7 @@ class Stream:
         follower, loop = self._follower, asyncio.get_running_loop()
         until = loop.time() + quiet
         while not (job := follower.job).state.final:
-            live = follower.live
-            if self._run is not None and (live is None or live.run != self._run):
-                raise self._lost()
-            if (item := live and self._next(live)) or loop.time() >= until:
+            if (item := self._next(follower.live)) or loop.time() >= until:
                 yield item or None
                 until = loop.time() + quiet
             else:
@@ -67,8 +70,12 @@ class Stream:
                 yield item
         yield job
 
-    def _next(self, live: Live) -> Item:
-        if (source := live.reply or live.emitted).end <= self._position:
+    def _next(self, live: Live | None) -> Item:
+        if self.is_behind:
+            raise self._too_slow()
+        if self._run is not None and (live is None or live.run != self._run):
+            raise self._lost()
+        if live is None or (source := live.reply or live.emitted).end <= self._position:
             return None
         if source.start > self._position:
             raise self._too_slow()
@@ -141,14 +148,8 @@ class Streams:
         """Commit a job. It is cancelled if the block is left before its end, or its reader falls behind."""
         assert request.id is None
         async with self._submit(request, body, target, cancel=True) as (follower, _):
-            stream = Stream(follower, self._replay)
-
-            def check_reader() -> None:
-                if stream.is_behind:
-                    follower.alert = None
-                    self._abandon(follower.job)
-
-            follower.alert = check_reader
+            stream = Stream(follower, self._replay, lambda: self._abandon(follower.job))
+            follower.alert = stream.check_reader
             try:
                 yield stream
             finally:

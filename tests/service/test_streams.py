@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import weakref
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -171,6 +172,19 @@ async def test_the_job_of_a_reader_who_stalls_is_cancelled_while_it_stalls(rig, 
         with pytest.raises(BrokenStream) as raised:
             await anext(stream.items())
     assert raised.value.code == "too_slow"
+
+
+@pytest.mark.parametrize("pieces", [2, KEPT_SIZE // PIECE + 3])
+async def test_a_reader_who_stalls_keeps_nothing_of_a_run_that_is_over(rig, pieces):
+    async with rig.open() as stream:
+        items, run = stream.items(), weakref.ref(rig.live)
+        rig.live.emitted.add(b"1")
+        await anext(items)
+        for _ in range(pieces):
+            rig.live.emitted.add(bytes(PIECE))
+        await rig.end(b"")
+        await eventually(lambda: stream.job.state.final)
+        assert run() is None
 
 
 async def test_the_events_of_a_body_are_the_same_live_and_stored_and_resume_at_any(rig):
