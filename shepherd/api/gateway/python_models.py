@@ -43,8 +43,6 @@ def result_of(content_type: str, content: bytes) -> Any:
 
 
 def check_text(job: Job, value: Any) -> str | Document:
-    if value == []:  # A generator that yielded nothing.
-        return ""
     if not isinstance(value, str | dict):
         raise _unfit(job, "text")
     return value
