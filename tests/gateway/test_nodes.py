@@ -88,3 +88,38 @@ def test_the_loss_of_the_runners_node_ends_only_the_streams_that_had_begun(join)
             list(begun)
         assert text_of(silent.result()) == "two "
     assert (states(front), len(barn.starts())) == (["failed", "done"], 3)
+
+
+RAISES_IN_COMPANY = """
+import time
+from shepherd.runner import Model
+
+class Pairs(Model):
+    max_batch = 2
+
+    def load(self):
+        while not (self.cache / "go").exists():
+            time.sleep(0.01)
+
+    def predict_batch(self, jobs):
+        for job in jobs:
+            job.emit(f"one of {len(jobs)}")
+        if len(jobs) > 1:
+            raise ValueError("no good")
+        return ["alone"]
+"""
+
+
+def test_when_a_batch_raises_a_job_that_has_emitted_runs_again_unless_its_caller_streams(tmp_path):
+    node = parrot_node(tmp_path)
+    (node.models / "parrot/1/model.py").write_text(RAISES_IN_COMPANY)
+    with serving(node), openai_client(node) as client, ThreadPoolExecutor() as pool:
+        create = client.chat.completions.create
+        whole = pool.submit(create, **asking(""))
+        streamed = pool.submit(lambda: list(create(**asking("", stream=True))))
+        until(lambda: states(node) == ["queued"] * 2 and node.cache.exists())
+        node.tell("go")
+        assert whole.result().choices[0].message.content == "alone"
+        with pytest.raises(openai.APIError, match="not run again"):
+            streamed.result()
+        assert sorted((job["state"], job["attempts"]) for job in jobs(node)) == [("done", 1), ("failed", 1)]
