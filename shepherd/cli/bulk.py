@@ -3,13 +3,13 @@
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from shepherd.cli.each.files import Sources
+from shepherd.cli.each.files import Source, Sources
+from shepherd.cli.each.threads import for_each
 from shepherd.cli.progress import meter, transfer
 from shepherd.cli.terminal import count, say
 from shepherd.client import Client, Group, GroupOptions, RequestFailed, Unreachable
@@ -52,6 +52,8 @@ def submit_files(
     try:
         for source in sources:
             check_file_name(source.name)
+            if not source.path.is_file():
+                raise Malformed(f"{source.path} is not a plain file. Leave it out with --match.")
     except Malformed as error:
         raise click.UsageError(str(error)) from None
     with _submitting(options):
@@ -66,41 +68,20 @@ def submit_files(
     return group.close()
 
 
-class _Stopped(Exception):
-    pass
-
-
 def _upload(client: Client, model: str, group: Group, sources: Sources, total: int, parallel: int) -> None:
-    files, taking, stopping, sent = iter(sources), threading.Lock(), threading.Event(), 0
+    counting, sent = threading.Lock(), 0
 
-    def go_on(*_: int) -> None:
-        if stopping.is_set():
-            raise _Stopped
-
-    def keep_uploading() -> None:
+    def upload(source: Source) -> None:
         nonlocal sent
-        with suppress(_Stopped):
-            while True:
-                with taking:
-                    if (source := next(files, None)) is None:
-                        return
-                go_on()
-                if not source.path.is_file():
-                    raise ShepherdError(f"{source.path} is not a plain file. Leave it out with --match.")
-                client.submit(model, source.path, group=group.id, name=source.name, on_bytes=go_on)
-                with taking:
-                    sent += 1
+        client.submit(model, source.path, group=group.id, name=source.name)
+        with counting:
+            sent += 1
 
-    with meter() as shown, ThreadPoolExecutor(parallel) as threads:
-        try:
-            busy = {threads.submit(keep_uploading) for _ in range(min(parallel, total))}
-            while busy:
-                shown.show(f"Uploading {count(total, 'file')}", sent / total)
-                finished, busy = wait(busy, 0.1, FIRST_EXCEPTION)
-                for each in finished:
-                    each.result()
-        finally:
-            stopping.set()
+    with meter() as shown:
+        doing = f"Uploading {count(total, 'file')}"
+        for_each(
+            sources, upload, min(parallel, total), threading.Event(), lambda: shown.show(doing, sent / total)
+        )
 
 
 @contextmanager

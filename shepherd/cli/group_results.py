@@ -42,6 +42,7 @@ def collect(
         _await_group(client, group, limit)
         if as_json:
             print_json(group.info)
+        _check_not_empty(group.info)
         if output is not None and output.is_dir():
             _save_files(client, group, output)
         elif output is not None:
@@ -107,6 +108,14 @@ def _await_group(client: Client, group: Group, limit: float | None) -> None:
                     group.wait(min(_GLANCE, deadline - time.monotonic()))
 
 
+def _check_not_empty(group: GroupInfo) -> None:
+    """That is a typo or a failed export, and must not replace earlier results."""
+    if group["state"] == "done" and not group["total"]:
+        like = f" named like `{group['match']}`" if group["match"] else ""
+        lack = f"{group['from']} holds no object{like}" if group["from"] else "The list has no items"
+        raise ShepherdError(f"{lack}, so nothing was run.")
+
+
 def _why_it_waits(client: Client, group: Group) -> str:
     for job in client.jobs(group=group.id, state="queued", limit=1, files=False):
         return waiting["detail"] if (waiting := job.info["waiting"]) else ""
@@ -153,9 +162,6 @@ def _is_device(path: Path) -> bool:
 
 def _sum_up(group: Group, where: object) -> None:
     info, is_whole = group.info, group.counts["done"] == group.total
-    if info["from"] and group.state == "done" and not group.total:
-        like = f" named like `{info['match']}`" if info["match"] else ""
-        raise ShepherdError(f"{info['from']} holds no object{like}, so nothing was run.")
     for line in cause_lines(group.failures()) if group.counts["failed"] else ():
         say(line)
     took = span(seconds_between(info["created_at"], info["finished_at"]))

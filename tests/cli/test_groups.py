@@ -56,6 +56,13 @@ def test_a_bad_line_is_named_and_nothing_runs(cli, client):
     assert ([group.id for group in client.groups()], Path("results.jsonl").read_text()) == (before, "earlier")
 
 
+def test_an_empty_list_replaces_no_results(cli):
+    Path("items.jsonl").write_text("\n")
+    Path("results.jsonl").write_text("earlier")
+    assert "no items" in cli(*SUBMIT, "-o", "results.jsonl", code=1).stderr
+    assert Path("results.jsonl").read_text() == "earlier"
+
+
 def test_failures_are_summed_up_by_cause_and_the_rest_is_delivered(cli):
     Path("items.jsonl").write_text("\n".join([*LINES, *['{"input": "bad"}'] * 7]))
     done = cli(*SUBMIT, "--id", "mixed", code=1)

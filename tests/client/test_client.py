@@ -211,6 +211,13 @@ def test_forked_processes_get_their_own_replies(node):
     assert done.stdout == "A B C D E F G\n", done.stderr
 
 
+def test_any_route_is_called_and_its_reply_streamed(client):
+    job = client.submit("puppet:1", data := os.urandom(2**20), params=ECHO).wait()
+    with client.request("GET", f"/v1/jobs/{job.id}/result", stream=True) as reply:
+        assert (reply.status, reply.headers["content-length"]) == (200, str(len(data)))
+        assert b"".join(reply.chunks()) == data
+
+
 def test_a_sheep_is_drained_and_resumed(client):
     assert client.drain("cpu-0")["state"] == client.sheep()[0]["state"] == "draining"
     job = client.submit("talker:1", "x")

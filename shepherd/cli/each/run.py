@@ -1,10 +1,8 @@
-"""A whole run: its checks, its threads, its progress and its summary."""
+"""A whole run: its checks, its progress and its summary."""
 
-import resource
-import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -14,6 +12,7 @@ from shepherd.cli.each.group import RunGroup
 from shepherd.cli.each.journal import Journal
 from shepherd.cli.each.results import Results
 from shepherd.cli.each.tally import Tally
+from shepherd.cli.each.threads import for_each
 from shepherd.cli.each.work import Work
 from shepherd.cli.progress import meter
 from shepherd.cli.terminal import count, print_json, say, span
@@ -85,48 +84,17 @@ def _begin(journal: Journal, results: Results, model: str, options: SubmitOption
 
 def _drive(work: Work, sources: Sources, tally: Tally, parallel: int) -> None:
     """Each thread takes a file all the way, so no more than `parallel` jobs are ever open."""
-    _allow_open_files(3 * parallel + 64)
-    files, taking = iter(sources), threading.Lock()
-    errors: list[Exception] = []
+    ended, moved_at = 0, time.monotonic()
 
-    def keep_working() -> None:
-        try:
-            while not work.stopping.is_set():
-                with taking:
-                    source = next(files, None)
-                if source is None:
-                    return
-                work.do(source)
-        except Exception as error:  # noqa: BLE001 - The first is raised again in the main thread.
-            errors.append(error)
-            work.stopping.set()
+    def show() -> None:
+        nonlocal ended, moved_at
+        if tally.ended != ended:
+            ended, moved_at = tally.ended, time.monotonic()
+        why = f"; {work.waiting}" if work.waiting and time.monotonic() - moved_at > 1 else ""
+        shown.show(count(tally.total, "file"), ended / tally.total, tally.counts() + why)
 
-    # Daemons, since an interrupted run has nothing to wait for: the journal is always up to date.
-    threads = [threading.Thread(target=keep_working, daemon=True) for _ in range(parallel)]
-    try:
-        with meter() as shown:
-            for thread in threads:
-                thread.start()
-            ended, moved_at = 0, time.monotonic()
-            for thread in threads:
-                while thread.is_alive() and not errors:
-                    if tally.ended != ended:
-                        ended, moved_at = tally.ended, time.monotonic()
-                    why = f"; {work.waiting}" if work.waiting and time.monotonic() - moved_at > 1 else ""
-                    shown.show(count(tally.total, "file"), ended / tally.total, tally.counts() + why)
-                    thread.join(0.1)
-    finally:
-        work.stopping.set()
-        tally.close()
-    if errors:
-        raise errors[0]
-
-
-def _allow_open_files(wanted: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    with closing(tally), meter() as shown:
+        for_each(sources, work.do, parallel, work.stopping, show)
 
 
 def _sum_up(tally: Tally, work: Work, target: str, folder: Path, seconds: float) -> None:
