@@ -10,6 +10,7 @@ from tests.chaos.caller import fetch_result
 from tests.chaos.checker import Outcome, check
 from tests.chaos.client import Refused
 from tests.chaos.faults import end_node
+from tests.chaos.groups import audit_bulk
 from tests.chaos.orders import DEEP_MODEL
 from tests.chaos.traffic import STALLED_AFTER
 
@@ -31,7 +32,10 @@ async def audit(cluster, client, record, faults, random):
             if not job.startswith((sequel.PREFIX, rollback.PREFIX))
         },
     )
-    async for document in client.listed():
+    items = [job["id"] async for job in client.listed("&items=1&files=0")]
+    runs_of_items = {job: runs.pop(job, ()) for job in items}
+    await _for_each(record.bulks, lambda bulk: audit_bulk(client, record, bulk, runs_of_items))
+    async for document in client.listed("&items=0"):
         if document["model"] == DEEP_MODEL:
             continue
         if document["id"] in outcomes:

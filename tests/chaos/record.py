@@ -69,6 +69,7 @@ class Record:
         self.stories: dict[int, Story] = {}
         self.glimpses: list[tuple[int, Sighting]] = []
         """By order: what others than its caller saw, at no known point of its story."""
+        self.bulks = []
         self.counts = Counter()
         self.longest_wait = 0.0
         self.violations = defaultdict(list)

@@ -1,14 +1,16 @@
-"""Sends the orders in waves, with the faults and deployments spread evenly among them."""
+"""Sends the orders in waves, with the faults, deployments and groups spread evenly among them."""
 
 import asyncio
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from random import Random
 
 from tests.chaos.caller import Caller
 from tests.chaos.client import Refused
 from tests.chaos.faults import Striker, Wrecked
+from tests.chaos.groups import make_bulk, run_bulk
 from tests.chaos.orders import DEEP_MODEL, MODEL, VERSIONS, pick
 from tests.chaos.record import Sighting
 from tests.chaos.rollback import roll_back_deep_queue
@@ -58,6 +60,9 @@ class Traffic:
                     width = pick(self._random, _WIDTHS)
                 if number % deploy_every == deploy_every - 1:
                     self._tasks.create_task(self._move_alias())
+                if number % deploy_every == deploy_every // 2:
+                    bulk = make_bulk(Random(self._random.random()), number, most=len(orders) // 4)
+                    self._tasks.create_task(run_bulk(self._client, self._record, bulk, self._progressed))
                 if fault and number == (start + end) // 2:
                     self._tasks.create_task(self._strike(striker, fault, places[fault.place]))
                 await self._admit(orders[number], width)
@@ -80,6 +85,9 @@ class Traffic:
         self._make_room(caller)
         self._progress_at = time.monotonic()
         self._record.longest_wait = max(self._record.longest_wait, self._progress_at - began)
+
+    def _progressed(self):
+        self._progress_at = time.monotonic()
 
     def _make_room(self, caller):
         self._fresh.discard(caller)
@@ -115,7 +123,9 @@ class Traffic:
         while True:
             await asyncio.sleep(0.5)
             with suppress(Refused):
-                for document in (await self._client.ask("GET", "/v1/jobs?limit=20", [200])).json()["jobs"]:
+                for document in (await self._client.ask("GET", "/v1/jobs?limit=20&items=0", [200])).json()[
+                    "jobs"
+                ]:
                     if not document["after"] and document["model"] != DEEP_MODEL:
                         self._record.glimpses.append((document["params"]["order"], Sighting.of(document)))
 

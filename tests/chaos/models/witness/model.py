@@ -59,7 +59,8 @@ class Witness(Model):
             self.finish(job, nonce)
         except (BadInput, ValueError) as error:
             return error
-        return self.statement(job, nonce).encode()
+        statement = self.statement(job, nonce)
+        return statement if job.params.get("text") else statement.encode()
 
     def begin(self, job):
         nonce = os.urandom(8).hex()
