@@ -1,5 +1,6 @@
 """The routes of groups."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 
@@ -107,7 +108,7 @@ class GroupRoutes:
     ) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._groups.results(group, state)) as pages:
             async for results in pages:
-                yield result_lines(results, jobs, raw=raw)
+                yield await asyncio.to_thread(result_lines, results, jobs, raw=raw)
         yield b""  # No results are still a list.
 
     async def failures(self, request: web.Request) -> web.Response:

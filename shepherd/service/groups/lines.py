@@ -7,7 +7,10 @@ from json.encoder import encode_basestring as quote
 
 from shepherd.jobs import outputs_url
 from shepherd.ledger.groups.results import Result
-from shepherd.service.groups.lists import strict_json
+from shepherd.service.groups.lists import refuse_constant
+
+_check_json = json.JSONDecoder(parse_float=len, parse_constant=refuse_constant).decode
+"""Most of the time for a vector would go to making floats that nobody needs."""
 
 
 def result_lines(results: Sequence[Result], jobs: str, *, raw: bool = False) -> bytes:
@@ -49,7 +52,7 @@ def _value(data: bytes, content_type: str, raw: bool) -> str:
         text = data.decode()
         if raw or not is_json(content_type):
             return quote(text)
-        strict_json(text)
+        _check_json(text)
     except (ValueError, RecursionError):
         return "null"
     return text.replace("\n", " ").replace("\r", " ")

@@ -34,11 +34,11 @@ CheckReferences = Callable[[str | None, str | None], None]
 """Given a line's own `from` and `to`."""
 
 
-def _refuse_constant(word: str) -> None:
+def refuse_constant(word: str) -> None:
     raise ValueError(f"{word} is not a JSON value")
 
 
-strict_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
+strict_json = json.JSONDecoder(parse_constant=refuse_constant).decode
 _compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
