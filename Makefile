@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each of the tests' many processes would compile the same modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos lock
+.PHONY: demo test quick lint bench chaos lock
 
 demo: .venv/installed
 	$(BIN)/shepherd demo
@@ -11,6 +11,10 @@ demo: .venv/installed
 # In order of their names, the long files start early, and no worker is left alone with one at the end.
 test: .venv/installed-dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -q -n 3 --quick tests/test_*.py \
+		$(addprefix tests/,api catalog config core ledger runner scheduling service sheep/test_*.py storage) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
