@@ -182,6 +182,9 @@ class Ledger:
     async def own_size(self) -> int:
         return await self._search(partial(space.of_ledger, shared=self.shared))
 
+    async def size_of_batch_files(self) -> int:
+        return await self._search(space.of_batch_files)
+
     async def targets(self) -> tuple[set[Target], set[Target]]:
         """Those of unfinished jobs; and those to which an alias points, or may after a rollback."""
         return await self._search(lambda db: (space.with_work(db), space.deployed(db)))

@@ -18,7 +18,7 @@ from shepherd.service.store_mark import StoreMark
 
 logger = logging.getLogger(__name__)
 
-KINDS = ("ledger", "jobs", "group", "environment", "cache", "image")
+KINDS = ("ledger", "jobs", "batch_files", "group", "environment", "cache", "image")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Disk:
         async with self._turn:
             downloads, notes = await self.downloads.survey()
             entries = [_entry("ledger", "", await self.ledger.own_size()), *await self._jobs(None)]
+            if size := await self.ledger.size_of_batch_files():
+                entries.append(_entry("batch_files", "", size))
         space = await asyncio.to_thread(shutil.disk_usage, self.settings.data_root)
         return {
             "node": self.settings.node,

@@ -4,7 +4,7 @@ import pytest
 
 from shepherd.config import load_settings
 from shepherd.errors import ConfigError
-from tests.fixtures.groups import ended, group_of, send_group, submit_group
+from tests.fixtures.groups import as_lines, ended, group_of, send_group, submit_group
 from tests.sharing.conftest import LIMITS, as_token, tokens
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
@@ -57,6 +57,22 @@ def test_a_model_outside_the_list_is_refused_whether_or_not_it_exists(node, ann,
         as_token(node, "cy", model).roll_back(),
     ):
         assert refusal(reply) == (403, "models"), reply.url
+
+
+def test_a_line_of_an_openai_batch_is_held_to_the_list(node, ann):
+    line = {
+        "custom_id": "a",
+        "method": "POST",
+        "url": "/v1/chat/completions",
+        "body": {"model": "secret", **CHAT},
+    }
+    file = ann.request(
+        "POST", "/v1/files", data={"purpose": "batch"}, files={"file": as_lines([line])}
+    ).json()
+    batch = {"input_file_id": file["id"], "endpoint": line["url"], "completion_window": "24h"}
+    assert refusal(ann.post("/v1/batches", batch)) == (403, "models")
+    sizes = {each["kind"]: each["bytes"] for each in node.get("/v1/disk").json()["entries"]}
+    assert sizes["batch_files"] == file["bytes"]
 
 
 def test_a_token_hears_only_of_its_own_models(node, ann):
