@@ -84,7 +84,8 @@ def may(role, route):
     reads = route.startswith("GET")
     submits = "/jobs" in route or route in ("POST /v1/predict", "POST /start-job", "GET /v1/whoami")
     submits |= route in GATEWAY or route == "GET /v1/models"
-    reads &= route != "GET /v2/models/{name}"  # It is a job.
+    submits |= "/groups" in route or route in ("GET /v1/usage", "POST /v1/cancellations")
+    reads &= route not in ("GET /v2/models/{name}", "GET /v1/disk")  # The first is a job.
     deploys = route in ("POST /v1/deployments", "POST /v1/rollbacks", "POST /v1/mirrors")
     return {"submit": submits, "read": reads, "deploy": submits or reads or deploys, "admin": True}[role]
 
@@ -93,7 +94,7 @@ def may(role, route):
 def test_a_role_opens_its_routes_and_no_others(node, name):
     for route in GUARDED:
         status = call(be(node, name), route).status_code
-        let_in = (409,) if route == "POST /v1/mirrors" else (200, 400, 404)
+        let_in = (409,) if route == "POST /v1/mirrors" else (200, 202, 400, 404)
         assert status in (let_in if may(TOKENS[name], route) else (403,)), route
     caller = node.get("/v1/whoami").json()
     assert (caller["name"], caller["role"]) == (name, TOKENS[name])

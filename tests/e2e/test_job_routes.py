@@ -62,6 +62,7 @@ def test_a_job_is_accepted_runs_and_tells_its_story(node):
     assert times == sorted(times)
     assert all(re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", time) for time in times)
     assert re.fullmatch(r"sha256:[0-9a-f]{64}", job.pop("revision"))
+    assert job.pop("sheep_seconds") > 0
     assert job == {
         "id": reply.json()["id"],
         "model": "puppet",
@@ -70,6 +71,8 @@ def test_a_job_is_accepted_runs_and_tells_its_story(node):
         "owner": None,
         "group": None,
         "name": None,
+        "from": None,
+        "to": None,
         "expires_at": None,
         "priority": 5,
         "params": {"do": "echo"},
