@@ -32,6 +32,7 @@ def job_document(job: Job, waiting: Waiting | None = None, progress: float | Non
         "sheep": job.sheep,
         "progress": progress,
         "waiting": waiting and asdict(waiting),
+        "waited": _waited(job),
         "inputs": [_file(file) for file in job.inputs],
         "outputs": [_file(file) for file in job.outputs],
         "error": job.failure and asdict(job.failure),
@@ -74,6 +75,17 @@ def group_document(group: Group, now: float) -> Document:
         "expires_at": timestamp(group.expires_at),
         "finished_at": timestamp(group.finished_at),
     }
+
+
+def _waited(job: Job) -> dict[str, float] | None:
+    """What the ledger has no reason for was spent on the way to the model, behind its sheep's other jobs."""
+    if job.finished_at is None:
+        return None
+    seconds: dict[str, float] = json.loads(job.waited or "{}")
+    rest = (job.started_at or job.finished_at) - job.queued_at - sum(seconds.values())
+    if rest >= 0.01 and job.started_at:
+        seconds["busy"] = round(seconds.get("busy", 0) + rest, 3)
+    return seconds
 
 
 def _file(file: File) -> Document:

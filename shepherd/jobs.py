@@ -5,7 +5,7 @@ dataclasses and a few times quicker to copy.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
@@ -59,6 +59,10 @@ class Waiting:
 
     reason: str
     detail: str
+    position: int | None = field(default=None, compare=False)
+    """About how many jobs of its version are ahead."""
+    eta: float | None = field(default=None, compare=False)
+    """Seconds until it starts. These two change all the time, which is no news."""
 
 
 @dataclass(frozen=True)
@@ -260,6 +264,11 @@ class Job(NamedTuple):
     """From the end of a run until that is committed: what has not been counted yet."""
 
     @property
+    def queued_at(self) -> float:
+        """When it last came into the queue."""
+        return self.past[-1].at if self.past else self.created_at
+
+    @property
     def party(self) -> Party:
         return Party(self.owner or "", self.group is not None)
 
@@ -341,6 +350,7 @@ class Job(NamedTuple):
             revision=None,
             started_at=None,
             container=None,
+            waited=None,
         )
 
     def _after(self, *changes: Change) -> Self:

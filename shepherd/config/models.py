@@ -85,10 +85,11 @@ def _check_warmth(models: ModelRules, mistakes: Mistakes) -> None:
         model, _, version = key.partition(":")
         settings = models.settings_for(model, version)
         limit = settings.max_concurrency
-        blamed = next((name for name in ("min_warm", "max_concurrency") if name in rule), None)
-        if blamed and limit is not None and settings.min_warm > limit:
-            cause = f"`min_warm` ({settings.min_warm}) cannot be above `max_concurrency` ({limit})"
-            mistakes.add(f"models.{key}.{blamed}", cause)
+        for wish, count in (("min_warm", settings.min_warm), ("reserved", settings.reserved)):
+            blamed = next((name for name in (wish, "max_concurrency") if name in rule), None)
+            if blamed and limit is not None and count > limit:
+                cause = f"`{wish}` ({count}) cannot be above `max_concurrency` ({limit})"
+                mistakes.add(f"models.{key}.{blamed}", cause)
 
 
 def _check_mode_keys(models: ModelRules, mistakes: Mistakes) -> None:

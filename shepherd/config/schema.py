@@ -32,6 +32,7 @@ from shepherd.config.units import (
     parse_priority,
     parse_retention,
     parse_size,
+    parse_weight,
 )
 
 
@@ -133,6 +134,7 @@ class ModelSchema(Schema):
     max_concurrency = Value(parse_count, least=1)
     min_warm = Value(parse_count)
     retention = Value(parse_retention)
+    reserved = Value(parse_count)
     env = Env()
     secrets = Secrets()
     mounts = Values(Value(names.parse_mount))
@@ -184,6 +186,7 @@ class TokenSchema(Schema):
     name = Value(names.parse_token_name)
     token = Value(names.parse_token, secret=True)
     role = Choice(*Role)
+    weight = Value(parse_weight)
     references = Section()
     max_priority = Value(parse_priority)
     max_queued = Value(parse_count, least=1)

@@ -140,6 +140,7 @@ class ModelSettings:
     min_warm: int = 0
     retention: float | None = None
     """In place of the node's. It may be infinite."""
+    reserved: int = 0
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, Path] = field(default_factory=dict)
     """By variable: the file that holds its value."""
@@ -215,6 +216,8 @@ class Token:
     max_queued: int | None = None
     models: tuple[str, ...] | None = None
     """The names that it may use, in which `*` stands for anything. None for all."""
+    weight: float = 1.0
+    """Its share of the sheep's time, beside those of other owners."""
 
 
 @dataclass(frozen=True)

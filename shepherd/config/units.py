@@ -33,6 +33,12 @@ def parse_priority(text: str) -> int:
     return int(text)
 
 
+def parse_weight(text: str) -> float:
+    if not re.fullmatch(_NUMBER, text, re.ASCII) or not 0.001 <= float(text) <= 1_000_000:
+        raise ValueError("expected a number from 0.001 to 1000000, such as 2 or 0.5")
+    return float(text)
+
+
 def parse_size(text: str, least: int = 0, most: int = _LARGEST) -> int:
     match = _AMOUNT.fullmatch(text.lower())
     if not match or match[2] not in _BYTES:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from shepherd.jobs import Job, Party, Pin, Target
@@ -12,6 +13,7 @@ from shepherd.ledger.rows import CHUNK, UNGROUPED
 Kind = tuple[Target, Pin, bool]
 """The jobs that compete for a sheep as one. Background work is apart from the rest."""
 
+_NAME = attrgetter("target", "pin", "priority", "party")
 _SELECT = f"""
     SELECT blocked, {LINE}, queued, priority, (
         SELECT created_at FROM jobs
@@ -84,6 +86,8 @@ class Lines:
         """Blocked jobs too."""
         self.claimed_at: dict[Kind, float] = {}
         """When a job of each kind that is still queued was last claimed."""
+        self.edition = 0
+        """Counts the times that a line has come or gone."""
         self._all: list[Backlog] | None = []
 
     def all(self) -> list[Backlog]:
@@ -117,6 +121,7 @@ class Lines:
     def _replace(self, version: Version, lines: list[Backlog]) -> None:
         before, self._all = self.by_version.pop(version, []), None
         self.queued += sum(line.queued for line in lines) - sum(line.queued for line in before)
+        self.edition += list(map(_NAME, before)) != list(map(_NAME, lines))
         self.targets.difference_update(line.target for line in before)
         self.targets.update(line.target for line in lines)
         for kind in {line.kind for line in before} - {line.kind for line in lines}:

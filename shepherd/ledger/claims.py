@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 from shepherd import clock
@@ -10,6 +11,7 @@ from shepherd.jobs import ANYWHERE, Job, Party, Pin, State, Target
 from shepherd.ledger import queue
 from shepherd.ledger.backlog import Reading
 from shepherd.ledger.database import Connection
+from shepherd.ledger.waits import Waits
 from shepherd.names import new_key
 from shepherd.scheduling import Dealer
 
@@ -39,7 +41,7 @@ class StandingClaim:
     def may_run(self, pin: Pin) -> bool:
         return pin.allows(self.pool, self.node, self.sheep)
 
-    def take(self, job: Job, now: float) -> Job:
+    def take(self, job: Job, now: float, waited: str | None = None) -> Job:
         return job._replace(
             state=State.RUNNING,
             attempts=job.attempts + 1,
@@ -49,6 +51,7 @@ class StandingClaim:
             sheep=self.sheep,
             revision=self.revision,
             started_at=now,
+            waited=waited,
         )
 
 
@@ -87,6 +90,7 @@ class Claims:
     """Chooses the jobs of each share. It is used only inside commits, which run one at a time."""
 
     def __init__(self) -> None:
+        self.waits = Waits()
         self.weights: Mapping[Target, Mapping[str, float]] = {}
         """By version: what each owner weighs there, if not 1. It is replaced, never changed."""
         self.dealers: dict[Target, dict[int, Dealer]] = {}
@@ -112,7 +116,7 @@ class Claims:
                 dealt = self._deal(share, len(jobs), priority, parties)
                 for party, count in sorted(dealt.items(), key=lambda entry: entry[0].grouped):
                     found = queue.first_in_line(db, target, parties[party], priority, party, count, now)
-                    taken = [claim.take(job, now) for job in found]
+                    taken = list(map(claim.take, found, repeat(now), self.waits.of(found, now)))
                     queue.overwrite(db, found, taken)
                     jobs += taken
                     if len(found) < count or count == parties[party].total():  # The rest may have expired.
@@ -124,8 +128,8 @@ class Claims:
     def note_ends(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
             dealer = self.dealers.get(job.target, {}).get(job.priority)
-            if dealer and job.started_at is not None and job.finished_at is not None:
-                dealer.timed(job.party, max(job.finished_at - job.started_at, 0.0))
+            if dealer and job.sheep_seconds and job.finished_at is not None:
+                dealer.timed(job.party, job.sheep_seconds)
 
     def forget(self, reading: Reading) -> None:
         """Once nobody waits for a version, nobody owes anything there."""

@@ -70,7 +70,7 @@ class Commit:
     ) -> Outcome:
         """Accepts come first and claims last, so that one commit can accept a job and claim or end it."""
         results: list[Any] = []
-        db.max_queued = max_queued
+        db.max_queued, db.waits = max_queued, claims.waits
         if member is not None and (self.accepts or self.shares):
             roster.renew(db, member)  # A job that is taken under a lapsed lease would be an orphan at once.
         if self.accepts:

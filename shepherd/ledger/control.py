@@ -20,8 +20,7 @@ def cancel(db: Connection, key: str, now: float) -> list[Job]:
     """Return the job if this cancelled it. Its token no longer holds, since it has finished."""
     jobs = [job for job in lookup.by_keys(db, [key]) if not job.state.final]
     cancelled = [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs]
-    queue.overwrite(db, jobs, cancelled)
-    return cancelled
+    return queue.overwrite(db, jobs, cancelled)
 
 
 def count_unfinished(db: Connection, owner: str | None, model: str | None, version: str | None) -> int:

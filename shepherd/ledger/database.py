@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar
 
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
+from shepherd.ledger.waits import Waits
 
 T = TypeVar("T")
 
@@ -48,6 +49,8 @@ class Connection:
 
     allowance = AT_ONCE
     """How many more jobs its slices may touch."""
+    waits = Waits()
+    """What the jobs that it takes from the queue have waited for."""
     intended = False
     """Whether it has left work for later slices."""
     migrating = False

@@ -116,11 +116,18 @@ def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> 
     return len({tuple(row) for row in found} - {(holder, sheep)})
 
 
-def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> None:
-    """Write the new state of jobs that this transaction has read."""
+def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> list[Job]:
+    """Write the new state of jobs that this transaction has read, and give them as they were written."""
+    after = [
+        job._replace(waited=db.waits.of([was], job.finished_at)[0])
+        if job.finished_at is not None and was.state is State.QUEUED
+        else job
+        for was, job in zip(before, after, strict=True)
+    ]
     execute_alike(db, _update_progress, [(job.key, None, *rows.progress_row(job)) for job in after])
     _account(db, before, after)
     db.overruled += [job for job in after if job.finished_at is not None]
+    return after
 
 
 def move(db: Connection, jobs: Sequence[Job], destination: Target) -> None:

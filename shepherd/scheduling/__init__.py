@@ -1,22 +1,26 @@
-"""Which sheep holds which version. Pure: the time is an argument, and nothing is remembered between calls."""
+"""Which sheep holds which version, and whose jobs go next. It does no I/O, and the time is an argument."""
 
 from shepherd.scheduling.eviction import least_needed
 from shepherd.scheduling.planning import plan
 from shepherd.scheduling.profile import Profile
-from shepherd.scheduling.shares import Dealer
-from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView, Warm
-from shepherd.scheduling.waiting import explain
+from shepherd.scheduling.shares import Dealer, Shares, weights_by_version
+from shepherd.scheduling.views import Assignment, Contests, Demand, Policy, SheepState, SheepView, Warm
+from shepherd.scheduling.waiting import Outlook, position
 
 __all__ = [
     "Assignment",
+    "Contests",
     "Dealer",
     "Demand",
+    "Outlook",
     "Policy",
     "Profile",
+    "Shares",
     "SheepState",
     "SheepView",
     "Warm",
-    "explain",
     "least_needed",
     "plan",
+    "position",
+    "weights_by_version",
 ]

@@ -36,13 +36,17 @@ def least_needed(
     profiles: Mapping[Target, Profile],
     policy: Policy,
 ) -> Target:
-    """Say which of a sheep's parked runners to stop. Those with queued jobs or `min_warm` go last."""
+    """Say which of a sheep's parked runners to stop.
+
+    Last go those with queued jobs, then those kept warm, and then those that keep coming back.
+    """
     queued = {wanted.target for wanted in demand if not wanted.background}
     background = {wanted.target for wanted in demand if wanted.background}
     warm = {wish.target for wish in policy.warm}
 
-    def claim_to_stay(target: Target) -> tuple[bool, bool, bool, float]:
+    def claim_to_stay(target: Target) -> tuple[bool, bool, bool, bool, float]:
         profile = profiles.get(target, UNMEASURED)
-        return target in queued, target in warm, target in background, worth(now, profile)
+        returning = profile.keeps_coming_back(now)
+        return target in queued, target in warm, target in background, returning, worth(now, profile)
 
     return min(targets, key=claim_to_stay)

@@ -23,6 +23,13 @@ def switch_time(draft: Draft, sheep: SheepView, target: Target) -> float:
     return WAKE_SHARE * load_time(draft, target) if wake is None else wake
 
 
+def ready_in(draft: Draft, sheep: SheepView) -> float:
+    """How long until a sheep has the version that it is switching to."""
+    if sheep.target is None or sheep.state is SheepState.BUSY or sheep.state is SheepState.IDLE:
+        return 0.0
+    return max(sheep.since + load_time(draft, sheep.target) - draft.now, 0.0)
+
+
 def free_in(draft: Draft, sheep: SheepView) -> float:
     """How long until a sheep that is at work runs out of it, if no more arrives."""
     if sheep.target is None or (run := draft.profile(sheep.target).run) is None:
@@ -31,14 +38,12 @@ def free_in(draft: Draft, sheep: SheepView) -> float:
         wanted.queued / max(len(draft.holders(wanted.target, wanted.sheep)), 1)
         for wanted in draft.queues_for(sheep)
     )
-    if sheep.state is SheepState.BUSY or sheep.state is SheepState.IDLE:
-        return jobs * run
-    return jobs * run + max(sheep.since + load_time(draft, sheep.target) - draft.now, 0.0)
+    return jobs * run + ready_in(draft, sheep)
 
 
-def backlog(draft: Draft, wanted: Demand, holders: Sequence[SheepView]) -> float:
+def backlog(draft: Draft, wanted: Demand) -> float:
     """How long the queue will keep each of its sheep busy, once they are all at work."""
-    working = [sheep for sheep in holders if sheep.state is SheepState.BUSY and sheep.id not in draft.moves]
+    holders, working = draft.holders(wanted.target, wanted.sheep), draft.working(wanted.target, wanted.sheep)
     # Each of the others will take a job the moment that it is ready.
     jobs = max(wanted.queued - (len(holders) - len(working)), 0)
     return jobs * _job_time(draft, wanted, working) / len(holders)
@@ -49,8 +54,7 @@ def _job_time(draft: Draft, wanted: Demand, working: Sequence[SheepView]) -> flo
     run = draft.profile(wanted.target).run
     if not working or (run is not None and wanted.claimed is None):
         return run or 0.0
-    moved = max(wanted.oldest, wanted.claimed or 0.0, min(sheep.since for sheep in working))
-    stalled = draft.now - moved
+    stalled = draft.now - max(wanted.oldest, wanted.claimed or 0.0, working[0].since)
     if run is None:
         return stalled
     # One slow job says little about those behind it, so it counts once and not for each.

@@ -7,6 +7,7 @@ HALF_LIFE = 1200.0
 """Seconds after which a use counts half."""
 VISIT = 60.0
 """Use after a pause of this many seconds counts as one whole visit, and so does steady use for as long."""
+RETURNS = 2
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Profile:
     last_used: float | None = None
     visits: float = 0.0
     """A fading count of how often it was wanted, as of `last_used`."""
+    returns: int = 0
+    """How often it had to be loaded again right after it was stopped, since it was last out of use."""
 
     def loaded(self, seconds: float) -> Self:
         # A first start often includes a download, so later ones must soon outweigh it.
@@ -28,13 +31,26 @@ class Profile:
     def woke(self, seconds: float) -> Self:
         return replace(self, wake=_blend(self.wake, seconds, 0.5))
 
+    def came_back(self, now: float, seconds: float) -> Self:
+        """Note a load that took so long, and has just ended."""
+        if self.last_used is None or not 0 <= now - seconds - self.last_used < VISIT:
+            return self
+        return replace(self, returns=self.returns + 1)
+
+    def keeps_coming_back(self, now: float) -> bool:
+        return self.returns >= RETURNS and self._is_recent(now)
+
+    def _is_recent(self, now: float) -> bool:
+        return self.last_used is not None and now - self.last_used < VISIT + (self.load or 0.0)
+
     def ran(self, seconds_per_job: float) -> Self:
         return replace(self, run=_blend(self.run, seconds_per_job, 0.2))
 
     def used(self, now: float) -> Self:
         """Note that it has work on a sheep. Time is counted, not calls, so any frequency will do."""
         pause = VISIT if self.last_used is None else max(now - self.last_used, 0.0)
-        return replace(self, last_used=now, visits=self.need(now) + min(pause / VISIT, 1.0))
+        visits = self.need(now) + min(pause / VISIT, 1.0)
+        return replace(self, last_used=now, visits=visits, returns=self.returns * self._is_recent(now))
 
     def need(self, now: float) -> float:
         """Its recent visits: the more, the sooner it is likely to be wanted again."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from shepherd.jobs import Target
+from shepherd.jobs import Party, Target
 
 
 class SheepState(StrEnum):
@@ -33,6 +33,8 @@ class Demand:
     """When the oldest of them was accepted."""
     claimed: float | None = None
     """When a sheep last claimed a job of this kind, if that is known."""
+    parties: tuple[tuple[Party, int], ...] = ()
+    """Whose the jobs of the highest priority are, and how many each has."""
 
     @property
     def background(self) -> bool:
@@ -41,11 +43,13 @@ class Demand:
 
 @dataclass(frozen=True)
 class Warm:
-    """A wish (`min_warm`) that `count` of these sheep hold the target when nothing else needs them."""
+    """A wish that `count` of these sheep hold the target when nothing else needs them."""
 
     target: Target
     sheep: frozenset[str]
     count: int
+    reserved: int = 0
+    """So many of them hold it always, and run nothing else."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,27 @@ class SheepView:
     """Orders sheep from the smallest to the largest."""
     unplaced: bool = False
     """It is `loading`, but the cluster has no room for its pod. The target's demand then leaves it out."""
+    pool: str = ""
+    serves: tuple[tuple[Party, int], ...] = ()
+    """Whose jobs it is running, and how many of each."""
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A version's part in the contest for one pool's sheep, among work of one priority."""
+
+    parties: Mapping[Party, float]
+    """The standing of each that waits for it or runs it: how far that is ahead of the least served."""
+    standing: float
+    """The mean of those."""
+    weight: float
+    """The sum of their weights. Times a difference of standings, it gives seconds of a sheep."""
+    due: float
+    """The same, but each party's weight is divided among the versions that it wants."""
+
+
+Contests = Mapping[tuple[str, int], Mapping[Target, Claimant]]
+"""By pool and priority, wherever more than one party wants sheep."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +105,7 @@ class Policy:
     max_concurrency: Mapping[str, int] = field(default_factory=dict)
     """By model: how many sheep may hold any of its versions awake, or be loading one."""
     warm: tuple[Warm, ...] = ()
+    contests: Contests = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,7 @@ class Driver:
     def offer_room(self) -> None:
         if (session := self.session) is not None and not self._arrived:
             self.claim.held, self.claim.room = len(session.held), session.room(self._files.pending)
+            self.claim.spare, self.claim.eager = session.spare, session.has_free_lane
             (self._writer.stand if session.terms.takes_jobs else self._writer.withdraw)(self.claim)
 
     def _deliver(self, jobs: list[Job]) -> None:
@@ -177,6 +178,7 @@ class Driver:
         self._arrived += jobs
         self.claim.held += len(jobs)
         self.claim.room -= len(jobs)
+        self.claim.spare = 0
 
     def _take_arrivals(self) -> None:
         if jobs := self._arrived:

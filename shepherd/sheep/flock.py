@@ -67,7 +67,7 @@ class Flock:
         )
         self.placer = Placer(self.sheep, self.peers, catalog, prefetcher, self.model_settings)
         self._dispatcher = dispatcher = Dispatcher(
-            settings().max_wait, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
+            settings, self.sheep, ledger, self.placer, self.peers, probes, profiles, tasks
         )
         self._new_sheep = partial(
             Sheep,
@@ -81,7 +81,7 @@ class Flock:
             new_driver=partial(Driver, ledger, self.live_jobs, profiles, tasks),
         )
         self._cancellations = Cancellations(self.sheep, ledger)
-        ledger.writer.backlog_changed.connect(dispatcher.dispatch)
+        ledger.writer.backlog_changed.connect(dispatcher.queue_changed)
         catalog.changed.connect(self._review_runners)
         ledger.aliases.changed.connect(self._review_runners)
 
@@ -99,7 +99,6 @@ class Flock:
     def configure(self, slots: Sequence[Slot]) -> None:
         """Runners that the change makes out of date are replaced, each after its job in hand."""
         settings = self._settings()
-        self._dispatcher.max_wait = settings.max_wait
         slots = [replace(slot, node=settings.node if self._ledger.shared else "") for slot in slots]
         self.model_settings.cache_clear()
         elsewhere = self._ledger.shared or any(pool.pods for pool in settings.pools)
@@ -174,20 +173,22 @@ class Flock:
         self._reconsider()
 
     async def _tick(self) -> None:
-        """Waiting is a reason of its own to plan again; and a folder with queued jobs may be edited."""
+        """Nobody tells of a folder with queued jobs that is edited, or of an obstacle that lapses."""
         while True:
-            for target in {line.target for line in self._dispatcher.lines()}:
+            routes = self._dispatcher.to_look_at()
+            for target in {target for target, _ in routes}:
                 await self._catalog.look_at_folders(target)
             for sheep in self.sheep.values():
                 sheep.stop_unused()
-            self._reconsider()
+            self._dispatcher.look_at(routes)
             await asyncio.sleep(_TICK)
 
     async def _upkeep(self) -> None:
         while True:
-            self._dispatcher.warm = await warm_targets(
+            warm = await warm_targets(
                 self._settings().models, self._catalog, self._ledger.aliases.current, self._dispatcher.warm
             )
+            self._dispatcher.keep_warm(warm)
             await self.profiles.save()
             self.prefetcher.forget()
             await asyncio.sleep(_UPKEEP_EVERY)

@@ -23,7 +23,8 @@ class Profiles:
 
     def switched(self, target: Target, seconds: float, *, woke: bool) -> None:
         profile = self.of(target)
-        self._set(target, profile.woke(seconds) if woke else profile.loaded(seconds))
+        profile = profile.woke(seconds) if woke else profile.loaded(seconds).came_back(clock.now(), seconds)
+        self._set(target, profile)
         self.measured_switch(target, seconds, woke)
 
     def worked(self, target: Target, seconds_per_job: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 
 from shepherd.jobs import Failure, FailureKind, File, Job, State, Use
 from shepherd.runner.protocol import Answer, Answers, Fault, Recalled
@@ -46,6 +47,9 @@ FAILURES_IN_A_ROW = 3
 UNCOMMITTED = 8
 COUNT_EVERY = 10.0
 """A long job's time is counted as it passes, so that it falls in the right hours and outlasts a lost node."""
+MOST_OVERTAKES = 9
+"""So many single jobs may pass a group's items, and then it is an item's turn."""
+WORTH_A_RECALL = 0.005
 
 STAGING, READY, SENT, UNWANTED, RUNNING, PASSED, STOPPING, ABANDONED = Phase
 NEVER = math.inf
@@ -60,12 +64,19 @@ class Session:
         """Of the runner's time: jobs that run together divide it."""
         self.gone_bad = False
         """It used to succeed, and now only fails."""
+        self.spare = 0
+        """As of the last `room`: how many more single jobs it would take, beside groups' items."""
+        self.has_free_lane = False
         self._capacity = capacity
         self._width = capacity.max_batch * capacity.max_in_flight
         self._tickets = tickets
         self._unsent: dict[int, Held] = {}
         self._flying: dict[int, Held] = {}
         """Those that the runner is working on, wanted or not."""
+        self._items = self._overtakes = 0
+        self._items_are_quick = False
+        self._resends = False
+        """The recall under way is only to let a single job pass."""
         self._seconds = None if seconds_per_job is None else seconds_per_job * self._width
         """From a job's start to its answer."""
         self._window = self._window_size()
@@ -99,13 +110,14 @@ class Session:
                 held.phase, held.inputs = READY, inputs
                 if source is not None:
                     held.job = held.job._replace(inputs=(source,))
+                self._overtake([held])
             case InputLost(ticket, message) if held := self._unsent.get(ticket):
                 self._release(held, held.job.failed(Failure(FailureKind.INPUT, message), date))
             case Timed(ticket, runs) if (held := self._flying.get(ticket)) and held.phase is RUNNING:
                 held.timed_since = now if runs else NEVER
                 held.deadline = held.timed_since + self._timeout(held.job)
             case Recalled(tickets):
-                self._give_back(
+                self._recalled(
                     [self.held[ticket] for ticket in dict.fromkeys(tickets) if ticket in self.held]
                 )
             case Disowned(token):
@@ -131,14 +143,27 @@ class Session:
 
     def room(self, uncommitted: int) -> int:
         """How many more jobs to claim: enough to keep the runner fed, too few to hoard."""
-        held = len(self.held)
+        held, self.spare = len(self.held), 0
         if not self.terms.takes_jobs or self._deaf or self._paused:
             return 0
         if uncommitted > UNCOMMITTED + 2 * self._window:
             return 0
+        if self._items:
+            self._find_spare_room()
         if self._window > self._width and not self._slow:
             return max(self._window - held, 0)
         return max(self._capacity.max_in_flight - held, 0) if held else self._width
+
+    def running(self) -> list[Job]:
+        return [held.job for held in self._flying.values()]
+
+    def _find_spare_room(self) -> None:
+        """A single job need not wait in the queue for an item to end, if it could then pass the others."""
+        lanes = self._capacity.max_in_flight
+        waiting_items = sum(held.job.group is not None for held in self._unsent.values())
+        self.has_free_lane = lanes > 1 and len(self.held) - waiting_items < lanes
+        looks_ahead = self._window > self._width and not self._slow
+        self.spare = int(self.has_free_lane or (looks_ahead and self._items == len(self.held)))
 
     # On the way in
 
@@ -152,6 +177,36 @@ class Session:
                     held.phase = STAGING
             if held.phase is STAGING:
                 self._instructions.append(Stage(held))
+            if job.group is not None:
+                self._items += 1
+        if self._items:
+            self._overtake(list(self._unsent.values())[-len(jobs) :])
+
+    def _overtake(self, arrivals: list[Held]) -> None:
+        """Single jobs pass the items that have not started, even those that the runner has been sent."""
+        singles = [held for held in arrivals if held.job.group is None and held.phase is READY]
+        if not singles or not self._items:
+            return
+        items = [held for held in self.held.values() if held.job.group and held.ticket not in self._flying]
+        top = max((held.job.priority for held in items), default=math.inf)
+        singles = [held for held in singles if held.job.priority >= top][: MOST_OVERTAKES - self._overtakes]
+        if not singles:
+            return
+        self._overtakes += len(singles)
+        ahead = takewhile(lambda held: held.job.group is None, self._unsent.values())
+        self._unsent = {held.ticket: held for held in (*ahead, *singles)} | self._unsent
+        sent = sum(held.phase is SENT for held in items)
+        if self._capacity.queues and sent * (self.seconds_per_job or 0) > WORTH_A_RECALL:
+            self._resends = True
+            self._instructions.append(Recall())
+
+    def _recalled(self, jobs: list[Held]) -> None:
+        resends, self._resends = self._resends and self.terms.takes_jobs and not self._slow, False
+        again = [held for held in jobs if resends and held.phase is SENT]
+        self._give_back([held for held in jobs if not resends or held.phase is not SENT])
+        for held in again:
+            held.phase, held.deadline = READY, NEVER
+        self._unsent = {held.ticket: held for held in again} | self._unsent
 
     def _send(self) -> None:
         """A runner that queues gets its jobs in order. Others get those that can start at once."""
@@ -160,8 +215,11 @@ class Session:
         at_runner, crowd = len(self.held) - len(self._unsent), 0
         if at_runner and not queues:
             crowd = next(held.job.crowd for held in self.held.values() if held.ticket not in self._unsent)
+        lanes = self._lanes_for_items() if self._items else NEVER
         for held in self._unsent.values():
             if held.phase is STAGING and self._capacity.max_in_flight > 1:
+                continue
+            if held.job.group is not None and (lanes := lanes - 1) < 0:
                 continue
             if held.phase is STAGING or (
                 at_runner and not queues and not self._joins(held, at_runner, crowd)
@@ -174,6 +232,13 @@ class Session:
             for held in jobs:
                 del self._unsent[held.ticket]
             self._instructions.append(Send(jobs))
+
+    def _lanes_for_items(self) -> float:
+        """How many more may start. One lane is kept for a single job, unless one comes free all the time."""
+        lanes = self._capacity.max_in_flight
+        if lanes == 1 or (self._items_are_quick and not self._slow):
+            return NEVER
+        return lanes - 1 - self._items + sum(held.job.group is not None for held in self._unsent.values())
 
     def _joins(self, held: Held, at_runner: int, crowd: int) -> bool:
         """The suspects of a crash fly only with each other, so that no other job goes down with them."""
@@ -192,6 +257,8 @@ class Session:
                 if ticket in flying or ticket in self._unsent or ticket not in self.held:
                     continue
                 held = flying[ticket] = self.held[ticket]
+                if held.job.group is not None:
+                    self._overtakes = 0
                 if held.phase is PASSED:
                     self._instructions.append(Forget(held.job))
                     held.job, held.worked = held.job._replace(crowd=1), held.worked + held.share
@@ -300,6 +367,10 @@ class Session:
         elif job.use is None and (answer or held.started_at is not None):
             job = self._charged(held, job)
         del self.held[held.ticket]
+        if held.job.group is not None:
+            self._items -= 1
+            if answer is not None:
+                self._items_are_quick = self._now - held.timed_since < HORIZON
         self._unsent.pop(held.ticket, None)
         self._flying.pop(held.ticket, None)
         self._endings.append(Ending(held.ticket, None if held.phase is ABANDONED else job, answer))

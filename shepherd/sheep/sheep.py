@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -51,7 +52,7 @@ class Planner(Protocol):
     def sheep_changed(self) -> None:
         """Its runners have come or gone."""
 
-    def sheep_fell_idle(self) -> None: ...
+    def sheep_fell_idle(self, slot: Slot, target: Target | None) -> None: ...
 
     def least_needed(self, targets: list[Target]) -> Target: ...
 
@@ -102,6 +103,7 @@ class Sheep:
 
     def view(self) -> SheepView:
         held = self._serving.jobs(abandoned=True) if self._serving else []
+        running = self._serving.session.running() if self._serving and self._serving.session else []
         return SheepView(
             id=self.slot.name,
             state=self._state if self.duty is Duty.SERVE else SheepState.DRAINING,
@@ -116,6 +118,8 @@ class Sheep:
             parking=self.slot.pool.parked,
             size=self.slot.size,
             unplaced=self._state is SheepState.LOADING and self._is_unplaced(self._target),
+            pool=self.slot.pool.name,
+            serves=tuple(Counter(job.party for job in running or held[:1]).items()),
         )
 
     def pending(self, target: Target | None) -> Pending | None:
@@ -355,7 +359,7 @@ class Sheep:
             self.timesheet.enter(self._state, self._target)
             if not busy:
                 self._idle_since = clock.now()
-                self._planner.sheep_fell_idle()
+                self._planner.sheep_fell_idle(self.slot, self._target)
 
     def _committed(self) -> None:
         if self._serving is None:

@@ -61,7 +61,7 @@ def simulate(seed: int, planner: Callable | None, parked: int, seconds: float = 
     costs, jobs = workload(seed, seconds)
     flock = [Sheep(f"gpu-{index}", parking=parked) for index in range(SHEEP)]
     if planner:
-        simulation = Simulation(flock, costs, planner=planner).run(jobs)
+        simulation = Simulation(flock, costs).run(jobs)
     else:  # Nothing that the baseline decides depends on the clock.
         simulation = Simulation(flock, costs, planner=partial(baseline, costs), tick=math.inf).run(jobs)
     waits = [job.wait for job in jobs]

@@ -115,6 +115,12 @@ def two_pools(first, second):
         ("models: {'m:1+2': {}}", "models.m:1+2", "not a valid version"),
         ("models: {'m:1': {max_concurrency: 1}}", "models.m:1.max_concurrency", "put it under `m`"),
         ("models: {'*': {max_concurrency: 1}, m: {min_warm: 2}}", "models.m.min_warm", "cannot be above"),
+        ("models: {m: {max_concurrency: 1, reserved: 2}}", "models.m.reserved", "cannot be above"),
+        (
+            "auth: {tokens: [{name: a, token: aaaaaaaaaaaaaaaaaaaaaaaa, role: submit, weight: 0}]}",
+            "auth.tokens[0].weight",
+            "from 0.001",
+        ),
         (model("pools: [cpus]"), "models.m.pools", "no pool `cpus`; did you mean `cpu`?"),
         (model("pools: []"), "models.m.pools", "is empty"),
         (model("pools: cpu"), "models.m.pools", "expected a list"),

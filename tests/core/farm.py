@@ -184,16 +184,19 @@ class Pretender(Runner):
 
 
 class Farm:
-    """The model `m` has versions 1, 2 and 3. To the flock, this is its source of runners."""
+    """The model `m` has versions 1, 2 and 3, and `chat` has one. To the flock, this is its source of runners."""
 
     def __init__(self, folder, capacity):
         self.capacity = capacity
         self.events, self.starts, self.ends = [], [], []
         self.broken, self.delays = set(), {}
         self.folder = folder
-        for version in "123":
-            (folder / "models/m" / version).mkdir(parents=True)
-            (folder / "models/m" / version / "model.py").touch()
+        for version in ("m/1", "m/2", "m/3", "chat/1"):
+            self.add_version(version)
+
+    def add_version(self, path):
+        (self.folder / "models" / path).mkdir(parents=True)
+        (self.folder / "models" / path / "model.py").touch()
 
     def configure(self, pool=None, model=None, **sections):
         config = {
@@ -224,6 +227,15 @@ class Farm:
         job, accepted = self.ledger.writer.accept(job)
         assert await accepted
         return job
+
+    async def queue(self, name, count=1, seconds=0.05, **fields):
+        """Submit so many jobs at once, for `NAME:VERSION`."""
+        target, params = await self.catalog.locate(*name.split(":")), json.dumps({"seconds": seconds})
+        keys = [new_key() for _ in range(count)]
+        jobs = [Job(key, key, target, time.time(), (), params, **fields) for key in keys]
+        accepts = [self.ledger.writer.accept(job) for job in jobs]
+        assert all(await asyncio.gather(*(accepted for _, accepted in accepts)))
+        return [await self.ledger.find(key) for key in keys] if count <= 20 else jobs
 
     async def wait(self, job):
         with self.ledger.watch(job.id) as watch:

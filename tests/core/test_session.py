@@ -395,3 +395,51 @@ def test_no_deadline_passes_while_the_node_is_out_of_touch_with_the_runner():
     assert (scene.ends, scene.was_told(Kill), scene.room) == ({}, [], 0)
     assert scene.tell(Paused(False)).wait(3).ends == {}
     assert scene.wait(2).fates() == {1: (FailureKind.TIMEOUT, 1)}
+
+
+def beside_a_group(capacity=SERIAL, items=3):
+    """The first item runs, and the others have been sent ahead."""
+    return Scene(capacity, 0.05).claim(items, group="g").start(1)
+
+
+def test_a_single_job_passes_the_items_that_were_sent_ahead():
+    scene = beside_a_group()
+    assert (scene.room, scene.session.spare) == (0, 1)
+    scene.claim()
+    assert (len(scene.was_told(Recall)), scene.room, scene.session.spare) == (1, 0, 0)
+    assert scene.tell(Recalled([2, 3])).sent == [1, 2, 3, 4, 2, 3]
+    assert scene.ends == {}
+
+
+def test_a_single_job_passes_the_items_that_a_runner_has_no_room_for_yet():
+    assert beside_a_group(Capacity()).claim().answer(1).sent == [1, 4]
+
+
+def test_a_single_job_passes_no_item_of_a_higher_priority():
+    assert beside_a_group(Capacity()).claim(priority=-1).answer(1).sent == [1, 2]
+
+
+def test_a_single_job_passes_no_item_until_its_inputs_are_at_hand():
+    scene = beside_a_group().claim(inputs=STORED)
+    assert not scene.was_told(Recall)
+    assert scene.tell(Staged(4, {"input": b""})).was_told(Recall)
+
+
+def test_after_nine_single_jobs_it_is_an_items_turn():
+    scene = beside_a_group(Capacity(), items=2)
+    for _ in range(11):
+        scene.claim().answer(scene.sent[-1]).start(scene.sent[-1])
+    assert scene.sent[:11] == [1, *range(3, 12), 2]
+
+
+def test_items_recalled_for_a_single_job_go_back_to_the_queue_if_they_or_the_turn_have_ended():
+    assert beside_a_group().claim().tell(Disowned("2")).tell(Recalled([2, 3])).sent[4:] == [3]
+    scene = beside_a_group().claim().tell(Terms(takes_jobs=False)).tell(Recalled([2, 3]))
+    assert (scene.sent[4:], scene.fates()) == ([], {2: ("queued", 0), 3: ("queued", 0)})
+
+
+def test_slow_items_leave_a_lane_to_single_jobs_and_quick_ones_do_not():
+    scene = Scene(LANES).claim(4, group="g").start(1, 2, 3)
+    assert (scene.sent, scene.room, scene.session.spare) == ([1, 2, 3], 0, 1)
+    assert scene.claim().start(5).answer(5).sent == [1, 2, 3, 5]
+    assert scene.answer(1).claim(group="g").sent == [1, 2, 3, 5, 4, 6]

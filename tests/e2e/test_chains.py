@@ -38,6 +38,8 @@ def test_a_job_takes_the_outputs_of_another_and_keeps_them_when_that_is_deleted(
     assert node.job(second)["waiting"] == {
         "reason": "dependency",
         "detail": f"it needs the outputs of job {first}",
+        "position": None,
+        "eta": None,
     }
     node.stop(signal.SIGKILL)
     node.tell("first")

@@ -84,6 +84,7 @@ def test_a_job_is_accepted_runs_and_tells_its_story(node):
         "sheep": "cpu-0",
         "progress": None,
         "waiting": None,
+        "waited": job["waited"],
         "inputs": [{"name": "input", "size": 5, "content_type": "text/plain"}],
         "outputs": [{"name": "output", "size": 5, "content_type": "application/octet-stream"}],
         "error": None,

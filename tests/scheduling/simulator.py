@@ -4,13 +4,25 @@ import heapq
 import itertools
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from shepherd.jobs import Target
-from shepherd.scheduling import Demand, Policy, Profile, SheepState, SheepView, least_needed, plan
+from shepherd.jobs import Party, Target
+from shepherd.scheduling import (
+    Dealer,
+    Demand,
+    Outlook,
+    Policy,
+    Profile,
+    Shares,
+    SheepState,
+    SheepView,
+    least_needed,
+    weights_by_version,
+)
 
 TICK = 0.25
+ANYBODY = Party()
 UNEVENTFUL = object()
 """A sheep went from one job to the next. The next tick is soon enough for a plan."""
 
@@ -30,6 +42,7 @@ class Job:
     arrived: float
     priority: int = 0
     pin: frozenset[str] | None = None
+    party: Party = ANYBODY
     started: float | None = None
     finished: float | None = None
     sheep: str | None = None
@@ -77,43 +90,55 @@ class Sheep:
             self.next,
             tuple(self.parked),
             self.parking,
+            serves=((self.held[0].party, 1),) if self.held else (),
         )
 
 
 class Queue:
-    """The ledger's part: queued jobs, grouped as `Demand` is."""
+    """The ledger's part: queued jobs, grouped as `Demand` is, in a line for each priority and party."""
 
     def __init__(self, everywhere: frozenset[str]) -> None:
+        self.weights: Mapping[Target, Mapping[str, float]] = {}
         self._everywhere = everywhere
-        self._groups: dict[tuple, dict[int, deque[Job]]] = {}
+        self._groups: dict[tuple, dict[tuple[int, Party], deque[Job]]] = {}
         self._claimed: dict[tuple, float] = {}
+        self._dealers: dict[tuple[Target, int], Dealer] = defaultdict(Dealer)
 
     def __bool__(self) -> bool:
         return bool(self._groups)
 
     def add(self, job: Job, *, front: bool = False) -> None:
         key = job.target, job.pin or self._everywhere, job.priority < 0
-        line = self._groups.setdefault(key, {}).setdefault(job.priority, deque())
+        line = self._groups.setdefault(key, {}).setdefault((job.priority, job.party), deque())
         (line.appendleft if front else line.append)(job)
 
     def claim(self, target: Target, sheep: str, now: float) -> Job | None:
-        def head(key: tuple) -> tuple[int, float]:
-            top = max(self._groups[key])
-            return -top, self._groups[key][top][0].arrived
-
-        key = min(
-            (key for key in self._groups if key[0] == target and sheep in key[1]), key=head, default=None
-        )
-        if key is None:
+        keys = [key for key in self._groups if key[0] == target and sheep in key[1]]
+        if not keys:
             return None
+        top = max(priority for key in keys for priority, _ in self._groups[key])
+        parties = {party: 1 for key in keys for priority, party in self._groups[key] if priority == top}
+        if len(parties) > 1 or (target, top) in self._dealers:
+            weights = self.weights.get(target, {})
+            parties = self._dealers[target, top].deal(parties, lambda owner: weights.get(owner, 1), 1)
+        [line] = [(top, party) for party in parties]
+        having = [key for key in keys if line in self._groups[key]]
+        key = min(having, key=lambda key: self._groups[key][line][0].arrived)
         lines = self._groups[key]
-        job = lines[max(lines)].popleft()
-        if not lines[job.priority]:
-            del lines[job.priority]
+        job = lines[line].popleft()
+        if not lines[line]:
+            del lines[line]
         if not lines:
             del self._groups[key]
         self._claimed[key] = now
         return job
+
+    def timed(self, job: Job) -> None:
+        if dealer := self._dealers.get((job.target, job.priority)):
+            dealer.timed(job.party, job.finished - job.started)
+
+    def lines(self, wanted: Demand) -> Collection[deque[Job]]:
+        return self._groups[wanted.target, wanted.sheep, wanted.background].values()
 
     def demand(self) -> list[Demand]:
         return [
@@ -121,25 +146,30 @@ class Queue:
                 target=key[0],
                 sheep=key[1],
                 queued=sum(map(len, lines.values())),
-                priority=max(lines),
+                priority=(top := max(lines)[0]),
                 oldest=min(line[0].arrived for line in lines.values()),
                 claimed=self._claimed.get(key),
+                parties=tuple((party, len(line)) for (level, party), line in lines.items() if level == top),
             )
             for key, lines in self._groups.items()
         ]
 
 
 class Simulation:
-    """`watch` is called after every plan has been applied."""
+    """`watch` is called after every plan has been applied. A `planner` takes the place of the real one.
+
+    As on a node, a plan is made when something has happened, or the last one has said that it is time.
+    """
 
     def __init__(
         self,
         flock: Sequence[Sheep],
         costs: Mapping[Target, Costs],
         policy: Policy | None = None,
-        planner: Callable = plan,
+        planner: Callable | None = None,
         watch: Callable[["Simulation"], None] = lambda simulation: None,
         tick: float = TICK,
+        weights: Mapping[str, float] | None = None,
     ) -> None:
         self.flock = {sheep.id: sheep for sheep in flock}
         self.costs, self.policy = costs, policy or Policy()
@@ -150,7 +180,9 @@ class Simulation:
         self._planner, self._watch, self._tick = planner, watch, tick
         self._events: list[tuple] = []
         self._serial = itertools.count()
-        self._planned = 0.0
+        self._planned = self._valid_until = 0.0
+        self._weights, self._shares = weights or {}, Shares()
+        self.outlook: Outlook | None = None
 
     @property
     def loads(self) -> list[Switch]:
@@ -166,7 +198,7 @@ class Simulation:
         self._plan()
         while True:
             event = self._events[0][0] if self._events else math.inf
-            tick = self._planned + self._tick if self.queue or self._wishing() else math.inf
+            tick = self._valid_until
             if min(event, tick) >= until:
                 return self
             self.now = min(event, tick)
@@ -174,6 +206,7 @@ class Simulation:
             while self._events and self._events[0][0] <= self.now:
                 _, _, action, arguments = heapq.heappop(self._events)
                 stale |= action(*arguments) is not UNEVENTFUL
+            self._valid_until = min(self._valid_until, max(self._planned + self._tick, self.now))
             if stale:
                 self._plan()
 
@@ -190,7 +223,15 @@ class Simulation:
         self._planned = self.now
         self._claim_all()
         demand = self.queue.demand()
-        assignments = self._planner(self.now, demand, self.view(), self.profiles, self.policy)
+        flock = self.view()
+        policy = replace(self.policy, contests=self._shares.update(self.now, demand, flock, self._weights))
+        self.queue.weights = weights_by_version(demand, self._weights)
+        if self._planner:
+            assignments = self._planner(self.now, demand, flock, self.profiles, policy)
+            self._valid_until = self.now + self._tick if self.queue or self._wishing() else math.inf
+        else:
+            self.outlook = Outlook(self.now, demand, flock, self.profiles, policy)
+            assignments, self._valid_until = self.outlook.assignments, self.outlook.valid_until
         orders = {assignment.sheep: assignment.target for assignment in assignments}
         assert len(orders) == len(assignments), "a sheep is named twice"
         for sheep in self.flock.values():
@@ -228,7 +269,9 @@ class Simulation:
 
     def _ready(self, sheep: Sheep, cold: bool, seconds: float) -> None:
         profile = self.profiles[sheep.target]
-        self.profiles[sheep.target] = profile.loaded(seconds) if cold else profile.woke(seconds)
+        self.profiles[sheep.target] = (
+            profile.loaded(seconds).came_back(self.now, seconds) if cold else profile.woke(seconds)
+        )
         sheep.state, sheep.since, sheep.idle_since, sheep.took = SheepState.IDLE, self.now, self.now, seconds
 
     def _claim_all(self) -> None:
@@ -253,6 +296,7 @@ class Simulation:
     def _finish(self, sheep: Sheep) -> object:
         job = sheep.held.popleft()
         job.finished = self.now
+        self.queue.timed(job)
         self.profiles[job.target] = self.profiles[job.target].ran(self.now - job.started).used(self.now)
         if sheep.held:
             self._start(sheep)

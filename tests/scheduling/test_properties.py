@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from shepherd.jobs import Target
-from shepherd.scheduling import Policy, SheepState, Warm, explain, plan
+from shepherd.scheduling import Outlook, Policy, SheepState, Warm, plan
 from tests.scheduling.simulator import TICK, Costs, Job, Sheep, Simulation
 
 pytestmark = pytest.mark.parametrize("seed", [*range(23), 99])
@@ -17,7 +17,7 @@ LONGEST_LOAD, LONGEST_RUN = 2.0, 1.5
 TARGETS = [Target(model, version) for model in "abc" for version in "12"]
 
 
-def random_flock(rng, planner=plan, watch=lambda simulation: None) -> Simulation:
+def random_flock(rng, planner=None, watch=lambda simulation: None) -> Simulation:
     names = [f"gpu-{index}" for index in range(rng.randint(1, 4))]
     flock = [Sheep(name, parking=rng.randint(0, 2), window=rng.choice([1, 3])) for name in names]
     costs = {}
@@ -105,7 +105,7 @@ def test_plan_stands_when_it_is_asked_again_and_every_wait_has_a_reason(seed):
             ]
             assert set(plan(now, demand[::-1], told[::-1], profiles, policy)) == set(assignments)
             for wanted in demand:
-                waiting = explain(now, wanted, demand, flock, profiles, policy)
+                waiting = Outlook(now, demand, flock, profiles, policy).explain(wanted, wanted.priority)
                 assert "gpu-" in waiting.detail
         return assignments
 

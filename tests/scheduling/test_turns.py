@@ -59,10 +59,28 @@ def test_jobs_stuck_behind_an_unusually_slow_one_get_another_sheep():
     assert moves([jobs(A, 3, waited=30, claimed=NOW - 11)], flock, profiles) == {"y": A}
 
 
-def test_only_a_deep_backlog_gets_a_second_sheep_ahead_of_a_version_with_none():
+def test_no_backlog_gets_a_second_sheep_ahead_of_a_version_with_none():
     flock, profiles = [busy("x", A), empty("y")], {A: measured(load=10, run=1)}
     assert moves([jobs(A, 15), jobs(B)], flock, profiles) == {"y": B}
-    assert moves([jobs(A, 99), jobs(B)], flock, profiles) == {"y": A}
+    assert moves([jobs(A, 99), jobs(B)], flock, profiles) == {"y": B}
+
+
+def test_version_gives_up_its_second_sheep_after_a_least_turn():
+    demand = [jobs(A, 999), jobs(B), jobs(C, waited=1)]
+    assert moves(demand, [busy("x", A, turn=39), busy("y", A, turn=39)]) == {}
+    assert moves(demand, [busy("x", A, turn=39), busy("y", A, turn=41)]) == {"y": C}
+    assert moves(demand, [busy("x", A), busy("y", A)]) == {"x": C}
+
+
+def test_second_sheep_is_not_given_up_to_a_lower_priority():
+    assert moves([jobs(A, 999, priority=1), jobs(B)], [busy("x", A), busy("y", A)]) == {}
+
+
+def test_second_sheep_that_is_about_to_come_free_is_left_to_finish():
+    flock, profiles = [busy("x", A), busy("y", A)], {A: measured(run=1), B: measured(load=10)}
+    assert moves([jobs(A, 4), jobs(B)], flock, profiles) == {}
+    assert moves([jobs(A, 40), jobs(B)], flock, profiles) == {"x": B}
+    assert moves([jobs(A, 4), jobs(B, waited=11)], flock, profiles) == {"x": B}
 
 
 def test_among_equals_the_most_jobs_per_second_of_switching_go_first():

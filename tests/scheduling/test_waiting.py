@@ -1,8 +1,13 @@
 import pytest
 
 from shepherd.jobs import Waiting
-from shepherd.scheduling import Policy, SheepState, SheepView, Warm, explain
+from shepherd.scheduling import Outlook, Policy, SheepState, SheepView, Warm
 from tests.scheduling.scenes import A2, NOW, A, B, C, busy, empty, idle, jobs, loading, measured
+
+
+def explain(now, wanted, *rest):
+    return Outlook(now, *rest).explain(wanted, wanted.priority)
+
 
 POLICY = Policy(max_concurrency={"a": 1}, warm=(Warm(C, frozenset("x"), 1),))
 
@@ -13,6 +18,12 @@ POLICY = Policy(max_concurrency={"a": 1}, warm=(Warm(C, frozenset("x"), 1),))
         (jobs(A), [empty("x")], "loading", "x is loading a:1"),
         (jobs(A), [loading("x", A)], "loading", "x is loading a:1"),
         (jobs(A), [busy("x", A)], "busy", "x is running other jobs of a:1"),
+        (
+            jobs(A),
+            [busy("x", A, priority=1)],
+            "priority",
+            "x is running jobs of a:1 that have a higher priority",
+        ),
         (jobs(A), [busy("x", B)], "turn", "a:1 waits for its turn: x is running b:1"),
         (jobs(A, waited=61), [busy("x", B)], "turn", "x switches to a:1 after its present job of b:1"),
         (
@@ -54,5 +65,5 @@ def test_jobs_that_pass_over_a_free_sheep_name_the_one_they_wait_for():
 
 def test_sentence_stays_short_in_a_large_flock():
     wanted = jobs(A, on="pqrstuvw")
-    waiting = explain(NOW, wanted, [wanted], [busy(name, B) for name in "pqrstuvw"], {}, Policy())
+    waiting = explain(NOW, wanted, [wanted], [busy(name, B, turn=1) for name in "pqrstuvw"], {}, Policy())
     assert waiting.detail.endswith("r is running b:1; and 5 more")

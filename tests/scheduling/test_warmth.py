@@ -46,3 +46,27 @@ def test_background_work_takes_no_sheep_that_min_warm_holds():
     demand = [jobs(B, priority=-1), jobs(C, priority=-1)]
     assert moves(demand, [idle("x", A)], warm=wishes(A)) == {}
     assert moves(demand, [idle("x", A), idle("y", A)], warm=wishes(A)) == {"x": B}
+
+
+def reserve(target, count=1, on=ANYWHERE):
+    return (Warm(target, frozenset(on), count, count),)
+
+
+def test_reserved_sheep_runs_nothing_else_even_for_the_overdue():
+    demand = [jobs(B, 99, waited=999, priority=1000)]
+    assert moves(demand, [idle("x", A), loading("y", C)], warm=reserve(A)) == {}
+    assert moves(demand, [idle("x", A), idle("y", A)], warm=reserve(A)) == {"y": B}
+
+
+def test_reserve_is_taken_from_any_work_after_its_least_turn():
+    demand = [jobs(B, 99, priority=1000)]
+    assert moves(demand, [busy("x", B, turn=39)], warm=reserve(A)) == {}
+    assert moves(demand, [busy("x", B, turn=41)], warm=reserve(A)) == {"x": A}
+    assert moves(demand, [busy("x", B), empty("y")], warm=reserve(A)) == {"y": A}
+
+
+def test_other_versions_of_the_model_use_its_reserve_only_if_there_is_no_other_sheep():
+    assert moves([jobs(A2, on="xy")], [idle("x", A), busy("y", B)], warm=reserve(A, on="xy")) == {}
+    assert moves([jobs(A2, on="x")], [idle("x", A)], warm=reserve(A, on="x")) == {"x": A2}
+    assert moves([jobs(A2, on="x")], [busy("x", A2)], warm=reserve(A, on="x")) == {}
+    assert moves([jobs(B, on="x")], [idle("x", A2)], warm=reserve(A, on="x")) == {"x": A}

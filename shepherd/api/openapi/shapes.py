@@ -131,6 +131,10 @@ SCHEMAS: dict[str, Schema] = {
         sheep=or_null(TEXT),
         progress=about(or_null(SHARE), "While it runs: what the model last reported."),
         waiting=about(or_null(named("Waiting")), "Why a queued job has not started."),
+        waited=about(
+            or_null({"type": "object", "additionalProperties": NUMBER}),
+            "For a finished job: its seconds in the queue, by reason.",
+        ),
         inputs=many(named("File")),
         outputs=many(named("File")),
         error=or_null(named("Failure")),
@@ -142,7 +146,12 @@ SCHEMAS: dict[str, Schema] = {
         sheep_seconds=about(or_null(NUMBER), "Once it is final. Jobs that ran together divide the time."),
         history=about(many(named("Change")), "Oldest first."),
     ),
-    "Waiting": record(reason=about(TEXT, "A word for programs."), detail=TEXT),
+    "Waiting": record(
+        reason=about(TEXT, "A word for programs."),
+        detail=TEXT,
+        position=about(or_null(COUNT), "About how many jobs of its version are ahead."),
+        eta=about(or_null(NUMBER), "Seconds until it starts, if that can be told."),
+    ),
     "File": record(name=TEXT, size=COUNT, content_type=TEXT),
     "Failure": record(kind=one_of(FailureKind), message=TEXT, traceback=or_null(TEXT)),
     "Container": record(

@@ -2,17 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
 
 from shepherd.catalog import Catalog
 from shepherd.config.settings import ModelSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Pin, Target, Waiting
 from shepherd.sheep.dispatch.peers import Peers
+from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.prefetch import Prefetcher
-from shepherd.sheep.runners import Recipe
 from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,62 @@ class Placement:
     failed_at: float = -math.inf
     pending: Waiting | None = None
     """A pod for it has yet to start, in Kubernetes' words."""
+    settled: bool = False
+    """Nothing stands in its way, so it stays as it is until the flock or the catalog changes."""
+
+
+class Alike(NamedTuple, Generic[T]):
+    """Sheep that can run the same things, and one of them."""
+
+    sample: T
+    names: frozenset[str]
+
+
+class Census:
+    """The flock at one moment, arranged so that placing a version does not take a look at every sheep."""
+
+    def __init__(self, sheep: Collection[Sheep], far: Sequence[Report]) -> None:
+        self._own = [(each.slot, each.slot) for each in sheep if each.duty in (Duty.SERVE, Duty.DRAIN)]
+        self._far = [(each.slot, each) for each in far]
+        self._kinds = _alike(self._own), _alike(self._far)
+        self.holders = defaultdict[Target | None, set[str]](set)
+        """This node's sheep that have a runner of each version, and the others' that have it awake."""
+        self.pending = {each.view.target for each in far if each.view.unplaced}
+        lent: set[str] = set()
+        for each in sheep:
+            for target, runner in each.runners.items():
+                self.holders[target].add(each.slot.name)
+                if each.pending(target):
+                    self.pending.add(target)
+                if each.duty is Duty.LEAVE or runner.recipe.gpus != each.slot.gpus:
+                    lent.update(runner.recipe.gpus)
+        for report in far:
+            self.holders[report.view.target].add(report.slot.name)
+        self.without_gpus = frozenset(slot.name for slot, _ in self._own if lent.intersection(slot.gpus))
+        """After a reload, a runner that is finishing its last job may be on a GPU that is no longer its."""
+
+    def kinds(self, pin: Pin) -> tuple[list[Alike[Slot]], list[Alike[Report]]]:
+        """This node's, and those of the other nodes."""
+        if not pin.sheep:
+            return self._kinds
+        return _alike(_pinned(self._own, pin)), _alike(_pinned(self._far, pin))
+
+
+def _pinned(sheep: list[tuple[Slot, T]], pin: Pin) -> list[tuple[Slot, T]]:
+    return [(slot, each) for slot, each in sheep if pin.allows(slot.pool.name, slot.node, slot.id)]
+
+
+def _alike(sheep: Iterable[tuple[Slot, T]]) -> list[Alike[T]]:
+    kinds: dict[object, tuple[T, list[str]]] = {}
+    for slot, each in sheep:
+        kinds.setdefault((slot.node, slot.pool.name, slot.gpu_memory), (each, []))[1].append(slot.name)
+    return [Alike(sample, joined(frozenset(names))) for sample, names in kinds.values()]
+
+
+@lru_cache(maxsize=256)
+def joined(*names: frozenset[str]) -> frozenset[str]:
+    """The same object each time, since the scheduler compares these sets far more often than they change."""
+    return names[0] if len(names) == 1 else joined(frozenset[str]().union(*names))
 
 
 @dataclass(frozen=True)
@@ -53,42 +113,45 @@ class Placer:
         because = "; ".join(f"{_some(names)}: {reason}" for reason, names in reasons.items())
         return f"No sheep can run {target} ({because or 'there are no sheep'})."
 
-    def place(self, target: Target, pin: Pin) -> Placement:
+    def census(self) -> Census:
+        return Census(self.sheep.values(), self.peers.live())
+
+    def place(self, target: Target, pin: Pin, census: Census) -> Placement:
         """This also sets off the pulls and installs that the version needs."""
         if not self.catalog.has_looked_at(target):
             return Placement(obstacle=Waiting("loading", f"the node is looking for {target}"))
-        model = self.settings(target)
-        allowed = [sheep for sheep in self._staying() if not sheep.slot.refusal(model, pin)]
-        if message := self.refusal(target, pin):
+        model, (own, far) = self.settings(target), census.kinds(pin)
+        allowed = [kind for kind in own if not kind.sample.refusal(model, pin)]
+        recipes = {
+            names: recipe for slot, names in allowed if (recipe := self.prefetcher.recipe(slot, target))
+        }
+        others = joined(
+            *(names for each, names in far if each.has(target) and not each.slot.refusal(model, pin))
+        )
+        if not recipes and not others and (message := self.refusal(target, pin)):
             kind = FailureKind.LOAD if allowed and not target.plain.digest else FailureKind.UNSCHEDULABLE
             return Placement(obstacle=Waiting("unschedulable", message), homeless=Failure(kind, message))
 
-        remote = [far for far in self.peers.live() if far.has(target) and not far.slot.refusal(model, pin)]
-        others = frozenset(far.slot.name for far in remote)
-        holders = frozenset(far.slot.name for far in remote if far.view.target == target)
-        recipes = {
-            sheep: recipe for sheep in allowed if (recipe := self.prefetcher.recipe(sheep.slot, target))
-        }
+        holders = joined(others, *recipes).intersection(census.holders.get(target, ()))
         if not recipes:
-            return Placement(
-                holders, others, Waiting("unavailable", f"the nodes that can run {target} are down")
-            )
+            down = Waiting("unavailable", f"the nodes that can run {target} are down")
+            return Placement(holders, others, down, settled=True)
 
-        readiness = {sheep: self.prefetcher.want(recipe) for sheep, recipe in recipes.items()}
-        holders |= {sheep.slot.name for sheep in recipes if target in sheep.runners}
-        free = [
-            sheep for sheep in recipes if not readiness[sheep].obstacle and self._has_gpus(recipes[sheep])
-        ]
+        readiness = {names: self.prefetcher.want(recipe) for names, recipe in recipes.items()}
+        free = joined(*(names for names, state in readiness.items() if not state.obstacle))
+        if census.without_gpus:
+            free -= census.without_gpus
         obstacle = next((state.obstacle for state in readiness.values() if state.obstacle), None)
         earliest = min(readiness.values(), key=lambda state: state.failed_at)
         placement = Placement(
-            sheep=holders | {sheep.slot.name for sheep in free},
+            sheep=free if holders <= free else joined(free, holders),
             others=others,
             obstacle=obstacle or Waiting("loading", "a sheep from before the reload still has the GPU"),
             failure=None if holders else earliest.failure,
             failed_at=earliest.failed_at,
+            settled=obstacle is None and not census.without_gpus and target not in census.pending,
         )
-        return self._around_pending_pods(target, placement)
+        return self._around_pending_pods(target, placement) if target in census.pending else placement
 
     def _around_pending_pods(self, target: Target, placement: Placement) -> Placement:
         """A pod that the cluster has no room for holds nothing, and its pool's next pod would fare no better.
@@ -124,15 +187,6 @@ class Placer:
 
     def _staying(self) -> list[Sheep]:
         return [sheep for sheep in self.sheep.values() if sheep.duty in (Duty.SERVE, Duty.DRAIN)]
-
-    def _has_gpus(self, recipe: Recipe) -> bool:
-        """After a reload, a runner that is finishing its last job may be on a GPU that is no longer its."""
-        return not recipe.gpus or not any(
-            set(recipe.gpus) & set(runner.recipe.gpus)
-            for sheep in self.sheep.values()
-            for runner in sheep.runners.values()
-            if sheep.duty is Duty.LEAVE or runner.recipe.gpus != sheep.slot.gpus
-        )
 
 
 def _some(names: list[str]) -> str:

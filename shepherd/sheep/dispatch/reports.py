@@ -8,7 +8,7 @@ from typing import Any
 
 from shepherd.config.servers import HttpSettings
 from shepherd.config.settings import PoolSettings, PoolType
-from shepherd.jobs import Failure, FailureKind, Target
+from shepherd.jobs import Failure, FailureKind, Party, Target
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.slots import Slot
 
@@ -84,6 +84,7 @@ def _sheep_fields(sheep: Report) -> dict[str, Any]:
         "target": view.target,
         "parked": view.parked,
         "unplaced": view.unplaced,
+        "serves": view.serves,
         **{name: getattr(view, name) for name in _PLAIN},
     }
 
@@ -98,6 +99,8 @@ def _sheep(node: str, fields: dict[str, Any], folders: frozenset[str]) -> Report
         parked=tuple(Target(*target) for target in fields["parked"]),
         size=slot.size,
         unplaced=fields.get("unplaced", False),
+        pool=pool.name,
+        serves=tuple((Party(*party), count) for party, count in fields.get("serves", ())),
         **{name: fields[name] for name in _PLAIN},
     )
     return Report(slot, view, fields["loads"], folders)

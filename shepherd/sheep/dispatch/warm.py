@@ -1,4 +1,4 @@
-"""Which versions `min_warm` asks for."""
+"""Which versions `min_warm` and `reserved` ask for."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ async def warm_targets(
     rules: ModelRules, catalog: Catalog, aliases: Mapping[tuple[str, str], Alias], last: Mapping[Target, int]
 ) -> Mapping[Target, int]:
     """Under a model's name it means the version that a bare name gets. In an outage, `last` stands."""
-    names = {name for name, rule in rules.written.items() if rule.get("min_warm")}
+    names = {name for name, rule in rules.written.items() if rule.get("min_warm") or rule.get("reserved")}
     found = {}
     try:
         if "*" in names:
@@ -27,7 +27,8 @@ async def warm_targets(
                     target = Target(model, version)
                 else:
                     target = alias.stable if alias else await catalog.first_choice(model)
-                if count := rules.settings_for(model, target.version).min_warm:
+                settings = rules.settings_for(model, target.version)
+                if count := max(settings.min_warm, settings.reserved):
                     found[await catalog.follow(target)] = count
     except Unavailable:
         return last

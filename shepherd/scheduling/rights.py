@@ -1,0 +1,79 @@
+"""When waiting jobs have the right to end what a sheep is doing."""
+
+from shepherd.scheduling.draft import SOON, Draft
+from shepherd.scheduling.forecast import free_in, switch_time
+from shepherd.scheduling.views import Claimant, Demand, SheepState, SheepView
+
+SWITCHES_OWED = 10
+"""Bulk work takes a sheep from other bulk work once it is owed as long as so many switches take."""
+LEAST_OWED = 1.0
+_ROUNDING = 1e-6
+
+
+def may_take(draft: Draft, wanted: Demand, sheep: SheepView, *, overdue: bool = False) -> bool:
+    if wanted.background and draft.kept_warm(sheep):
+        return False
+    if sheep.id in draft.free:
+        return True
+    # One that was told to switch is idle just after its last job, with its own queue still waiting.
+    if sheep.state is not SheepState.BUSY and sheep.next != wanted.target:
+        return False
+    if not draft.has_had_its_turn(sheep):
+        return False
+    priority = draft.priority(sheep)
+    return (
+        overdue
+        or wanted.priority > priority
+        or (wanted.priority == priority and _is_due(draft, wanted, sheep))
+    )
+
+
+def owed_enough(draft: Draft, wanted: Demand, sheep: SheepView) -> float:
+    """The seconds of a sheep that are worth a switch to put right."""
+    seconds = max(SWITCHES_OWED * switch_time(draft, sheep, wanted.target), LEAST_OWED)
+    return min(seconds, max(draft.policy.max_wait / 2, LEAST_OWED))
+
+
+def _is_due(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
+    """Among work of equal priority."""
+    has_none = not draft.holders(wanted.target, wanted.sheep)
+    contest = draft.policy.contests.get((sheep.pool, wanted.priority), {})
+    ours, theirs = contest.get(wanted.target), sheep.target and contest.get(sheep.target)
+    if not ours or not theirs or ours.parties.keys() == theirs.parties.keys():
+        return has_none and _is_spare(draft, wanted, sheep)
+    owed = (theirs.standing - ours.standing) * ours.weight
+    if has_none and (
+        sheep.next == wanted.target
+        or (owed > -_ROUNDING and _is_spare(draft, wanted, sheep))
+        or _has_quick_calls(draft, wanted, sheep, ours, theirs)
+    ):
+        return True
+    # Without this, the one who is owed would take sheep after sheep, and soon owe as much itself.
+    if draft.copies(sheep.target) / theirs.due <= draft.copies(wanted.target) / ours.due:
+        return False
+    draft.reached(draft.now + SOON)
+    return owed >= owed_enough(draft, wanted, sheep) or sheep.next == wanted.target
+
+
+def _is_spare(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
+    """Its version has another. If it is nearly done, it may finish, but that is not waited for long."""
+    if not draft.has_company(sheep):
+        return False
+    switch = switch_time(draft, sheep, wanted.target)
+    return (
+        sheep.next == wanted.target or free_in(draft, sheep) > switch or draft.reached(wanted.oldest + switch)
+    )
+
+
+def _has_quick_calls(
+    draft: Draft, wanted: Demand, sheep: SheepView, ours: Claimant, theirs: Claimant
+) -> bool:
+    """A little work, of someone who is not ahead and has none on that sheep's version, need not be owed."""
+    run, little = draft.profile(wanted.target).run or 0.0, owed_enough(draft, wanted, sheep)
+    return any(
+        not party.grouped
+        and party not in theirs.parties
+        and count * run < little
+        and ours.parties.get(party, 0.0) < theirs.standing + _ROUNDING
+        for party, count in wanted.parties
+    )
