@@ -19,7 +19,7 @@ def measure(run: Run) -> Outcome:
         asyncio.run(_round(server, FEW_JOBS))  # To warm up.
         rounds = [asyncio.run(_round(server, FEW_JOBS if run.quick else JOBS)) for _ in range(run.rounds)]
     ours, limit = Figure("in the model", "%", rounds), Figure("limit", "%", [100])
-    return Outcome([limit, ours], [Target(ours, limit, ">=", 0.97)])
+    return Outcome([limit, ours], [Target(ours, limit, ">=", 0.99)])
 
 
 async def _round(server: Server, count: int) -> float:

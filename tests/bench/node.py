@@ -46,8 +46,23 @@ class Client:
     async def predict(self, model: str, body: bytes) -> bytes:
         return await self._call("POST", "/v1/predict", body=body, model=model)
 
-    async def submit(self, model: str, body: bytes) -> str:
-        return json.loads(await self._call("POST", "/v1/jobs", body=body, status=202, model=model))["id"]
+    async def submit(self, model: str, body: bytes, **query: str) -> str:
+        reply = await self._call("POST", "/v1/jobs", body=body, status=202, model=model, **query)
+        return json.loads(reply)["id"]
+
+    async def submit_group(self, model: str, items: int) -> str:
+        body = b'{"input": "item"}\n' * items
+        return json.loads(await self._call("POST", "/v1/groups", body=body, status=202, model=model))["id"]
+
+    async def cancel_group(self, group: str) -> None:
+        await self._call("POST", f"/v1/groups/{group}/cancel")
+
+    async def cancel_all(self, model: str) -> None:
+        await self._call("POST", "/v1/cancellations", body=json.dumps({"model": model}).encode())
+
+    async def outputs(self, group: str) -> list[Any]:
+        lines = await self._call("GET", f"/v1/groups/{group}/results", state="done")
+        return [json.loads(line)["output"] for line in lines.splitlines()]
 
     async def result(self, job: str) -> bytes:
         return await self._call("GET", f"/v1/jobs/{job}/result", wait=PATIENCE)
@@ -87,9 +102,12 @@ class Client:
 
 
 @asynccontextmanager
-async def connect(server: Server) -> AsyncIterator[Client]:
+async def connect(server: Server, token: str | None = None) -> AsyncIterator[Client]:
     connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=PATIENCE + 10)
-    async with aiohttp.ClientSession(server.url, connector=connector, timeout=timeout) as session:
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with aiohttp.ClientSession(
+        server.url, connector=connector, timeout=timeout, headers=headers
+    ) as session:
         yield Client(session)
 
 

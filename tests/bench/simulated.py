@@ -30,6 +30,15 @@ def skewed_traffic(run: Run) -> Outcome:
     return Outcome([*mean.values(), *p99.values()], targets)
 
 
+def estimates(run: Run) -> Outcome:
+    """A job that is told no `eta` counts as a miss."""
+    seeds, seconds = (skewed.SEEDS[:1], FEW_SECONDS * 3) if run.quick else (skewed.SEEDS[:3], 3600)
+    ratios = [ratio for seed in seeds for ratio in skewed.estimates(seed, seconds)]
+    close = Figure("within 1.5x", "%", [100 * statistics.fmean(1 / 1.5 <= ratio <= 1.5 for ratio in ratios)])
+    middle = Figure("real wait / eta, median", "x", [statistics.median(ratios)])
+    return Outcome([close, middle], [Target(close, Figure("all", "%", [100]), ">=", 0.5)])
+
+
 def _average(seeds: list[Rows], kind: str) -> dict[str, Figure]:
     return {
         name: Figure(f"{name} {kind} wait", "s", [statistics.fmean(s[name][f"{kind}_wait"] for s in seeds)])

@@ -72,6 +72,22 @@ def simulate(seed: int, planner: Callable | None, parked: int, seconds: float = 
     }
 
 
+def estimates(seed: int, seconds: float) -> list[float]:
+    """For each job that has to queue: its real wait, divided by the `eta` that it is told on arrival."""
+    costs, jobs = workload(seed, seconds)
+    told: dict[Job, float | None] = {}
+
+    def ask(simulation: Simulation) -> None:
+        for wanted in simulation.queue.demand():
+            for line in simulation.queue.lines(wanted):
+                for position, job in enumerate(line if line[-1] not in told else ()):
+                    if job not in told:
+                        told[job] = simulation.outlook.eta(wanted, position)
+
+    Simulation([Sheep(f"gpu-{index}", parking=2) for index in range(SHEEP)], costs, watch=ask).run(jobs)
+    return [job.wait / eta if eta else math.inf for job, eta in told.items()]
+
+
 def measure(seeds: Iterable[int] = SEEDS) -> dict[str, dict[str, float]]:
     """Waits are seconds from a job's arrival to its start. Each figure is the mean over the seeds."""
     seeds = list(seeds)

@@ -20,7 +20,7 @@ def measure(run: Run) -> Outcome:
     seconds, loads = zip(*rounds, strict=True)
     ours = Figure("Shepherd", "s", seconds)
     limit = Figure("limit", "s", [(VERSIONS * LOAD_SECONDS + JOBS * JOB_SECONDS) / SHEEP])
-    return Outcome([limit, ours, Figure("cold starts", "loads", loads)], [Target(ours, limit, "<=", 1.25)])
+    return Outcome([limit, ours, Figure("cold starts", "loads", loads)], [Target(ours, limit, "<=", 1.07)])
 
 
 async def _round(server: Server) -> tuple[float, int]:

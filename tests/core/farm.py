@@ -184,7 +184,7 @@ class Pretender(Runner):
 
 
 class Farm:
-    """The model `m` has versions 1, 2 and 3, and `chat` has one. To the flock, this is its source of runners."""
+    """The model `m` has versions 1, 2 and 3, and `chat` has one. It gives the flock its runners."""
 
     def __init__(self, folder, capacity):
         self.capacity = capacity

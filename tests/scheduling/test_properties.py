@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from shepherd.jobs import Target
+from shepherd.jobs import Party, Target
 from shepherd.scheduling import Outlook, Policy, SheepState, Warm, plan
 from tests.scheduling.simulator import TICK, Costs, Job, Sheep, Simulation
 
@@ -120,3 +120,60 @@ def test_overload_spends_at_most_a_fifth_of_the_time_on_switching(seed):
     for name in simulation.flock:
         completed = [switch.seconds for switch in simulation.switches if switch.sheep == name][:-1]
         assert sum(completed) <= seconds / 5
+
+
+def test_plan_holds_for_as_long_as_it_says(seed):
+    """So nothing is missed by not planning again until then."""
+
+    def checked(now, demand, flock, profiles, policy):
+        outlook = Outlook(now, demand, flock, profiles, policy)
+        if not outlook.assignments and outlook.valid_until > now + TICK:
+            assert plan(min(outlook.valid_until - 0.01, now + 10), demand, flock, profiles, policy) == []
+        return outlook.assignments
+
+    play(seed, planner=checked)
+
+
+def test_no_version_keeps_a_second_sheep_for_long_from_one_that_has_none(seed):
+    rng = random.Random(seed)
+    flock = [Sheep(f"gpu-{index}", parking=rng.randint(0, 2)) for index in range(rng.randint(2, 4))]
+    costs = {
+        target: Costs(rng.uniform(0.5, LONGEST_LOAD), rng.uniform(0.3, LONGEST_RUN)) for target in TARGETS
+    }
+    calls = [Job(target, rng.uniform(0, 20)) for target in TARGETS[1 : len(flock)]]
+    Simulation(flock, costs).run([*(Job(TARGETS[0], 0) for _ in range(500)), *calls], until=50)
+    assert max(job.wait for job in calls) <= 6 * LONGEST_LOAD + LONGEST_RUN + TICK
+
+
+def test_reserved_sheep_is_never_without_its_version_once_it_has_it(seed):
+    rng, target, held = random.Random(seed), TARGETS[0], []
+
+    def watch(simulation):
+        held.append(any(sheep.target == target for sheep in simulation.flock.values()))
+
+    simulation = random_flock(rng, watch=watch)
+    names = frozenset(simulation.flock)
+    simulation.policy = Policy(simulation.policy.max_wait, warm=(Warm(target, names, 1, reserved=1),))
+    jobs = [job for job in random_jobs(rng, sorted(names)) if not job.pin and job.target != TARGETS[1]]
+    simulation.run(jobs, until=200)
+    assert all(held)
+
+
+def test_owners_get_their_due_of_any_flock_on_any_versions(seed):
+    rng, seconds = random.Random(seed), 400
+    flock = [Sheep(f"gpu-{index}", parking=2) for index in range(rng.randint(1, 3))]
+    costs = {target: Costs(0.2, rng.uniform(1, 2), wake=0.05) for target in TARGETS}
+    weights = {owner: rng.randint(1, 3) for owner in ["ann", "bob", "eve"][: rng.randint(2, 3)]}
+    jobs = [
+        Job(target, 0, party=Party(owner))
+        for owner in weights
+        for target in rng.sample(TARGETS[:3], rng.randint(1, 2))
+        for _ in range(seconds)
+    ]
+    simulation = Simulation(flock, costs, weights=weights, tick=1).run(jobs, until=seconds / len(flock))
+    used = Counter()
+    for job in filter(lambda job: job.finished, jobs):
+        used[job.party.owner] += job.finished - job.started
+    for owner, weight in weights.items():
+        assert used[owner] / used.total() == pytest.approx(weight / sum(weights.values()), rel=0.1)
+    assert sum(switch.seconds for switch in simulation.switches) < 0.05 * seconds

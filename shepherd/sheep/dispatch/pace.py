@@ -9,6 +9,8 @@ _URGENT_PART, _ROUTINE_PART = 0.1, 0.03
 """Of the loop's time."""
 _BURST = 0.04
 """Seconds of urgent planning that may be done with no pause."""
+_FREE = 0.002
+"""An urgent plan that takes no longer costs less than the sheep that would wait for it."""
 
 
 class Pace:
@@ -49,7 +51,9 @@ class Pace:
         holds_for = self._plan()
         now = time.monotonic()
         cost = min(now - began, time.thread_time() - used)
-        self._urgent_at = max(self._urgent_at, now - _BURST / _URGENT_PART) + cost / _URGENT_PART
+        self._urgent_at = (
+            max(self._urgent_at, now - _BURST / _URGENT_PART) + max(cost - _FREE, 0) / _URGENT_PART
+        )
         self._routine_at = now + cost / _ROUTINE_PART
         if (moment := max(began + holds_for, self._routine_at)) < self._due_at:
             self._wake_at(moment)
