@@ -47,7 +47,7 @@ class Catalog:
         self._edits: dict[tuple[Path, str, str], Edits] = {}
         self._revisions = Recent[tuple[Path, str, str]](self._folder_revision, self.changed)
         self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
-        self._engine = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
+        self._engine_check = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
         self._image_id = image_id
         self.entries = Entries(self._local_image, self.changed)
         self.use(pools)
@@ -60,6 +60,8 @@ class Catalog:
         self.entries.use(rules or ModelRules())
         self._folders = list(dict.fromkeys(pool.models_dir for pool in pools if pool.models_dir))
         self.has_docker = any(pool.type is PoolType.DOCKER for pool in pools)
+        # Pods run images with no engine.
+        self._engine = None if any(pool.pods for pool in pools) else self._engine_check
         self.images = self._all_images if registry or self.has_docker else None
 
     async def resolve(self, reference: Reference) -> Target:

@@ -74,6 +74,8 @@ def _check_kubernetes_keys(
         items = values.get("pod", {}).get(key, [])
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             mistakes.add(f"{where}.pod.{key}", "expected a list of mappings, as in a pod's `spec`")
+        elif key != "tolerations" and not all(isinstance(item.get("name"), str) for item in items):
+            mistakes.add(f"{where}.pod.{key}", "expected each with a `name`")
 
 
 def _check_gpus(pools: Sequence[PoolSettings], mistakes: Mistakes) -> None:

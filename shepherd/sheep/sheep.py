@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 _TO_SLEEP_OR_WAKE = 120.0
 _TRIAL_LINGERS = 10.0
 _TO_GET_A_POD = 600.0
+_TO_GET_ROOM = 15.0
+"""For a sheep that has given up a pod. If that made no room, it is not kept from other versions."""
 
 
 class Duty(Enum):
@@ -95,6 +97,7 @@ class Sheep:
         self._target: Target | None = None
         self._assignment: Assignment | None = None
         self._since = self._took = self._idle_since = self._began = 0.0
+        self._gave_way_at = math.inf
         self._nudged = asyncio.Event()
 
     @property
@@ -121,6 +124,11 @@ class Sheep:
             pool=self.slot.pool.name,
             serves=tuple(Counter(job.party for job in running or held[:1]).items()),
         )
+
+    @property
+    def gave_way(self) -> bool:
+        """Whether it left a runner for the one that it has now."""
+        return self._gave_way_at < math.inf
 
     def pending(self, target: Target | None) -> Pending | None:
         """Why its pod for that version has not started, if it waits for one."""
@@ -235,6 +243,7 @@ class Sheep:
         self.swaps += leaving is not None and leaving.recipe.serves != target
         self._enter(SheepState.LOADING, target)
         self._began = time.monotonic()
+        self._gave_way_at = self._began if leaving else math.inf
         woke = await self._wake(target)
         for runner in filter(self._is_proven, [] if woke else self._parked()):
             if runner.recipe.target == target:  # The deployment has gone live during this switch.
@@ -279,7 +288,7 @@ class Sheep:
             if self.has_loaded(target):
                 prefetcher.loaded(recipe)
                 return True
-            if failure is None and recipe.pods and not self._planner.wants(target):
+            if failure is None and recipe.pods:  # Whether it gets another pod is for the next plan to say.
                 break
             if failure is None:
                 continue
@@ -396,7 +405,7 @@ class Sheep:
         allowed = _TRIAL_LINGERS if target.trial else self._settings(target).idle_timeout
         if self.slot.pool.pods:
             if self._is_unplaced(target):
-                return not self._planner.wants(target)
+                return not self._planner.wants(target) or time.monotonic() > self._gave_way_at + _TO_GET_ROOM
             allowed = allowed or POD_IDLE_TIMEOUT
         if allowed is None or self._planner.keeps_warm(target):
             return False

@@ -25,13 +25,17 @@ class Far(Remote):
 class InPod(Pretender):
     """It waits for one of the farm's GPUs, first come first served."""
 
+    @property
+    def fits(self):
+        return self.recipe.target.version not in self._farm.too_large
+
     async def _launch(self, spec):
         self._note_remote(Far())
         self._farm.pods.append(self)
         self._spawn(self._wait_for_room())
 
     async def _wait_for_room(self):
-        while self._farm.pods.index(self) >= self._farm.gpus:
+        while self not in [pod for pod in self._farm.pods if pod.fits][: self._farm.gpus]:
             self.remote.pending = Pending(NO_ROOM, unplaced=True)
             self.remote.changed()
             await asyncio.sleep(1)
@@ -50,7 +54,7 @@ async def cluster(gpus, **pools):
         return partial(InPod if recipe.pods else Pretender, farm, recipe)
 
     async with open_farm(pools={"cloud": CLOUD, **pools}, models=MODELS) as farm:
-        farm.pods, farm.gpus, farm.kind = [], gpus, kind
+        farm.pods, farm.gpus, farm.kind, farm.too_large = [], gpus, kind, ()
         yield farm
 
 
@@ -144,3 +148,14 @@ async def test_a_large_input_is_sent_to_the_pod_before_its_job():
             await farm.ledger.writer.accept(job)[1]
             await farm.wait(job)
             assert (sent, farm.starts) == ([[]], [key])
+
+
+@on_a_fake_clock
+async def test_a_version_that_no_machine_can_ever_hold_does_not_take_every_sheep():
+    async with cluster(gpus=2) as farm:
+        farm.too_large = ("3",)
+        await farm.submit("3")
+        for version in "12" * 10:
+            job = await farm.run(version)
+            assert job.finished_at - job.created_at < 20
+            await asyncio.sleep(3)

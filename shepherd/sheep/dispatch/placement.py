@@ -156,7 +156,7 @@ class Placer:
     def _around_pending_pods(self, target: Target, placement: Placement) -> Placement:
         """A pod that the cluster has no room for holds nothing, and its pool's next pod would fare no better.
 
-        So the jobs go to other pools, or to a sheep that gives up the pod that it has.
+        So the jobs go to other pools, or to a sheep that gives up the pod that it has; but one at a time.
         """
         waits = {sheep: pod for sheep in self.sheep.values() if (pod := sheep.pending(target))}
         far = [each for each in self.peers.live() if each.view.unplaced and each.view.target == target]
@@ -164,11 +164,13 @@ class Placer:
             return placement
         full = {sheep.slot.pool.name for sheep, pod in waits.items() if pod.unplaced}
         full |= {each.slot.pool.name for each in far}
+        tried = {sheep.slot.pool.name for sheep, pod in waits.items() if pod.unplaced and sheep.gave_way}
         views = [(sheep.slot, sheep.view()) for sheep in self.sheep.values()]
         useless = {
             slot.name
             for slot, view in [*views, *((each.slot, each.view) for each in self.peers.live())]
-            if slot.pool.name in full and (view.target is None or view.unplaced)
+            if (slot.pool.name in full and (view.target is None or view.unplaced))
+            or (slot.pool.name in tried and view.target != target)
         }
         words = [f"{sheep.slot.name} waits for its pod: {pod.words}" for sheep, pod in waits.items()]
         words += [f"{each.slot.name} waits for the cluster to have room for its pod" for each in far]

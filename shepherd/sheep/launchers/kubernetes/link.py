@@ -22,6 +22,10 @@ class AgentLink:
         self._runner_ended = False
         self._flushed = asyncio.Event()
 
+    @property
+    def is_silent(self) -> bool:
+        return self._silent > _IN_DOUBT and not self._runner_ended
+
     async def keep(
         self, printed: Callable[[bytes], None], received: Callable[[bytes], None], changed: Callable[[], None]
     ) -> None:
@@ -100,7 +104,7 @@ class AgentLink:
             wire.send(Kind.PING)
             await asyncio.sleep(BEAT)
             self._silent += 1
-            if self.out_of_touch != (self._silent > _IN_DOUBT or self._runner_ended):
+            if self.out_of_touch != (self.is_silent or self._runner_ended):
                 self.out_of_touch = not self.out_of_touch
                 changed()
         wire.abort()

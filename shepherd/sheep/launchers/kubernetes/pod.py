@@ -21,7 +21,7 @@ from shepherd.sheep.wire import Kind
 
 _LONGEST_GRACE = 5
 """A kubelet does not shorten one that has begun."""
-_TO_GO, _OUTPUT_LAG, _QUOTA_PAUSE = 15.0, 5.0, 2.0
+_TO_GO, _OUTPUT_LAG, _QUOTA_PAUSE = 30.0, 5.0, 2.0
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
@@ -193,10 +193,11 @@ class Pod(Remote):
     async def _remove(self, grace: float) -> None:
         """Its GPU is free only when it is gone. In an outage, the end of its link ends the runner."""
         seconds = min(max(math.ceil(grace), 1), _LONGEST_GRACE)
+        patience = seconds + (0 if self._link and self._link.is_silent else _TO_GO)
         try:
             with suppress(Unavailable):
                 await self._cluster.delete(*self._name, seconds)
-                if (await asyncio.wait([self._chores["life"]], timeout=seconds + _TO_GO))[1]:
+                if (await asyncio.wait([self._chores["life"]], timeout=patience))[1]:
                     await self._cluster.delete(*self._name, 0)
         finally:
             for chore in self._chores.values():
