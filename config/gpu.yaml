@@ -142,6 +142,7 @@ gateway:
   retention: 1h               # of the jobs that came through the gateway, and so of users' prompts
 
 shutdown_grace: 30s           # how long running jobs get after SIGTERM
+shutdown_delay: 0s            # before that: how long it serves on, for a load balancer to notice
 
 logging:
   level: info

@@ -29,6 +29,16 @@ def most_connections() -> int:
 
 
 class BoundedRunner(web.AppRunner):
+    async def send_callers_away(self, seconds: float) -> None:
+        """Serve on for that long, but keep no connection alive: a load balancer moves only new ones."""
+        server = cast(_Server, self.server)
+        server.keeps_alive = False
+        for connection in server.connections:
+            cast(_Connection, connection).close_after_answer()
+        await asyncio.sleep(seconds)
+        for connection in server.connections:
+            cast(_Connection, connection).close_if_idle()
+
     async def _make_server(self) -> web.Server:
         plain = await super()._make_server()
         return _Server(
@@ -42,6 +52,7 @@ class _Server(web.Server):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.room = most_connections()
+        self.keeps_alive = True
 
     def __call__(self) -> web.RequestHandler:
         return _Connection(self)
@@ -61,6 +72,19 @@ class _Connection(web.RequestHandler):
         )
         self._server = server
         self._unread = 0
+        if not server.keeps_alive:
+            self.close_after_answer()
+
+    def close_after_answer(self) -> None:
+        """As if the caller had asked for it, so that the answer says so."""
+        make = self._server.request_factory
+        self._request_factory = lambda message, *rest: make(message._replace(should_close=True), *rest)
+        if (request := self._current_request) is not None:
+            request._message = request._message._replace(should_close=True)
+
+    def close_if_idle(self) -> None:
+        if self._waiter is not None and self._request_count:
+            self.force_close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

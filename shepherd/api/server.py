@@ -28,7 +28,7 @@ from shepherd.config.settings import Settings
 from shepherd.service import Service
 
 
-def make_server(service: Service) -> web.AppRunner:
+def make_server(service: Service) -> BoundedRunner:
     app = web.Application()
     for route in (
         *JobRoutes(service).table(),

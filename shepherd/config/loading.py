@@ -67,6 +67,7 @@ def load_settings(
         limits=Limits(**schema.LimitsSchema.read(top.get("limits", {}), "limits", mistakes)),
         lease=top.get("lease", Settings.lease),
         shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
+        shutdown_delay=top.get("shutdown_delay", Settings.shutdown_delay),
         retention=None if retention == math.inf else retention,
         gateway_retention=gateway.get("retention", Settings.gateway_retention),
         webhooks=_webhooks(top.get("webhooks", {}), mistakes),

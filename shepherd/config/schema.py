@@ -82,6 +82,7 @@ class FileSchema(Schema):
     limits = Section()
     lease = Value(parse_lease)
     shutdown_grace = Value(parse_duration)
+    shutdown_delay = Value(parse_duration)
     retention = Value(parse_retention)
     gateway = Section()
     auth = Auth()

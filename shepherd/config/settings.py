@@ -248,6 +248,7 @@ class Settings:
     limits: Limits = Limits()
     lease: float = 15
     shutdown_grace: float = 30
+    shutdown_delay: float = 0
     retention: float | None = 30 * 86400
     """None keeps finished jobs for ever."""
     gateway_retention: float = 3600

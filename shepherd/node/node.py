@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -159,7 +160,7 @@ class Node:
             await catalog.check_folders()
         await flock.start(slots)
 
-        server = make_server(self._service)
+        self._server = server = make_server(self._service)
         await server.setup()
         stack.push_async_callback(server.cleanup)
         await web.SockSite(server, listener, backlog=4096).start()
@@ -251,9 +252,16 @@ class Node:
 
     async def stop(self) -> None:
         """HTTP stays up meanwhile, so that those who wait for running jobs get their results."""
+        if delay := self._settings.shutdown_delay:
+            await self._server.send_callers_away(delay)
         self._admission.stopping = True
         self._service.deployments.abandon()
+        grace_ends = time.monotonic() + self._settings.shutdown_grace
         await self._flock.stop(self._settings.shutdown_grace)
+        while delay and self._ledger.watchers.waiting and time.monotonic() < grace_ends:
+            if not any(peer.live for peer in self._ledger.cluster.peers):
+                break
+            await asyncio.sleep(0.1)  # Other nodes run the jobs that these callers wait for.
         self._ledger.watchers.dismiss()
 
 
