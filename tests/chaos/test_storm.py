@@ -18,7 +18,7 @@ from tests.fixtures.minio import minio_binary
 from tests.fixtures.postgres import postgres_binaries
 from tests.fixtures.support import eventually, missing
 
-FENCE = r" AND (\w+\.)?token = [\w.]+ AND (\w+\.)?finished_at IS NULL"
+FENCE = r" AND \{held\}"
 SEED_OF_KILLS = 10
 
 
@@ -63,7 +63,7 @@ async def test_the_checker_notices_when_the_fence_is_gone(folder, tmp_path):
     queue = package / "ledger/queue.py"
     before, name, rest = queue.read_text().partition("def _update_if_held(")
     rest, found = re.subn(FENCE, "", rest, count=1)
-    assert found, "The fence in `end_runs` has been reworded. Update FENCE."
+    assert found, "The fence in `_update_if_held` has been reworded. Update FENCE."
     queue.write_text(before + name + rest)
 
     violations = await cancel_during_upload(folder, package)
