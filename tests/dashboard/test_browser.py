@@ -61,8 +61,8 @@ def test_empty_pages_say_what_to_do(page):
     go(page, "constructor")
     expect(page.get_by_role("heading", name="There is no such page")).to_be_visible()
     page.keyboard.press("/")
-    expect(page.get_by_placeholder("Filter by model")).to_be_focused()
-    page.get_by_placeholder("Filter by model").blur()
+    expect(page.get_by_placeholder("Model", exact=True)).to_be_focused()
+    page.get_by_placeholder("Model", exact=True).blur()
 
 
 def test_a_file_is_submitted_by_keyboard_and_a_refusal_loses_nothing(page, node):

@@ -8,6 +8,7 @@ import pytest
 from shepherd.cli.tables import why_it_waits
 from tests.cli.conftest import cli as cli
 from tests.fixtures.groups import submit_group
+from tests.fixtures.support import until
 
 
 @pytest.fixture
@@ -37,6 +38,14 @@ def test_an_owners_jobs_are_listed_and_cancelled(ops, ann, bob, drained):
     assert "Nothing unfinished matches" in ops("cancel", "--owner", "bob").stderr
     assert "Name either" in ops("cancel", spared, "--owner", "ann", code=2).stderr
     assert ann.job(spared)["state"] == "queued"
+
+
+def test_a_job_says_how_many_are_ahead_and_afterwards_what_it_waited_for(ops, node, bob, drained):
+    last = [bob.submit(params={"seconds": 0.01}) for _ in range(3)][-1]
+    until(lambda: "2 ahead" in ops("jobs", last).stdout)
+    node.post("/v1/sheep/cpu-0/resume")
+    bob.wait(last)
+    assert re.search(r"\nWaited +\d.*\nSheep time \d", ops("jobs", last).stdout, re.DOTALL)
 
 
 def test_disk_and_prune_tell_of_a_cache_that_nothing_needs(ops, node):

@@ -79,7 +79,7 @@ function frame() {
     };
     return h("form", { onsubmit: go, onchange: filter && go, "data-filter": filter }, input);
   };
-  const filterBy = (name, label, placeholder, list) => search(label, placeholder, (value, filters) => jobsHref({ ...filters, [name]: value }), name, list);
+  const filterBy = (name, label, list) => search(label, label, (value, filters) => jobsHref({ ...filters, [name]: value }), name, list);
   const known = h("datalist", { id: "listed-models" });
   const suggest = ({ models }) =>
     show(known, models.map(({ name, versions }) =>
@@ -89,9 +89,9 @@ function frame() {
     heading("Jobs", !may.read() && "The jobs that this token has submitted."),
     h("div.stack"),
     h("div.filters", h("div"), h("div"),
-      filterBy("model", "Model", "Filter by model", known.id),
-      may.read() && filterBy("owner", "Owner", "Owner"),
-      filterBy("priority", "Priority", "Priority"),
+      filterBy("model", "Model", known.id),
+      may.read() && filterBy("owner", "Owner"),
+      filterBy("priority", "Priority"),
       search("Job id", "Go to a job id", (id) => (id ? jobHref(id) : null)), known),
     h("section.card", { "aria-label": "Jobs" }));
 }
