@@ -17,6 +17,7 @@ auth:                         # needed beyond loopback; `auth: none` lets everyo
     - name: web               # it owns the jobs that it submits
       token: ${WEB_TOKEN}
       role: submit            # submit, read, deploy or admin
+      # weight: 2             # its share of the sheep, against the default of 1
       # max_priority: 0       # limits, of which a token has none by default
       # max_queued: 5000
       # models: [embed, "team/*"]
@@ -76,6 +77,7 @@ models:                       # NAME:VERSION wins over NAME, and NAME over "*"
     load_timeout: 15m
     max_concurrency: 3        # sheep at once, over all its versions
     min_warm: 1               # stays loaded while nothing else needs the sheep
+    # reserved: 1             # sheep that hold it and run nothing else
     env:
       LANGUAGE: cs
     secrets:                  # variable: the file that holds its value, read at each launch
