@@ -11,7 +11,7 @@ ARG PIP_TRUSTED_HOST
 COPY pyproject.toml requirements.lock README.md /usr/src/shepherd/
 COPY shepherd /usr/src/shepherd/shepherd
 RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check \
-        -c /usr/src/shepherd/requirements.lock /usr/src/shepherd \
+        -c /usr/src/shepherd/requirements.lock '/usr/src/shepherd[kubernetes]' \
     && useradd --uid 10001 --home-dir /var/lib/shepherd --no-create-home shepherd \
     && install -d -o shepherd -g shepherd -m 700 /var/lib/shepherd /var/tmp/shepherd
 
