@@ -3,15 +3,20 @@
 import base64
 import codecs
 import json
+import signal
 import struct
 import subprocess
 import sys
+from dataclasses import replace
+from urllib.parse import urlsplit
 
 import openai
 import pytest
 from openai.types import Batch, FileObject
 
-from tests.fixtures.node import PATIENCE, storage_section
+from tests.fixtures.groups import ended, results_of
+from tests.fixtures.node import PATIENCE, storage_section, write_puppet
+from tests.fixtures.relay import Relay
 from tests.fixtures.support import until
 from tests.gateway.rig import (
     AUTH,
@@ -89,6 +94,7 @@ def test_a_python_model_embeds_lines_of_one_string_or_of_several(client):
     [
         ({"custom_id": "0"}, "earlier"),
         ({"custom_id": 7}, "custom_id"),
+        ({"custom_id": "\ud83d"}, "surrogate"),
         ({"url": EMBEDDINGS}, "endpoint"),
         ({"method": "GET"}, "POST"),
         ({"body": asking("hi", "nobody")}, "nobody"),
@@ -196,3 +202,60 @@ def test_files_are_in_backups_and_leave_the_store_when_refused_deleted_or_expire
         client = openai_client(node.start())
         until(lambda: len(node.stored_files()) == 1)
         assert (kept.filename, client.files.content(kept.id).content) == ("kept.jsonl", b"kept")
+
+
+def test_a_kill_while_its_files_are_written_leaves_one_of_each_with_each_line_once(tmp_path, minio):
+    s3 = minio.settings()
+    with Relay(("127.0.0.1", urlsplit(s3.url).port)) as relay:
+        storage = storage_section(replace(s3, url=f"http://{relay.address}"))
+        node = parrot_node(tmp_path, storage=storage | {"inline_below": "64KiB"})
+        with serving(node):
+            client = openai_client(node)
+            batch = create_batch(client, chats("gate:go one", "reject", "three"))
+            relay.silence()
+            node.tell("go")
+            until(lambda: list(node.data.rglob("batch-*")))
+            assert client.batches.retrieve(batch.id).status == "finalizing"
+            node.stop(signal.SIGKILL)
+            relay.restore()
+
+            client = openai_client(node.start())
+            batch = finished(client, batch)
+            files = [batch.output_file_id, batch.error_file_id]
+            assert [[line["custom_id"] for line in lines_of(client, file)] for file in files] == [
+                ["0", "2"],
+                ["1"],
+            ]
+            assert {file.id for file in client.files.list(purpose="batch_output")} == set(files)
+            until(lambda: not list(node.data.rglob("batch-*")))
+
+
+def test_lines_are_preprocessed_and_count_once(tmp_path):
+    node = parrot_node(tmp_path, models={"parrot": {"preprocess": "puppet:1"}})
+    write_puppet(node.models / "puppet" / "1", "1")
+    bodies = [{"input": ["a", "bb"], "do": "text"}, {"input": "c", "do": "reject"}]
+    lines = [request_line(str(n), {"model": "parrot:2", **body}, EMBEDDINGS) for n, body in enumerate(bodies)]
+    with serving(node):
+        client = openai_client(node)
+        batch = finished(client, create_batch(client, lines, EMBEDDINGS))
+        assert batch.request_counts.to_dict() == {"total": 2, "completed": 1, "failed": 1}
+        [done], [failed] = (lines_of(client, file) for file in (batch.output_file_id, batch.error_file_id))
+        assert [each["embedding"] for each in done["response"]["body"]["data"]] == [[1, 0.5, 2], [2, 0.5, 2]]
+        assert (failed["custom_id"], failed["response"]["status_code"]) == ("1", 400)
+        assert "not a picture" in failed["response"]["body"]["error"]["message"]
+
+
+def test_an_output_that_the_store_has_lost_costs_only_its_own_line(tmp_path):
+    node = parrot_node(tmp_path, storage={"inline_below": 0})
+    with serving(node):
+        client = openai_client(node)
+        batch = create_batch(client, chats("lost", "gate:go kept"))
+        until(lambda: client.batches.retrieve(batch.id).request_counts.completed)
+        [lost] = [path for path in node.stored_files() if path.read_bytes() == b"lost "]
+        lost.unlink()
+        node.tell("go")
+        ended(node, batch.id)
+        assert [result["output"] for result in results_of(node, batch.id)] == [None, "kept "]
+        batch = finished(client, batch)
+        assert [line["custom_id"] for line in lines_of(client, batch.output_file_id)] == ["1"]
+        assert [line["response"]["status_code"] for line in lines_of(client, batch.error_file_id)] == [500]

@@ -174,7 +174,7 @@ def test_references_are_checked_wherever_they_can_be_given(node, bucket):
 def test_a_node_that_is_lost_in_an_outage_leaves_its_copies_to_another(serve, database_url, minio, bucket):
     s3 = minio.settings()
     shared = {"database": database_url, "references": bucket.references, "lease": 4}
-    with Relay(urlsplit(s3.url).port) as relay:
+    with Relay(("127.0.0.1", urlsplit(s3.url).port)) as relay:
         cut_off = storage_section(replace(s3, url=f"http://127.0.0.1:{relay.port}"))
         barn = serve(node="barn", storage=cut_off, **shared)
         front = serve(node="front", pools={}, storage=storage_section(s3), **shared)

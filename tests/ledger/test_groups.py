@@ -1,5 +1,6 @@
 """A group is a cursor: whatever happens, its counts are those of its rows, and each item is there once."""
 
+import asyncio
 import json
 import shutil
 import time
@@ -7,6 +8,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +24,8 @@ from shepherd.ledger.postgres import PostgreSQL
 from shepherd.ledger.schema import MIGRATIONS, migrate
 from shepherd.ledger.sqlite import SQLite
 from shepherd.names import new_key
+from shepherd.service.groups.listings import Listings
+from tests.fixtures.node import PATIENCE
 from tests.ledger.rig import BROKEN, OTHER, V1, Node, carried_out, claim, count, done, new_job, queued, submit
 
 HOOK = "http://127.0.0.1/hook"
@@ -155,6 +159,33 @@ async def test_a_listing_runs_as_it_comes_and_each_page_counts_once(ledger):
     await ledger.groups.extend(group, items(3, 3), "b", None)
     await work_off(ledger)
     assert ((await now(ledger, group)).total, await told(ledger)) == (3, ["group.failed", "group.done"])
+
+
+async def test_work_starts_while_the_server_still_holds_back_the_second_page_of_a_prefix(ledger):
+    asked, answer = asyncio.Event(), asyncio.Event()
+
+    async def page(prefix, after):
+        if not after:
+            return ["a", "b"], True
+        asked.set()
+        await answer.wait()
+        return [f"after {after}"], False
+
+    group = draft(intake=Intake.LISTING)
+    template = group.template._replace(extra={"from": "s3://corpus/", "match": None})
+    await ledger.groups.start(group._replace(template=template))
+    listing = asyncio.create_task(Listings(ledger, SimpleNamespace(page=page)).keep())
+    try:
+        await asyncio.wait_for(asked.wait(), PATIENCE)
+        await work_off(ledger)
+        assert ((await now(ledger, group)).total, (await now(ledger, group)).done) == (None, 2)
+        answer.set()
+        async with asyncio.timeout(PATIENCE):
+            while not (await now(ledger, group)).final:
+                await work_off(ledger)
+    finally:
+        listing.cancel()
+    assert [result.name for result in await results(ledger, group)] == ["a", "b", "after b"]
 
 
 async def test_after_an_idle_hour_an_open_group_closes_and_a_list_that_never_came_goes(ledger, monkeypatch):

@@ -83,7 +83,7 @@ class Groups:
             stored = [at for at, each in enumerate(results) if each.key and _is_shown(each)]
             for start in range(0, len(stored), _FETCHED_AT_ONCE):
                 some = stored[start : start + _FETCHED_AT_ONCE]
-                found = await asyncio.gather(*(self._sweeper.store.get(results[at].key or "") for at in some))
+                found = await asyncio.gather(*(self._stored(results[at].key or "") for at in some))
                 for at, data in zip(some, found, strict=True):
                     results[at] = results[at]._replace(data=data)
             if results:
@@ -173,6 +173,13 @@ class Groups:
         if group is None or group.state not in SHOWN or owner not in (None, group.owner):
             raise no_such_group(group_id)
         return group
+
+    async def _stored(self, key: str) -> bytes | None:
+        """A file that the store has lost must not hide the other results. Its `url` tells of the loss."""
+        try:
+            return await self._sweeper.store.get(key)
+        except NotFound:
+            return None
 
     async def _renewed(self, target: Target) -> Target:
         return await self._catalog.locate(target.model, target.version, renew=True)

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from shepherd.service.groups.lists import BadLine, as_input
 MOST_LINES = 50_000
 LONGEST_ID = 512
 _MODEL = '{"model":'
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Lines:
@@ -37,6 +39,8 @@ class Lines:
             raise Malformed(f"A batch may have {MOST_LINES:,} requests. Split the file.")
         if not isinstance(name, str) or not 0 < len(name) <= LONGEST_ID:
             raise Malformed(f"`custom_id` must be text of 1 to {LONGEST_ID} characters.")
+        if _SURROGATE.search(name):
+            raise Malformed("`custom_id` holds half of a surrogate pair, which is not a character.")
         if line.get("method") != "POST":
             raise Malformed("`method` must be POST.")
         if line.get("url") != self._endpoint:
