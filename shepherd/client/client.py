@@ -273,7 +273,7 @@ class AsyncClient:
                 with suppress(ShepherdError):
                     await self.request("POST", f"/v1/groups/{group_id}/cancel", patient=False)
             raise
-        async with aclosing(group.results(raw=True)) as results:
+        async with aclosing(_in_turn(group)) as results:
             async for result in results:
                 try:
                     yield await self._content(group, result)
@@ -491,14 +491,16 @@ class AsyncClient:
                 query = {"group": group.id, "name": number, "id": None}
                 await self._send("/v1/jobs", query, Json(value) if are_json else value)
 
-            if not group.info["open"]:  # An earlier call with this id has sent them all.
-                return group
+            # If an earlier call with this id has sent them, the node checks that they are the same.
             for item in written.items():
                 await add(item["input"])
         await add(value)
         async for value in values:
             await add(value)
-        return await group.close()
+        if (await group.close()).total != number:
+            message = f"The id `{group.id}` is that of a group of {group.total} inputs, not {number}."
+            raise ShepherdError(f"{message} Choose another.", code="id_in_use")
+        return group
 
     async def _content(self, group: AsyncGroup, result: ResultInfo) -> bytes:
         if result["job"] is None:
@@ -512,6 +514,22 @@ class AsyncClient:
 
     def _job(self, reply: AsyncReply) -> AsyncJob:
         return AsyncJob(self._transport, reply.json("history"))
+
+
+async def _in_turn(group: AsyncGroup) -> AsyncGenerator[ResultInfo, None]:
+    """Of items that are named by their numbers. One that is retried meanwhile leaves a gap, until it ends."""
+    given = 0
+    while True:
+        async with aclosing(group.results(raw=True)) as results:
+            async for result in results:
+                if (number := int(result["name"])) > given + 1:
+                    break
+                if number > given:
+                    given = number
+                    yield result
+        if given == group.total:
+            return
+        await group.refresh()
 
 
 def _query(

@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from shepherd.client import GroupInfo, JobFailed, RequestFailed, ResultInfo, TransferFailed, WaitTimeout
+from shepherd.errors import ShepherdError
 from tests.client.rig import open_gate, scripted, steps
 
 ECHO = {"do": "echo"}
@@ -93,6 +94,30 @@ def test_map_raises_a_failure_in_its_turn_or_yields_it(client):
         next(results)
     first, failure, last = client.map("talker:1", ["a", "bad", "c"], return_exceptions=True)
     assert (first, failure.kind, last) == (b"A", "input", b"C")
+
+
+def test_a_map_with_a_used_id_gives_results_only_for_the_same_inputs(client):
+    name = os.urandom(4).hex()
+    for _ in range(2):
+        assert list(client.map("talker:1", [b"a", b"b"], id=name)) == [b"A", b"B"]
+    for others, cause in (
+        ([b"a", b"x"], "another item"),
+        ([b"a"], "2 inputs"),
+        ([b"a", b"b", b"c"], "not open"),
+    ):
+        with pytest.raises(ShepherdError, match=cause):
+            list(client.map("talker:1", others, id=name))
+
+
+def test_map_waits_for_an_item_that_is_retried_while_the_results_are_read(connect):
+    def results(*numbers):
+        return b"".join(b'{"name": "%d", "job": "j", "output": "%d"}\n' % (n, n) for n in numbers)
+
+    group = b'{"id": "g", "state": "%s", "total": 3, "counts": {}}'
+    done, running = group % b"done", group % b"running"
+    answers = [done, results(1, 3), running, done, results(1, 2), done, results(1, 2, 3)]
+    with scripted(lambda exchange, number: exchange.answer(200, answers[number - 1])) as server:
+        assert list(connect(server.url).map("talker:1", ["a", "b", "c"])) == [b"1", b"2", b"3"]
 
 
 def test_a_map_that_is_given_up_cancels_its_group(client):
