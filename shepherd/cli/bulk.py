@@ -59,13 +59,23 @@ def submit_files(
     with _submitting(options):
         group = client.submit_group(model, open=True, **options)
     if not group.info["open"]:
-        return group
+        return _with_all(group, total)
     try:
         _upload(client, model, group, sources, total, parallel or _UPLOADS)
     except BaseException:
         say(f"Not all files are uploaded. To go on, repeat this within an hour, with `--id {group.id}`.")
         raise
-    return group.close()
+    return _with_all(group.close(), total)
+
+
+def _with_all(group: Group, files: int) -> Group:
+    """An upload that was left for an hour is closed as it stands, and must not pass for the whole."""
+    if group.total != files:
+        raise ShepherdError(
+            f"Group {group.id} is closed with {count(group.total or 0, 'item')}, and this run has "
+            f"{count(files, 'file')}. Give another --id."
+        )
+    return group
 
 
 def _upload(client: Client, model: str, group: Group, sources: Sources, total: int, parallel: int) -> None:

@@ -113,7 +113,8 @@ def _check_not_empty(group: GroupInfo) -> None:
     if group["state"] == "done" and not group["total"]:
         like = f" named like `{group['match']}`" if group["match"] else ""
         lack = f"{group['from']} holds no object{like}" if group["from"] else "The list has no items"
-        raise ShepherdError(f"{lack}, so nothing was run.")
+        hint = " A pattern goes in --match, after the prefix." if "*" in (group["from"] or "") else ""
+        raise ShepherdError(f"{lack}, so nothing was run.{hint}")
 
 
 def _why_it_waits(client: Client, group: Group) -> str:

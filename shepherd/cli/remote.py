@@ -84,6 +84,9 @@ def reworded(error: RequestFailed) -> str:
         .replace("`GET /v1/jobs`", "`shepherd jobs`")
         .replace("`GET /v1/groups`", "`shepherd groups`")
     )
+    context = click.get_current_context(silent=True)
+    if error.code == "unknown_job" and context and context.command.name in ("result", "cancel", "retry"):
+        text += " A group's id goes after --group."
     return text.replace("`GET /v1/sheep`", "`shepherd status`").replace("this route needs", "this needs")
 
 

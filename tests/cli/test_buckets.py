@@ -52,6 +52,16 @@ def test_files_and_lines_go_to_a_bucket_and_make_nothing_here(submit, bucket):
     assert (bucket.read("lines/"), list(Path().iterdir())) == ({"1/output": b"Y"}, [Path("in")])
 
 
+def test_an_upload_that_was_closed_half_way_does_not_pass_for_the_whole(submit, node, bucket):
+    for name in "ab":
+        Path(name).write_text(name)
+    node.post("/v1/groups", model="talker:1", open=1, id="half", to=f"{bucket.url}/half/")
+    node.post("/v1/groups/half/close")
+    refusal = submit("a", "b", "--each", "-o", f"{bucket.url}/half/", "--id", "half", code=1).stderr
+    assert "closed with 0 items, and this run has 2 files" in refusal
+
+
 def test_a_place_that_is_not_allowed_or_empty_is_said_to_be(submit, bucket):
     assert "references" in submit("s3://elsewhere/in/", "--each", code=1).stderr
     assert "no object" in submit(f"{bucket.url}/typo/", "--each", code=1).stderr
+    assert "--match" in submit(f"{bucket.url}/in/*.txt", "--each", code=1).stderr

@@ -65,6 +65,7 @@ def test_a_failed_job_exits_1_with_the_models_traceback_and_can_be_retried(cli):
     assert re.search(r"failing +puppet:1 +failed .*model: ValueError", cli("jobs", "-s", "failed").stdout)
     done = cli("retry", "unknown", "failing", code=1)
     assert (done.stdout, "`shepherd jobs` lists them" in done.stderr) == ("failing is queued\n", True)
+    assert "A group's id goes after --group." in done.stderr
     assert json.loads(cli("result", "failing", "--json", code=1).stdout)["error"]["kind"] == "model"
 
 
