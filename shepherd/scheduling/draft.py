@@ -14,6 +14,8 @@ from shepherd.scheduling.views import Demand, Policy, SheepState, SheepView, War
 
 LEAST_TURN = 4
 """A turn with work lasts this many times the switch to it, so switching takes at most a fifth."""
+HANDOVER = 0.015
+"""What a switch costs besides its load or wake: the commits that give jobs back, and claim others."""
 SOON = 0.25
 """How often to look again at what changes by itself all the time."""
 
@@ -140,7 +142,7 @@ class Draft:
 
     def has_had_its_turn(self, sheep: SheepView) -> bool:
         """Whether the sheep's work may be interrupted."""
-        return self.reached(sheep.since + LEAST_TURN * sheep.took) or self.priority(sheep) < 0
+        return self.reached(sheep.since + LEAST_TURN * (sheep.took + HANDOVER)) or self.priority(sheep) < 0
 
     def occupants(self, model: str) -> Collection[SheepView]:
         """The sheep that count towards `max_concurrency`: one that is told to leave still does."""

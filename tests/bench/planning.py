@@ -112,14 +112,14 @@ async def _longest_stall(sheep: int) -> float:
         async def watch() -> None:
             while True:
                 marks.append(time.thread_time())
-                await asyncio.sleep(0)
+                await asyncio.sleep(0.001)
 
         watching = asyncio.create_task(watch())
         for _ in range(sheep // 50 + 1):
             await farm.queue("m:1", 50, seconds=600)
-        while len(farm.events) < sheep:
+        while (loading := sum(each.loads for each in farm.flock.sheep.values())) < sheep:
             if time.monotonic() > deadline:
-                raise BenchError(f"Only {len(farm.events)} of {sheep} sheep began to load.")
+                raise BenchError(f"Only {loading} of {sheep} sheep began to load.")
             await asyncio.sleep(0.05)
         watching.cancel()
     return 1000 * max(later - earlier for earlier, later in pairwise(marks))

@@ -119,7 +119,7 @@ async def test_groups_items_get_a_tenth_beside_their_owners_single_jobs(version)
 @pytest.mark.parametrize("owner", [None, "bob"])
 @pytest.mark.parametrize(("capacity", "version"), [(SERIAL, "1"), (SINGLY, "1"), (SERIAL, "2")])
 @on_a_fake_clock
-async def test_lone_caller_waits_for_little_more_than_the_item_in_hand(capacity, version, owner):
+async def test_lone_caller_waits_for_an_item_or_two(capacity, version, owner):
     async with open_farm(capacity) as farm:
         farm.delays = {(step, number): 0.002 for step in ("sleep", "wake") for number in "12"}
         for number in "12" + version:
@@ -127,7 +127,7 @@ async def test_lone_caller_waits_for_little_more_than_the_item_in_hand(capacity,
         await farm.queue("m:1", 200, group="g")
         await asyncio.sleep(0.51)
         times = [await latency(farm, f"m:{version}", owner=owner) for _ in range(20)]
-        assert max(times) < 0.05 * (2.4 if version == "1" or owner is None else 3.4)
+        assert max(times) < 0.05 * (2.4 if version == "1" else 3.4)
         assert sum(job.group == "g" for job in farm.ends) > 20
 
 

@@ -12,14 +12,14 @@ from shepherd.jobs import ANYWHERE, Job, Party, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
 from shepherd.ledger.aliases import Deployed
 from shepherd.ledger.backlog import Kind
-from shepherd.scheduling import Demand, Outlook, Policy, Shares, SheepView, Warm
+from shepherd.scheduling import Assignment, Demand, Outlook, Policy, Shares, SheepView, Warm
 from shepherd.sheep.dispatch.dead_ends import DeadEnds, Route
 from shepherd.sheep.dispatch.pace import Pace
 from shepherd.sheep.dispatch.peers import Peers
 from shepherd.sheep.dispatch.placement import Census, Placement, Placer, joined
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.profiles import Profiles
-from shepherd.sheep.sheep import Sheep
+from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
 
 _COURTESY = 0.5
@@ -28,6 +28,7 @@ it counts only on sheep that have the version, since two nodes might each be lea
 _LONGEST_PLAN = 10.0
 """While jobs wait, a plan is renewed this often: what versions are worth fades with time."""
 _LOOKS_A_TICK = 8
+_ORDERS_AT_ONCE = 64
 
 
 class Dispatcher:
@@ -206,12 +207,25 @@ class Dispatcher:
 
         assignments = {assignment.sheep: assignment for assignment in outlook.assignments}
         self._idle = not assignments and not self._seen_at
-        for sheep in self._sheep.values():  # Other nodes plan for their own.
-            sheep.assign(assignments.get(sheep.slot.name))
+        # Other nodes plan for their own.
+        self._give_orders(
+            self.plans, [(each, assignments.get(each.slot.name)) for each in self._sheep.values()]
+        )
         polite = (
             at + _COURTESY for at in self._seen_at.values() if self._peers.sheep and now < at + _COURTESY
         )
         return min(outlook.valid_until, *polite, math.inf if self._idle else now + _LONGEST_PLAN) - now
+
+    def _give_orders(self, plan: int, orders: list[tuple[Sheep, Assignment | None]]) -> None:
+        """Switches begin a few at a time, since each takes its time in the loop's next pass."""
+        if plan != self.plans or self._closed:
+            return
+        switches = [order for order in orders if order[1]]
+        for sheep, assignment in [order for order in orders if not order[1]] + switches[:_ORDERS_AT_ONCE]:
+            if assignment is None or sheep.duty is Duty.SERVE:
+                sheep.assign(assignment)
+        if later := switches[_ORDERS_AT_ONCE:]:
+            asyncio.get_running_loop().call_later(0.005, self._give_orders, plan, later)
 
     def _answer_probes(self) -> None:
         for key, line in list(self._probes.open.items()):
