@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import compress, groupby
 from operator import add, attrgetter, countOf
 
+from shepherd import clock
 from shepherd.jobs import COPYING, Job, Party, Pin, State, Target
 from shepherd.ledger import rows, usage
 from shepherd.ledger.database import Connection, Topic
@@ -119,8 +120,8 @@ def other_sheep_running(db: Connection, model: str, holder: str, sheep: str) -> 
 def overwrite(db: Connection, before: Sequence[Job], after: Sequence[Job]) -> list[Job]:
     """Write the new state of jobs that this transaction has read, and give them as they were written."""
     after = [
-        job._replace(waited=db.waits.of([was], job.finished_at)[0])
-        if job.finished_at is not None and was.state is State.QUEUED
+        job._replace(waited=db.waits.of([was], job.finished_at or clock.now())[0])
+        if was.state is State.QUEUED and (job.finished_at is not None or was.blocked_by != job.blocked_by)
         else job
         for was, job in zip(before, after, strict=True)
     ]

@@ -43,7 +43,7 @@ class Waits:
         known: dict[tuple[object, ...], str | None] = {}
         found = []
         for job in jobs:
-            alike = (job.target, job.pin, job.priority, job.queued_at, job.options.after, job.blocked_by)
+            alike = (job.target, job.pin, job.priority, job.queued_at, job.waited, job.blocked_by)
             if alike not in known:
                 known[alike] = self._of(job, now)
             found.append(known[alike])
@@ -54,12 +54,13 @@ class Waits:
         if job.blocked_by:
             return json.dumps({"dependency": round(now - since, 3)})
         if not (spells := self._spells.get((job.target, job.pin, job.priority))):
-            return json.dumps({"dependency": round(now - since, 3)}) if job.options.after else None
+            return job.waited
+        seconds: dict[str, float] = json.loads(job.waited or "{}")  # What it has waited for another job.
+        since += sum(seconds.values())
         before = _totals(spells, since)
-        seconds = {reason: total - before.get(reason, 0.0) for reason, total in _totals(spells, now).items()}
+        seconds |= {reason: total - before.get(reason, 0.0) for reason, total in _totals(spells, now).items()}
         if (unseen := spells[0].since - since) > 0:
-            reason = "dependency" if job.options.after else spells[0].reason
-            seconds[reason] = seconds.get(reason, 0.0) + unseen
+            seconds[spells[0].reason] = seconds.get(spells[0].reason, 0.0) + unseen
         return json.dumps({reason: round(each, 3) for reason, each in seconds.items() if each >= 0.005})
 
 

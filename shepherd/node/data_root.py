@@ -89,7 +89,7 @@ class DataRoot:
                 for folder in (self.scratch, self.runner):
                     remove_tree(folder)
                     folder.mkdir(exist_ok=True)
-                copy_runner(self.runner)
+                copy_runner(self.runner, bytecode=True)
             yield node_id
             remove_tree(self.scratch)
 

@@ -4,13 +4,16 @@ import shutil
 from pathlib import Path
 
 
-def copy_runner(folder: Path) -> None:
-    """Fill `folder`, so that `python FOLDER` starts a runner for the model in the current directory."""
+def copy_runner(folder: Path, *, bytecode: bool = False) -> None:
+    """Fill `folder`, so that `python FOLDER` starts a runner for the model in the current directory.
+
+    With `bytecode`, what has been compiled comes along, so that the first runners do not wait for that.
+    """
     package = Path(__file__).parent
     shutil.copytree(
         package,
         folder / "shepherd" / "runner",
-        ignore=shutil.ignore_patterns("__pycache__"),
+        ignore=None if bytecode else shutil.ignore_patterns("__pycache__"),
         dirs_exist_ok=True,
     )
     shutil.copy(package.parent / "__init__.py", folder / "shepherd")

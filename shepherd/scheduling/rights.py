@@ -1,12 +1,13 @@
 """When waiting jobs have the right to end what a sheep is doing."""
 
-from shepherd.scheduling.draft import SOON, Draft
+from shepherd.scheduling.draft import HANDOVER, SOON, Draft
 from shepherd.scheduling.forecast import free_in, switch_time
 from shepherd.scheduling.views import Claimant, Demand, SheepState, SheepView
 
 SWITCHES_OWED = 10
 """Bulk work takes a sheep from other bulk work once it is owed as long as so many switches take."""
-LEAST_OWED = 1.0
+LITTLE = 1.0
+"""Seconds of work that are only a few calls, however quick the switch."""
 _ROUNDING = 1e-6
 
 
@@ -30,8 +31,8 @@ def may_take(draft: Draft, wanted: Demand, sheep: SheepView, *, overdue: bool = 
 
 def owed_enough(draft: Draft, wanted: Demand, sheep: SheepView) -> float:
     """The seconds of a sheep that are worth a switch to put right."""
-    seconds = max(SWITCHES_OWED * switch_time(draft, sheep, wanted.target), LEAST_OWED)
-    return min(seconds, max(draft.policy.max_wait / 2, LEAST_OWED))
+    switch = min(switch_time(draft, sheep, wanted.target), draft.policy.max_wait / 2 / SWITCHES_OWED)
+    return SWITCHES_OWED * (switch + HANDOVER)
 
 
 def _is_due(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
@@ -69,7 +70,7 @@ def _has_quick_calls(
     draft: Draft, wanted: Demand, sheep: SheepView, ours: Claimant, theirs: Claimant
 ) -> bool:
     """A little work, of someone who is not ahead and has none on that sheep's version, need not be owed."""
-    run, little = draft.profile(wanted.target).run or 0.0, owed_enough(draft, wanted, sheep)
+    run, little = draft.profile(wanted.target).run or 0.0, max(owed_enough(draft, wanted, sheep), LITTLE)
     return any(
         not party.grouped
         and party not in theirs.parties

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import accumulate, islice
 
 from shepherd.jobs import Party, Target, Waiting
 from shepherd.scheduling.draft import LEAST_TURN, Draft
@@ -76,7 +76,7 @@ class Outlook:
                 starts[0] if position == 0 and starts[0] < math.inf and draft.profile(target).load else None
             )
         # Each sheep joins in when it is ready.
-        seconds = min((position * run + sum(starts[:count])) / count for count in range(1, len(starts) + 1))
+        seconds = min((position * run + waits) / count for count, waits in enumerate(accumulate(starts), 1))
         return seconds if seconds < math.inf else None
 
     def _starts_on(self, sheep: SheepView, target: Target) -> float:

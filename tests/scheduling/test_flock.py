@@ -1,12 +1,15 @@
 """Sharing, parking and estimates, with the real flock and ledger on a fake clock."""
 
 import asyncio
+import json
 import time
 from collections import Counter
 
 import pytest
 
 from shepherd.documents import job_document
+from shepherd.jobs import Job, Options, Target
+from shepherd.ledger.waits import Waits
 from shepherd.sheep.events import Capacity
 from tests.core.farm import LANES, SERIAL, SINGLY, TO_LOAD, on_a_fake_clock, open_farm
 
@@ -82,9 +85,9 @@ async def test_priority_wins_over_shares_and_says_so():
 @on_a_fake_clock
 async def test_owners_share_time_by_weight_whatever_their_backlogs_and_jobs(versions, sheep):
     async with open_farm(pool={"sheep": sheep}, auth=tokens(a=1, b=1, c=2)) as farm:
-        for owner, version, count, seconds in zip("abc", versions, (500, 60, 400), (1, 2, 0.6), strict=True):
+        for owner, version, count, seconds in zip("abc", versions, (500, 70, 450), (1, 2, 0.6), strict=True):
             await farm.queue(f"m:{version}", count, seconds, owner=owner)
-        await asyncio.sleep(30)
+        await asyncio.sleep(50)  # The first loads have long least turns, which are then made up for.
         got = await shares(farm, 110)
         assert got == pytest.approx({"a": 0.25, "b": 0.25, "c": 0.5}, rel=0.1)
 
@@ -200,3 +203,20 @@ async def test_finished_job_says_what_it_waited_for():
         waited = job_document(await farm.wait(second))["waited"]
         assert waited == pytest.approx({"turn": 5, "loading": TO_LOAD, "busy": 3}, abs=0.1)
         assert job_document(never_queued)["waited"] == {}
+
+
+@on_a_fake_clock
+async def test_wait_for_another_job_is_told_apart_from_the_wait_for_a_sheep():
+    async with open_farm() as farm:
+        await farm.run("1")
+        first, _, _ = await farm.queue("m:1", 3, seconds=4)
+        [later] = await farm.queue("m:1", blocked_by=first.key, options=Options(after=first.id))
+        waited = job_document(await farm.wait(later))["waited"]
+        assert waited == pytest.approx({"dependency": 4, "busy": 8}, abs=0.1)
+
+
+def test_long_history_of_reasons_loses_no_seconds():
+    waits, job = Waits(), Job("key", "id", Target("m", "1"), created_at=0)
+    for second in range(1000):
+        waits.note(second, {(job.target, job.pin, 0): ("busy", "turn", "turn", "turn")[second % 4]})
+    assert json.loads(waits.of([job], 1000)[0]) == {"busy": 250, "turn": 750}

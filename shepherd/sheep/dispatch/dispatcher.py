@@ -222,7 +222,8 @@ class Dispatcher:
             return
         switches = [order for order in orders if order[1]]
         for sheep, assignment in [order for order in orders if not order[1]] + switches[:_ORDERS_AT_ONCE]:
-            if assignment is None or sheep.duty is Duty.SERVE:
+            # An order can leave its sheep idle, and so bring on a newer plan at once.
+            if plan == self.plans and (assignment is None or sheep.duty is Duty.SERVE):
                 sheep.assign(assignment)
         if later := switches[_ORDERS_AT_ONCE:]:
             asyncio.get_running_loop().call_later(0.005, self._give_orders, plan, later)
