@@ -120,7 +120,8 @@ class Group(NamedTuple):
 
     @property
     def total(self) -> int | None:
-        return None if self.intake else self.listed
+        """Without the items that were deleted."""
+        return None if self.intake else sum(self.counts.values())
 
     @property
     def counts(self) -> dict[State, int]:

@@ -529,7 +529,9 @@ async def _in_turn(group: AsyncGroup) -> AsyncGenerator[ResultInfo, None]:
                     yield result
         if given == group.total:
             return
-        await group.refresh()
+        ended_at = group.info["finished_at"]
+        if (await group.refresh()).info["finished_at"] == ended_at:
+            raise ShepherdError(f"Item {given + 1} of group `{group.id}` was deleted.", code="unknown_job")
 
 
 def _query(

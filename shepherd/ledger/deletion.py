@@ -4,6 +4,7 @@ A job whose outputs others still need, or that has too many for one commit, is h
 id, its model and all but its outputs, and no request finds it again.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ def delete(
 ) -> list[Deleted]:
     """Those of the jobs that finished before that time: as many as the commit can afford, at least one.
 
-    A group's `items` go only with the group.
+    A group's jobs go only with `items`, and its counts are then the caller's to mend.
     """
     deleted: dict[str, Deleted] = {}
     allowed = SHOWN if items else f"{SHOWN} AND coalesce(group_id, '') = ''"
@@ -81,6 +82,15 @@ def delete(
     _execute(db, "DELETE FROM files WHERE role IN ('input', 'log', 'record') AND job", kept)
     let_go(db, {lender for _, lender in lenders})
     return list(deleted.values())
+
+
+def delete_one(db: Connection, key: str) -> list[Deleted]:
+    """If it is final. An item also leaves its group's counts. One of a list has no fingerprint, and stays."""
+    select = "SELECT group_id, state, fingerprint FROM jobs WHERE key = ? AND item_name IS NOT NULL"
+    item = db.execute(select, [key]).fetchone()
+    if (deleted := delete(db, [key], items=item is None or item[2] is not None)) and item:
+        db.tallies.setdefault(item[0], Counter())[State(item[1])] -= 1
+    return deleted
 
 
 def let_go(db: Connection, keys: Collection[str]) -> None:

@@ -216,7 +216,7 @@ class Ledger:
         return next(iter(await self.writer.write(work)), None)
 
     async def delete_if_final(self, key: str) -> Deleted | None:
-        return next(iter(await self._free(lambda db: deletion.delete(db, [key]))), None)
+        return next(iter(await self._free(lambda db: deletion.delete_one(db, key))), None)
 
     async def delete_finished(self, before: float, version: tuple[str, str] | None = None) -> list[Deleted]:
         """Delete a slice of the jobs that finished before that time, or of one model and version."""

@@ -159,7 +159,7 @@ class Jobs:
 
     async def delete(self, job_id: str, owner: str | None = None) -> None:
         job = await self.get(job_id, files=False, owner=owner)
-        if job.group is not None:
+        if job.group is not None and job.fingerprint is None:  # Only an item that was added alone has one.
             raise Conflict(
                 f"Job `{job_id}` is an item of the group `{job.group}`. Delete the group.", code="in_group"
             )

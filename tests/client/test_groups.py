@@ -113,11 +113,15 @@ def test_map_waits_for_an_item_that_is_retried_while_the_results_are_read(connec
     def results(*numbers):
         return b"".join(b'{"name": "%d", "job": "j", "output": "%d"}\n' % (n, n) for n in numbers)
 
-    group = b'{"id": "g", "state": "%s", "total": 3, "counts": {}}'
-    done, running = group % b"done", group % b"running"
-    answers = [done, results(1, 3), running, done, results(1, 2), done, results(1, 2, 3)]
+    group = b'{"id": "g", "state": "%s", "total": 3, "counts": {}, "finished_at": %s}'
+    first, second, third = (group % (b"done", at) for at in (b"1", b"2", b"3"))
+    running = group % (b"running", b"null")
+    answers = [first, results(1, 3), running, second, results(1, 2), third, results(1, 2, 3)]
+    answers += [first, results(1, 3), first]
     with scripted(lambda exchange, number: exchange.answer(200, answers[number - 1])) as server:
         assert list(connect(server.url).map("talker:1", ["a", "b", "c"])) == [b"1", b"2", b"3"]
+        with pytest.raises(ShepherdError, match="Item 2 of group `g` was deleted"):
+            list(connect(server.url).map("talker:1", ["a", "b", "c"]))
 
 
 def test_a_map_that_is_given_up_cancels_its_group(client):

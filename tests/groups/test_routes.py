@@ -212,6 +212,28 @@ def test_jobs_are_listed_with_without_or_by_their_group(node):
     assert node.request("DELETE", f"/v1/jobs/{listed('id', group=group_id)[0]}").json()["code"] == "in_group"
 
 
+def test_an_item_that_was_added_alone_is_deleted_alone_with_its_preprocessing(node):
+    def delete(job_id):
+        return node.request("DELETE", f"/v1/jobs/{job_id}").status_code
+
+    group_id = submit_group(node, model="second:1", open=1)
+    gone, failed, kept = (
+        node.submit(do=do, model="second:1", group=group_id, name=name)
+        for name, do in (("gone", "text"), ("failed", "reject"), ("kept", "text"))
+    )
+    assert [node.wait(job)["state"] for job in (gone, failed, kept)] == ["done", "failed", "done"]
+    steps = [node.job(job)["after"] for job in (gone, failed, kept)]
+    assert (delete(gone), delete(gone)) == (204, 404)
+    assert group_of(node, group_id)["counts"] == counts(done=1, failed=1)
+    node.post(f"/v1/groups/{group_id}/close")
+    end = ended(node, group_id)
+    assert (end["total"], delete(failed)) == (2, 204)
+    assert node.post(f"/v1/groups/{group_id}/retry").json() == end | {"total": 1, "counts": counts(done=1)}
+    assert [result["name"] for result in results_of(node, group_id)] == ["kept"]
+    assert [node.get(f"/v1/jobs/{step}").status_code for step in steps] == [404, 404, 200]
+    assert node.request("DELETE", f"/v1/groups/{group_id}").status_code == 204
+
+
 def test_groups_are_listed_newest_first(node):
     first, second, third = submit_group(node), submit_group(node, open=1), submit_group(node)
     page = node.get("/v1/groups", limit=2).json()
