@@ -63,8 +63,8 @@ class Outlook:
             return Waiting(reason, _about_its_sheep(wanted.target, reason, holders))
         return Waiting(reason, self._about_other_sheep(wanted, reason))
 
-    def eta(self, wanted: Demand, position: int) -> float | None:
-        """Seconds from the plan until the job with that many ahead of it starts, if that can be told."""
+    def eta(self, wanted: Demand, position: int, now: float) -> float | None:
+        """Seconds until the job with that many ahead of it starts, if that can be told."""
         draft, target = self._draft, wanted.target
         run = draft.profile(target).run
         if holders := draft.holders(target, wanted.sheep):
@@ -72,12 +72,23 @@ class Outlook:
         else:
             starts = [self._turns.get(wanted, math.inf)]
         if run is None:
+            starts = [max(starts[0] - (now - draft.now), 0.0)]
             return (
                 starts[0] if position == 0 and starts[0] < math.inf and draft.profile(target).load else None
             )
         # Each sheep joins in when it is ready.
         seconds = min((position * run + waits) / count for count, waits in enumerate(accumulate(starts), 1))
-        return seconds if seconds < math.inf else None
+        if seconds == math.inf:
+            return None
+        return max(seconds - (now - draft.now), 0.0) + self._overrun(wanted, run, now)
+
+    def _overrun(self, wanted: Demand, run: float, now: float) -> float:
+        """Jobs that have taken longer than usual by so much are likely to take as much again."""
+        working = self._draft.working(wanted.target, wanted.sheep)
+        if not working or len(working) < len(self._draft.holders(wanted.target, wanted.sheep)):
+            return 0.0
+        moved = max(wanted.oldest, wanted.claimed or 0.0, working[-1].since)
+        return max(now - moved - run * max(sheep.held for sheep in working), 0.0)
 
     def _starts_on(self, sheep: SheepView, target: Target) -> float:
         draft = self._draft
@@ -191,9 +202,9 @@ def _about_its_sheep(target: Target, reason: str, holders: Collection[SheepView]
     if reason == "turn":
         sheep = next(iter(holders))
         return f"{sheep.id} switches to {target} after its present job of {sheep.target}"
-    jobs = f"other jobs of {target}" if reason == "busy" else f"jobs of {target} that have a higher priority"
+    doing = "is running other jobs" if reason == "busy" else "first runs higher-priority jobs"
     ready = [sheep for sheep in holders if sheep.state in _AWAKE and sheep.target == target]
-    return _listed([f"{sheep.id} is running {jobs}" for sheep in ready])
+    return _listed([f"{sheep.id} {doing} of {target}" for sheep in ready])
 
 
 def _outranks(draft: Draft, sheep: SheepView, wanted: Demand) -> bool:

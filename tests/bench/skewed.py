@@ -82,7 +82,7 @@ def estimates(seed: int, seconds: float) -> list[float]:
             for line in simulation.queue.lines(wanted):
                 for position, job in enumerate(line if line[-1] not in told else ()):
                     if job not in told:
-                        told[job] = simulation.outlook.eta(wanted, position)
+                        told[job] = simulation.outlook.eta(wanted, position, simulation.now)
 
     Simulation([Sheep(f"gpu-{index}", parking=2) for index in range(SHEEP)], costs, watch=ask).run(jobs)
     return [job.wait / eta if eta else math.inf for job, eta in told.items()]

@@ -22,7 +22,7 @@ POLICY = Policy(max_concurrency={"a": 1}, warm=(Warm(C, frozenset("x"), 1),))
             jobs(A),
             [busy("x", A, priority=1)],
             "priority",
-            "x is running jobs of a:1 that have a higher priority",
+            "x first runs higher-priority jobs of a:1",
         ),
         (jobs(A), [busy("x", B)], "turn", "a:1 waits for its turn: x is running b:1"),
         (jobs(A, waited=61), [busy("x", B)], "turn", "x switches to a:1 after its present job of b:1"),
@@ -67,3 +67,9 @@ def test_sentence_stays_short_in_a_large_flock():
     wanted = jobs(A, on="pqrstuvw")
     waiting = explain(NOW, wanted, [wanted], [busy(name, B, turn=1) for name in "pqrstuvw"], {}, Policy())
     assert waiting.detail.endswith("r is running b:1; and 5 more")
+
+
+def test_eta_counts_down_and_grows_again_while_a_job_overruns():
+    wanted = jobs(A, 5)
+    outlook = Outlook(NOW, [wanted], [busy("x", A)], {A: measured(run=2)}, Policy())
+    assert [outlook.eta(wanted, 3, NOW + later) for later in (0, 1, 30)] == [7, 6, 28]

@@ -64,7 +64,6 @@ class Dispatcher:
 
         # As of the last plan:
         self._outlook = Outlook(0, [], [], {}, Policy())
-        self._planned_at = 0.0
         self._edition = 0
         self._seen_at: dict[Route, float] = {}
         self._demand: dict[Kind, Demand] = {}
@@ -167,8 +166,8 @@ class Dispatcher:
             return Waiting("turn", f"{job.target} has only just been queued", position)
         if level not in self._reasons:
             self._reasons[level] = self._outlook.explain(wanted, job.priority)
-        if (eta := self._outlook.eta(wanted, position)) is not None:
-            eta = round(max(eta - (clock.now() - self._planned_at), 0.0), 2)
+        if (eta := self._outlook.eta(wanted, position, clock.now())) is not None:
+            eta = round(eta, 2)
         return replace(self._reasons[level], position=position, eta=eta)
 
     # Planning
@@ -182,7 +181,7 @@ class Dispatcher:
     def _plan(self) -> float:
         now, backlog = clock.now(), self._lines.all()
         self.plans += 1
-        self._planned_at, self._edition, self._reasons = now, self._lines.edition, {}
+        self._edition, self._reasons = self._lines.edition, {}
         routes = [line[:2] for line in (*backlog, *self._probes.open.values())]
         self._seen_at = {route: self._seen_at.get(route, now) for route in routes}
         for route in self._placements.keys() - self._seen_at.keys():
