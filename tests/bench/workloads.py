@@ -14,6 +14,7 @@ from tests.bench import (
     idle,
     in_flight,
     planning,
+    pods,
     races,
     real_model,
     scale,
@@ -30,6 +31,7 @@ from tests.bench.outcome import Outcome
 from tests.bench.run import Run
 from tests.bench.services import require_docker, require_minio, require_postgres
 from tests.bench.wrk import require_wrk
+from tests.fixtures.cluster import require_cluster
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ WORKLOADS = {
     ),
     "streams": Workload("64 streams of 100 chunks a second, by the gateway", streams.streams),
     "docker": Workload("overhead on a Docker sheep", setups.on_docker, (require_wrk, require_docker)),
+    "pods": Workload(
+        "batching on a runner in a pod", pods.measure, (require_wrk, require_docker, require_cluster)
+    ),
     "minio": Workload("overhead with files in MinIO", setups.on_minio, (require_wrk, require_minio)),
     "postgresql": Workload(
         "overhead with the ledger in PostgreSQL, and a sheep on each node",
