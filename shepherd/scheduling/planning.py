@@ -15,6 +15,8 @@ from shepherd.scheduling.rights import may_take, owed_enough
 from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView
 
 # The numbers in this module were tuned in the simulator; docs/scheduling.md says how.
+MARGIN_TO_PASS = 2.0
+"""A backlog must be this many times as long to get a further sheep ahead of versions that have none."""
 AGING = 30.0
 """After this many seconds of waiting, a job weighs as much as two new ones."""
 
@@ -128,15 +130,15 @@ def _serve_peers(draft: Draft, peers: list[Demand]) -> None:
     passed_over = []
     for wanted in peers:
         if draft.holders(wanted.target, wanted.sheep):
-            continue
-        if choice := choose(draft, wanted.target, wanted.sheep, partial(may_take, draft, wanted)):
+            _spread(draft, wanted, MARGIN_TO_PASS)
+        elif choice := choose(draft, wanted.target, wanted.sheep, partial(may_take, draft, wanted)):
             if better := worth_waiting_for(draft, wanted, choice[0]):
                 draft.awaited[wanted] = better
                 passed_over.append(choice[0])
             else:
                 take(draft, wanted.target, *choice)
     while peers:
-        peers = [wanted for wanted in peers if _spread(draft, wanted)]
+        peers = [wanted for wanted in peers if _spread(draft, wanted, 1.0)]
     # If the wait turns out too long, these sheep must not have gone to a lower priority meanwhile.
     for sheep in passed_over:
         draft.set_aside(sheep)
@@ -164,7 +166,7 @@ def _lead(draft: Draft, wanted: Demand) -> float:
     return 0.0
 
 
-def _spread(draft: Draft, wanted: Demand) -> bool:
+def _spread(draft: Draft, wanted: Demand, margin: float) -> bool:
     """Add a sheep to a version that has some, if its backlog outlasts the switch."""
     target = wanted.target
     if not (holders := len(draft.holders(target, wanted.sheep))):
@@ -172,7 +174,7 @@ def _spread(draft: Draft, wanted: Demand) -> bool:
     seconds, to_evict = backlog(draft, wanted), _margin_to_evict(wanted.queued / holders)
 
     def bar(sheep: SheepView) -> float:
-        switch = switch_time(draft, sheep, target)
+        switch = margin * switch_time(draft, sheep, target)
         return switch if sheep.state is SheepState.EMPTY else to_evict * switch + loss(draft, sheep, target)
 
     # A named sheep, or any that is as good, stays within reach while the backlog outlasts the bare switch.

@@ -8,6 +8,7 @@ SWITCHES_OWED = 10
 """Bulk work takes a sheep from other bulk work once it is owed as long as so many switches take."""
 LITTLE = 1.0
 """Seconds of work that are only a few calls, however quick the switch."""
+_AWAKE = (SheepState.IDLE, SheepState.BUSY)
 _ROUNDING = 1e-6
 
 
@@ -57,8 +58,14 @@ def _is_due(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
 
 
 def _is_spare(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
-    """Its version has another. If it is nearly done, it may finish, but that is not waited for long."""
-    if not draft.has_company(sheep):
+    """Its version keeps another that has had a least turn too, or that one's load would have been in vain.
+
+    If it is nearly done, it may finish, but that is not waited for long.
+    """
+    others = (
+        other for other in draft.present[sheep.target] if other is not sheep and other.id not in draft.moves
+    )
+    if not any(other.state in _AWAKE and draft.has_had_its_turn(other) for other in others):
         return False
     switch = switch_time(draft, sheep, wanted.target)
     return (

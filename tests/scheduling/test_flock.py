@@ -42,8 +42,8 @@ async def test_bulk_that_has_taken_both_sheep_gives_one_back_to_a_call():
         await asyncio.sleep(20)
         assert {str(view.target) for view in farm.views()} == {"m:1"}
         assert await latency(farm, "chat:1", 0.07) < TO_LOAD + 1
-        await asyncio.sleep(3)
-        assert await latency(farm, "chat:1", 0.07) < TO_LOAD + 1
+        await asyncio.sleep(3)  # The bulk has just loaded there again, and first has its least turn.
+        assert await latency(farm, "chat:1", 0.07) < 4 * TO_LOAD + TO_LOAD + 1
 
 
 @on_a_fake_clock

@@ -59,17 +59,17 @@ def test_jobs_stuck_behind_an_unusually_slow_one_get_another_sheep():
     assert moves([jobs(A, 3, waited=30, claimed=NOW - 11)], flock, profiles) == {"y": A}
 
 
-def test_no_backlog_gets_a_second_sheep_ahead_of_a_version_with_none():
+def test_only_a_deep_backlog_gets_a_second_sheep_ahead_of_a_version_with_none():
     flock, profiles = [busy("x", A), empty("y")], {A: measured(load=10, run=1)}
     assert moves([jobs(A, 15), jobs(B)], flock, profiles) == {"y": B}
-    assert moves([jobs(A, 99), jobs(B)], flock, profiles) == {"y": B}
+    assert moves([jobs(A, 99), jobs(B)], flock, profiles) == {"y": A}
 
 
 def test_version_gives_up_its_second_sheep_after_a_least_turn():
     demand = [jobs(A, 999), jobs(B), jobs(C, waited=1)]
-    assert moves(demand, [busy("x", A, turn=39), busy("y", A, turn=39)]) == {}
-    assert moves(demand, [busy("x", A, turn=39), busy("y", A, turn=41)]) == {"y": C}
-    assert moves(demand, [busy("x", A), busy("y", A)]) == {"x": C}
+    assert moves(demand, [busy("x", A), loading("y", A)]) == {}
+    assert moves(demand, [busy("x", A), busy("y", A, turn=39)]) == {}
+    assert moves(demand, [busy("x", A), busy("y", A, turn=41)]) == {"x": C}
 
 
 def test_second_sheep_is_not_given_up_to_a_lower_priority():
