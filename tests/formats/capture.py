@@ -12,6 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from shepherd.ledger.schema import MIGRATIONS
+from tests.fixtures.groups import ended, results_of, submit_group
 from tests.fixtures.node import Node, write_puppet
 from tests.fixtures.support import free_port
 
@@ -38,7 +39,20 @@ def look(node, job_id):
     }
 
 
+def look_at_groups(node, ids):
+    """Once they have ended."""
+    return {
+        group: [
+            ended(node, group)["counts"],
+            [[each["name"], each["output"]] for each in results_of(node, group)],
+        ]
+        for group in ids
+    }
+
+
 def live_a_life(node, hook):
+    items = [{"name": "a", "input": "one"}, {"name": "b", "input": "two"}]
+    listed = look_at_groups(node, [submit_group(node, items, "echo", id="listed")])["listed"]
     node.run(None, id="inline", do="echo", data="Dobrý den".encode())
     node.run(id="lender", do="copy", files={"a/b.txt": b"b" * 300})
     node.run(id="borrower", do="digests", after="lender")
@@ -51,12 +65,14 @@ def live_a_life(node, hook):
     node.hold(id="running", do="echo", data=b"r" * 300)
     node.submit("2", id="queued", do="echo", data=b"q", pool="cpu")
     node.submit(id="blocked", do="echo", after="running")
+    submit_group(node, items, "echo", id="waiting")
     node.post(f"/v1/jobs/{node.submit(id='cancelled')}/cancel")
     assert node.request("DELETE", "/v1/jobs/lender").ok
     finished = ("inline", "borrower", "told", "crashed", "dependent", "cancelled")
     return {
         "finished": {job_id: look(node, job_id) for job_id in finished},
         "results": {"running": "r" * 300, "queued": "q", "blocked": "r" * 300},
+        "groups": {"listed": listed, "waiting": listed},
         "aliases": node.aliases(),
         "deployments": node.get("/v1/deployments").json()["deployments"],
     }

@@ -9,7 +9,7 @@ import pytest
 
 from shepherd.ledger import open_ledger
 from shepherd.ledger.schema import MIGRATIONS
-from tests.formats.capture import KEPT, look, make_node
+from tests.formats.capture import KEPT, look, look_at_groups, make_node
 
 FORMATS = range(1, len(list(MIGRATIONS.glob("*.sql"))) + 1)
 
@@ -36,6 +36,7 @@ def test_all_that_was_stored_is_there_and_unfinished_jobs_finish(number, tmp_pat
         now = {
             "finished": {job: look(node, job) for job in then["finished"]},
             "results": {job: node.get(f"/v1/jobs/{job}/result", wait=60).text for job in then["results"]},
+            "groups": look_at_groups(node, then.get("groups", ())),
             "aliases": node.aliases(),
             "deployments": node.get("/v1/deployments").json()["deployments"],
         }
