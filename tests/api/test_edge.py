@@ -118,7 +118,7 @@ async def test_large_uploads_are_counted_and_small_ones_pass_them(node, monkeypa
     [
         ("POST /v1/jobs?model=nobody", 1, 404),
         (SUBMIT, 2**40, 413),
-        ("POST /v2", 1, 404),
+        ("POST /v3", 1, 404),
         ("PUT /v1/jobs", 1, 405),
     ],
 )
