@@ -11,7 +11,7 @@ from tests.chaos.checker import Outcome, check
 from tests.chaos.client import Refused
 from tests.chaos.faults import end_node
 from tests.chaos.groups import audit_bulk
-from tests.chaos.orders import DEEP_MODEL
+from tests.chaos.orders import UNORDERED
 from tests.chaos.traffic import STALLED_AFTER
 
 _SAMPLE = 3000
@@ -36,7 +36,8 @@ async def audit(cluster, client, record, faults, random):
     runs_of_items = {job: runs.pop(job, ()) for job in items}
     await _for_each(record.bulks, lambda bulk: audit_bulk(client, record, bulk, runs_of_items))
     async for document in client.listed("&items=0"):
-        if document["model"] == DEEP_MODEL:
+        if document["model"] in UNORDERED:
+            runs.pop(document["id"], None)
             continue
         if document["id"] in outcomes:
             record.violate("duplicate", f"{document['id']} is listed twice")

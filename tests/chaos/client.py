@@ -50,26 +50,38 @@ class Client:
             doubts += 1
         return reply._replace(doubts=doubts) if doubts else reply
 
+    async def ask_gateway(self, path, body):
+        """None if the reply was lost. Its errors have another shape than the rest."""
+        reply = await self._send("POST", path, data=body, headers={"Content-Type": "application/json"})
+        if not reply or reply.status != 200:
+            await asyncio.sleep(0.5)
+        return reply
+
     async def ask_once(self, method, path, allowed, **body):
         """None if the reply was lost, or was a 503."""
-        while not (urls := [node.url for node in self._nodes if node.url]):
-            await asyncio.sleep(0.1)
-        url = URL(self._random.choice(urls) + path, encoded=True)
-        try:
-            async with self._session.request(method, url, **body) as response:
-                reply = Reply(response.status, response.headers, await response.read(), 0)
-        except aiohttp.ClientError:
+        if not (reply := await self._send(method, path, **body)):
             self._record.counts["resent after a lost reply"] += 1
             return None
-
-        well_formed = reply.status < 400 or response.content_type == "application/problem+json"
+        well_formed = reply.status < 400 or reply.headers["Content-Type"].startswith(
+            "application/problem+json"
+        )
         if well_formed and reply.status in allowed:
             return reply
         if well_formed and reply.status == 503 and "Retry-After" in reply.headers:
             self._record.counts["resent after a 503"] += 1
             return None
-        self._record.violate("status", f"{method} {url} gave {reply.status}: {reply.body[:400]}")
+        self._record.violate("status", f"{method} {path} gave {reply.status}: {reply.body[:400]}")
         raise Refused
+
+    async def _send(self, method, path, **body):
+        while not (urls := [node.url for node in self._nodes if node.url]):
+            await asyncio.sleep(0.1)
+        url = URL(self._random.choice(urls) + path, encoded=True)
+        try:
+            async with self._session.request(method, url, **body) as response:
+                return Reply(response.status, response.headers, await response.read(), 0)
+        except aiohttp.ClientError:
+            return None
 
     async def listed(self, query=""):
         """Every job's document, a page at a time."""

@@ -12,7 +12,7 @@ import docker
 import shepherd
 from shepherd.images.build import build_image
 from shepherd.images.push import push_image
-from tests.chaos.orders import DEEP_MODEL, INLINE_BELOW, MODEL, TARGETS
+from tests.chaos.orders import DEEP_MODEL, GATEWAY_MODEL, HTTP_MODEL, INLINE_BELOW, MODEL, TARGETS
 from tests.fixtures.disk import Disk
 from tests.fixtures.docker import LocalRegistry, locked, provide_base, provide_wheelhouse
 from tests.fixtures.minio import MinioServer
@@ -24,6 +24,7 @@ LEASE = 2.0
 ATTEMPTS = 10
 PACKAGE = Path(shepherd.__file__).parent
 WITNESS = Path(__file__).parent / "models/witness"
+SERVER = Path(__file__).parent / "models/server.py"
 
 
 class StormNode(Node):
@@ -62,6 +63,8 @@ class Cluster:
         self.folder = folder
         self.temp = folder / "tmp"
         """The nodes' TMPDIR, where their link folders go."""
+        self.server = str(shutil.copy(SERVER, folder))
+        """A copy, so that its processes are known by their command lines."""
         self.engine = None
         """Docker's, if the sheep are containers."""
         self.minio = MinioServer(folder / "minio")
@@ -130,12 +133,21 @@ class Cluster:
             _write_witness(node.models, target)
         for version in "12":
             _write_witness(node.folder / "deep", f"{DEEP_MODEL}:{version}")
-        pool = {"type": "docker" if self.engine else "bare", "sheep": 2 if shared else 3, "parked": 5}
+        pool = {"type": "docker" if self.engine else "bare", "sheep": 2 if shared else 3, "parked": 7}
+        models = {"*": {"attempts": ATTEMPTS, "pools": ["cpu"]}, DEEP_MODEL: {"pools": ["deep"]}}
+        for target in (f"{HTTP_MODEL}:1", f"{GATEWAY_MODEL}:1"):
+            models[target] = {
+                "mode": "http",
+                "command": [sys.executable, self.server, target, "{port}"],
+                "paths": ["/v1/*"],
+                "max_in_flight": 4,
+                "pools": ["deep" if self.engine else "cpu"],
+            }
         return node.configure(
             node=node.folder.name,
             storage={**storage_section(self.s3), "inline_below": INLINE_BELOW},
-            pools={"cpu": pool, "deep": {"type": "bare", "models_dir": "deep"}},
-            models={"*": {"attempts": ATTEMPTS, "pools": ["cpu"]}, DEEP_MODEL: {"pools": ["deep"]}},
+            pools={"cpu": pool, "deep": {"type": "bare", "models_dir": "deep", "parked": 3}},
+            models=models,
             scheduler={"max_wait": 0.5},
             shutdown_grace=1,
             **shared,

@@ -113,7 +113,7 @@ class Striker:
 
     def _strike_runner(self, fault, node):
         deadline = time.monotonic() + 2
-        while not (runners := _runners(node, self._cluster.engine)) and time.monotonic() < deadline:
+        while not (runners := _runners(node, self._cluster)) and time.monotonic() < deadline:
             time.sleep(0.05)
         if not runners:
             self._record.counts["faults that found no runner"] += 1
@@ -162,16 +162,16 @@ class _Container:
         self.resume = partial(engine.api.unpause, name)
 
 
-def _runners(node, engine):
+def _runners(node, cluster):
     """Those at work if there are any: most are parked, and to strike one of those proves less."""
-    if engine:
+    if engine := cluster.engine:
         return [
             _Container(engine, each["Id"]) for each in node.containers(engine) if each["State"] == "running"
         ]
     statuses = {}
     for child in node.children():
         with suppress(psutil.NoSuchProcess):
-            if child.cmdline()[1:] == [str(node.data / "runner")]:
+            if child.cmdline()[1:2] in ([str(node.data / "runner")], [cluster.server]):
                 statuses[child] = child.status()
     return [child for child, status in statuses.items() if status == psutil.STATUS_RUNNING] or list(statuses)
 

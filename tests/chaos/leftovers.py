@@ -16,7 +16,7 @@ from tests.fixtures.node import is_alive
 
 def on_machine(cluster):
     """Runners and guards are known by their command lines, which name a node's folder or its TMPDIR."""
-    folders = (str(cluster.temp), *(str(node.folder) for node in cluster.nodes))
+    folders = (str(cluster.temp), cluster.server, *(str(node.folder) for node in cluster.nodes))
     found = [
         f"process {process.pid}: {process.info['cmdline']}"
         for process in psutil.process_iter(["cmdline"])

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 MODEL, BATCHING_MODEL, STREAMING_MODEL, DEEP_MODEL = "witness", "choir", "chatter", "laggard"
+HTTP_MODEL, GATEWAY_MODEL = "teller", "oracle"
+UNORDERED = (DEEP_MODEL, GATEWAY_MODEL)
+"""Their jobs come from no order, and have checks of their own."""
 VERSIONS = ("1", "2", "3")
 INLINE_BELOW = 4096
 FAILURE_OF = {"fail": "model", "reject": "input", "crash": "crash"}
@@ -12,6 +15,8 @@ FAILURE_OF = {"fail": "model", "reject": "input", "crash": "crash"}
 _MODELS = {MODEL: 48, f"{MODEL}:1": 17, f"{MODEL}:2": 11, f"{MODEL}:3": 7, f"{BATCHING_MODEL}:1": 5}
 _MODELS |= {f"{STREAMING_MODEL}:1": 8, f"{STREAMING_MODEL}:2": 4}
 TARGETS = [name for name in _MODELS if name != MODEL]
+"""The versions that are folders or images."""
+_MODELS[f"{HTTP_MODEL}:1"] = 8
 _PRIORITIES = {0: 85, 10: 8, 500: 5, -5: 2}
 _ACTS = {None: 9834, "fail": 80, "reject": 75, "crash_once": 10, "crash": 1}
 _SHAPES = {"small": 96, "large input": 1, "large output": 1, "large files": 1, "small files": 1}
@@ -40,6 +45,8 @@ class Order:
 
     @property
     def body(self):
+        if self.model.startswith(HTTP_MODEL):  # A server gets no params.
+            return json.dumps({"order": self.number, **self.params}).encode().ljust(self.input_size)
         return f"order {self.number}".encode().ljust(self.input_size, b"%d" % (self.number % 10))
 
     @property
@@ -75,12 +82,14 @@ def make_order(random, number):
         order.params["act"] = act
         order.retry = random.random() < 0.2
 
-    shape = pick(random, _SHAPES)
+    shape, served = pick(random, _SHAPES), order.model.startswith(HTTP_MODEL)
+    if served and random.random() < 0.002:
+        order.params["busy"] = True
     if shape == "large input":
         order.input_size = pick(random, _LARGE)
     elif shape == "large output":
         order.params["size"] = pick(random, _LARGE)
-    elif shape != "small":
+    elif shape != "small" and not served:
         size = pick(random, _LARGE) if shape == "large files" else 100
         order.params["files"] = {"first.bin": size, "nested/second.bin": 100}
 
@@ -95,6 +104,6 @@ def make_order(random, number):
     order.sequel = not (order.retry or order.predict) and random.random() < (0.5 if order.stored else 0.05)
     streams = order.model.startswith(STREAMING_MODEL)
     order.stream = streams and not order.retry and random.random() < 0.7
-    if streams or (random.random() < 0.05 and not order.model.startswith(BATCHING_MODEL)):
-        order.params["say"] = True  # Not in a batch, whose jobs share a log.
+    if streams or (random.random() < 0.05 and not order.model.startswith((BATCHING_MODEL, HTTP_MODEL))):
+        order.params["say"] = True  # Only where each job has a log of its own.
     return order

@@ -1,4 +1,4 @@
-"""What the callers were told, kept small enough for a hundred thousand jobs."""
+"""What the callers were told, kept small enough for a million jobs."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

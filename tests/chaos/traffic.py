@@ -1,4 +1,4 @@
-"""Sends the orders in waves, with the faults, deployments and groups spread evenly among them."""
+"""Sends the orders in waves, with the faults, deployments, groups and chats spread evenly among them."""
 
 import asyncio
 import time
@@ -10,8 +10,9 @@ from random import Random
 from tests.chaos.caller import Caller
 from tests.chaos.client import Refused
 from tests.chaos.faults import Striker, Wrecked
+from tests.chaos.gateway import chat
 from tests.chaos.groups import make_bulk, run_bulk
-from tests.chaos.orders import DEEP_MODEL, MODEL, VERSIONS, pick
+from tests.chaos.orders import MODEL, UNORDERED, VERSIONS, pick
 from tests.chaos.record import Sighting
 from tests.chaos.rollback import roll_back_deep_queue
 
@@ -19,6 +20,7 @@ STALLED_AFTER = 60
 _WIDTHS = {6: 1, 48: 3, 160: 4}
 """Callers at once. With few, jobs go straight to idle sheep; with many, they queue."""
 _WAVE = 200
+_CHAT_EVERY = 50
 _STRAGGLER_AFTER = 0.3
 """A caller that waits this long makes room for another, so that one outage does not halt all traffic."""
 _MOST_CALLERS = 400
@@ -63,6 +65,8 @@ class Traffic:
                 if number % deploy_every == deploy_every // 2:
                     bulk = make_bulk(Random(self._random.random()), number, most=len(orders) // 4)
                     self._tasks.create_task(run_bulk(self._client, self._record, bulk, self._progressed))
+                if number % _CHAT_EVERY == 0:
+                    self._tasks.create_task(chat(self._client, self._record, number))
                 if fault and number == (start + end) // 2:
                     self._tasks.create_task(self._strike(striker, fault, places[fault.place]))
                 await self._admit(orders[number], width)
@@ -126,7 +130,7 @@ class Traffic:
                 for document in (await self._client.ask("GET", "/v1/jobs?limit=20&items=0", [200])).json()[
                     "jobs"
                 ]:
-                    if not document["after"] and document["model"] != DEEP_MODEL:
+                    if not document["after"] and document["model"] not in UNORDERED:
                         self._record.glimpses.append((document["params"]["order"], Sighting.of(document)))
 
     async def _watch(self):
