@@ -20,7 +20,7 @@ _PLAIN_TAGS = {
 }
 _HINTS = {
     "'\\t'": "use spaces, not tabs",
-    "but got '{'": "inside `{...}` or `[...]`, put quotes around a value with `${VAR}`",
+    "but got '{'": "inside `{...}` or `[...]`, put quotes around a value with `${VAR}` or `{port}`",
     "node content, but found ':'": 'put quotes around an IPv6 address, as in "[::1]:5000"',
     "mapping values are not allowed": (
         "check the indent, and that a plain space (not a non-breaking one) follows each key's colon, "

@@ -118,6 +118,12 @@ def _check_servers(models: ModelRules, mistakes: Mistakes) -> None:
         for name, paths in (("path", [http.path]), ("paths", http.paths)):
             if name in rule and any(map(http.is_reserved, paths)):
                 mistakes.add(f"models.{key}.{name}", "names `sleep` or `wake`, which no job may reach")
+    for model, versions in models.entries.items():
+        for version, entry in versions.items():
+            if entry.http and (port := entry.http.own_port):
+                key = f"{model}:{version}" if f"{model}:{version}" in models.written else model
+                cause = f"Shepherd gives a process a free port; write `{{port}}` in place of {port}"
+                mistakes.add(f"models.{key}.command", cause)
 
 
 def _check_preprocessing(models: ModelRules, mistakes: Mistakes) -> None:

@@ -54,6 +54,14 @@ class HttpSettings:
         """Otherwise it is a container."""
         return self.command is not None and self.image is None
 
+    @property
+    def own_port(self) -> str | None:
+        """A port that the `command` of a well-known server insists on, where Shepherd would never look."""
+        if not (self.server and self.is_process):
+            return None
+        port = _word_after(("--port", "--http-port"), self.command or ())
+        return port if port and port.isdigit() else None
+
     def allows(self, path: str) -> bool:
         """Whether a caller may send a job there. What is allowed must reach the server as it is."""
         if not _PLAIN_PATH.fullmatch(path) or self.is_reserved(path):
@@ -74,6 +82,9 @@ HTTP_KEYS = tuple(key.name for key in fields(HttpSettings) if key.name != "folde
 def http_settings(written: Mapping[str, Any], model: str, folder: Path) -> HttpSettings:
     preset = preset_of(written)
     settings = HttpSettings(**{**preset.keys, **written}, folder=folder)
+    if settings.command and settings.is_process:
+        words = (f"{Path.home()}{word[1:]}" if word.startswith("~/") else word for word in settings.command)
+        settings = replace(settings, command=tuple(words))
     if preset.named_by is None:
         return settings
     name = settings.served_name or _word_after(preset.named_by, settings.command or ()) or model

@@ -79,6 +79,22 @@ models:
     assert [rules.entries["chat"][version].http.is_process for version in "12"] == [True, False]
 
 
+def test_a_container_may_choose_its_port(http):
+    assert http("server: vllm, image: a, command: --port 8000").command == ("--port", "8000")
+
+
+def test_a_tilde_is_the_home_folder_for_a_process_only(http, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/a")
+    assert http("command: ~/serve -m ~/b.gguf ~c d~/").command == (
+        "/home/a/serve",
+        "-m",
+        "/home/a/b.gguf",
+        "~c",
+        "d~/",
+    )
+    assert http("image: a, command: ~/b.gguf").command == ("~/b.gguf",)
+
+
 WIDE = HttpSettings(path="/predict", paths=("/v1/*", "/s*", "/wake*"), sleep="/sleep?level=1", wake="/wake")
 
 
@@ -118,6 +134,8 @@ def test_no_other_path_is_allowed(path):
         ("mode: http, sleep: /a, wake: /b, paths: [/a]", "paths", "no job may reach"),
         ("mode: http, ready_if: {status: ok}", "ready_if", "needs `ready`"),
         ("mode: http, failed_if: failed", "failed_if", "{status: [a, b]}"),
+        ("mode: http, server: llama.cpp, command: x --port 8080", "command", "`{port}` in place of 8080"),
+        ("mode: http, server: triton, command: x --http-port=80", "command", "`{port}` in place of 80"),
         ("idle_timeout: 0", "idle_timeout", "0"),
     ],
 )
