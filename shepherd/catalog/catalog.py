@@ -182,7 +182,7 @@ class Catalog:
         return all(key in self._revisions for key in keys)
 
     def revision(self, pool: PoolSettings, target: Target) -> str | None:
-        """What this pool would run for the target, as last seen. None if the pool does not have it."""
+        """What a pool of one type would run for the target, as last seen. None if it does not have it."""
         if entry := self.entries.get(target):
             return self.entries.revision(entry) if entry.http.is_process == bool(pool.models_dir) else None
         if self.entries.is_elsewhere(target):

@@ -64,6 +64,17 @@ class Choice(Value):
         return text.lower()
 
 
+class Choices(Choice):
+    """One word, or a list of them."""
+
+    def read(self, value: Any) -> frozenset[str]:
+        if value == []:
+            raise ValueError(f"is empty; choose among {', '.join(self._words)}")
+        if isinstance(value, list):
+            return frozenset(_each(enumerate(value), super().read).values())
+        return frozenset([super().read(value)])
+
+
 class Flag(Value):
     def __init__(self) -> None:
         super().__init__(self._truth)

@@ -23,9 +23,15 @@ def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> 
             mistakes.add(where, "expected the pool's keys below it, such as `type: bare`")
             continue
         values = PoolSchema.read(written, where, mistakes)
+        types = values.get("type", {PoolType.BARE})
+        values["type"] = next(kind for kind in reversed(PoolType) if kind in types)
+        values["also_bare"] = types == {PoolType.BARE, PoolType.DOCKER}
+        if PoolType.KUBERNETES in types and len(types) > 1:
+            cause = "`kubernetes` cannot go with another type, as its sheep are not on this machine"
+            mistakes.add(f"{where}.type", f"{cause}; give it a pool of its own")
+            continue
         _check_keys(written, values, where, mistakes)
-        values["type"] = PoolType(values.get("type", PoolType.BARE))
-        if values["type"] is PoolType.BARE:
+        if PoolType.BARE in types:
             values["models_dir"] = anchored(values.get("models_dir", Path("models")), folder)
         pods = PodSettings(**{key: values.pop(key) for key in POD_KEYS if key in values})
         if values["type"] is PoolType.KUBERNETES:
@@ -37,15 +43,16 @@ def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> 
 
 def _check_keys(written: dict[str, Any], values: dict[str, Any], where: str, mistakes: Mistakes) -> None:
     if "type" not in written:
-        mistakes.add(f"{where}.type", "is required: `bare`, `docker` or `kubernetes`")
-    if values.get("type") == PoolType.KUBERNETES:
+        mistakes.add(f"{where}.type", "is required: `bare`, `docker`, `[bare, docker]` or `kubernetes`")
+    if values["type"] is PoolType.KUBERNETES:
         _check_kubernetes_keys(written, values, where, mistakes)
         return
     for key in POD_KEYS:
         if key in written:
             mistakes.add(f"{where}.{key}", "is for kubernetes pools")
-    if values.get("type") == PoolType.DOCKER and "models_dir" in written:
-        mistakes.add(f"{where}.models_dir", "is for bare pools; a docker pool runs images")
+    if values["type"] is PoolType.DOCKER and not values["also_bare"] and "models_dir" in written:
+        cause = "is for bare pools; a docker pool runs images. For both, write `type: [bare, docker]`"
+        mistakes.add(f"{where}.models_dir", cause)
     if written.get("gpus"):
         if "sheep" in written:
             mistakes.add(

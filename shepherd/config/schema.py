@@ -10,6 +10,7 @@ from shepherd.config import names, servers
 from shepherd.config.fields import (
     Auth,
     Choice,
+    Choices,
     Command,
     Condition,
     Env,
@@ -110,7 +111,7 @@ class RegistrySchema(Schema):
 
 
 class PoolSchema(Schema):
-    type = Choice(*PoolType)
+    type = Choices(*PoolType)
     gpus = Gpus()
     sheep = Value(parse_count, least=1, most=1024)
     sheep_per_gpu = Value(parse_count, least=1, most=64)

@@ -88,11 +88,13 @@ class PoolSettings:
     memory: int | None = None
     parked: int = 2
     models_dir: Path | None = None
-    """Set for bare pools, and only for them."""
+    """Set for pools that run folders, and only for them."""
     classic: ClassicSheep | None = None
     """Then the pool is one sheep, which has the pool's name."""
     pods: PodSettings | None = None
     """Set for kubernetes pools, and only for them."""
+    also_bare: bool = False
+    """`type: [bare, docker]` is a docker pool with this, and a `models_dir`."""
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,11 @@ class Prefetcher:
 
     def recipe(self, slot: Slot, target: Target) -> Recipe | None:
         """How that sheep would start the target now. None if its pool does not have the version."""
-        revision = self._catalog.revision(slot.pool, target)
-        return None if revision is None else Recipe.of(target, revision, self._settings(target), slot)
+        model = self._settings(target)
+        for side in slot.sides(model):
+            if (revision := self._catalog.revision(side.pool, target)) is not None:
+                return Recipe.of(target, revision, model, side)
+        return None
 
     async def renewed_recipe(self, slot: Slot, target: Target) -> Recipe | None:
         await self._catalog.look_at_folders(target, renew=True)

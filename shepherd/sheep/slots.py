@@ -1,7 +1,8 @@
 """The compute that one sheep stands on, and what it can run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from shepherd.config.settings import Mode, ModelSettings, PoolSettings, PoolType
 from shepherd.config.units import format_size
@@ -30,18 +31,16 @@ class Slot:
         gpu_memory = math.inf if self.gpu_memory is None else self.gpu_memory
         return (gpu_memory, len(self.gpus), self.pool.memory or math.inf)
 
+    def sides(self, model: ModelSettings) -> list["Slot"]:
+        """This sheep with a single type, for each of its types that suits the model. Bare comes first."""
+        return [side for side in self._sides if not side._wrong_type(model)]
+
     def refusal(self, model: ModelSettings, pin: Pin) -> str | None:
         """Why this sheep may not or cannot run the model, as a clause; None if it can."""
         if model.pools is not None and self.pool.name not in model.pools:
             return f"the model may run only in pool {' or '.join(model.pools)}"
-        if model.mode is Mode.TASK and self.pool.type is not PoolType.DOCKER:
-            return "a task needs a pool of type docker"
-        if model.mode is Mode.CLASSIC and self.pool.type is PoolType.KUBERNETES:
-            return "a classic runner needs a pool of type bare or docker"
-        if model.http and model.http.is_process != (self.pool.type is PoolType.BARE):
-            if model.http.is_process:
-                return "a `command` with no `image` needs a pool of type bare"
-            return "with `mode: http` it needs a pool of type docker, or a `command` and no `image`"
+        if not self.sides(model):
+            return self._wrong_type(model)
         if not pin.allows(self.pool.name, self.node, self.id):
             if pin.pool in ("", self.pool.name):
                 return f"the job is pinned to sheep {pin.sheep}"
@@ -52,4 +51,23 @@ class Slot:
         if model.memory and self.pool.memory is not None and model.memory > self.pool.memory:
             has = format_size(self.pool.memory)
             return f"the model needs {format_size(model.memory)} of memory and the sheep has {has}"
+        return None
+
+    @cached_property
+    def _sides(self) -> list["Slot"]:
+        if not self.pool.also_bare:
+            return [self]
+        bare = replace(self.pool, also_bare=False, type=PoolType.BARE)
+        docker = replace(self.pool, also_bare=False, models_dir=None)
+        return [replace(self, pool=bare), replace(self, pool=docker)]
+
+    def _wrong_type(self, model: ModelSettings) -> str | None:
+        if model.mode is Mode.TASK and self.pool.type is not PoolType.DOCKER:
+            return "a task needs a pool of type docker"
+        if model.mode is Mode.CLASSIC and self.pool.type is PoolType.KUBERNETES:
+            return "a classic runner needs a pool of type bare or docker"
+        if model.http and model.http.is_process != (self.pool.type is PoolType.BARE):
+            if model.http.is_process:
+                return "a `command` with no `image` needs a pool of type bare"
+            return "with `mode: http` it needs a pool of type docker, or a `command` and no `image`"
         return None

@@ -1,9 +1,11 @@
 """What other nodes hear of a node's sheep. They fail the jobs that no sheep on record could run."""
 
+from dataclasses import replace
+
 import pytest
 
 from shepherd.catalog import Catalog
-from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.config.settings import Mode, ModelSettings, PoolSettings, PoolType
 from shepherd.jobs import Target
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.dispatch.peers import Peers
@@ -55,3 +57,14 @@ async def test_a_pool_is_reported_with_its_folders_from_the_first(database_url, 
             catalog.use(pools)
             await tell(peers)
             assert await heard_by(front) == {"barn.cpu-0": {f"puppet:{version}"}}
+
+
+async def test_a_sheep_of_both_types_is_heard_to_have_folders_and_images(database_url, tmp_path):
+    async with Node(database_url, "front") as front, Node(database_url, "barn") as barn:
+        pool = replace(pool_with(tmp_path, "1"), type=PoolType.DOCKER, also_bare=True)
+        await peers_of(barn, [pool])[0].publish()
+        await front.cluster.look_around()
+        [sheep] = peers_of(front, [])[0].sheep
+    versions = [Target("puppet", "1"), Target("puppet", "2", "sha256:2"), Target("puppet", "3")]
+    assert [sheep.has(each, ModelSettings()) for each in versions] == [True, True, False]
+    assert [sheep.has(each, ModelSettings(Mode.TASK)) for each in versions] == [False, True, False]

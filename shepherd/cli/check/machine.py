@@ -41,8 +41,9 @@ def _about_sheep(
     for pool in settings.pools:
         names = [slot.id for slot in flock if slot.pool == pool]
         listed = ", ".join(names) if len(names) <= 8 else f"{names[0]} to {names[-1]}"
+        kind = "bare and docker" if pool.also_bare else pool.type
         if names:
-            yield Finding("pools", "ok", f"{pool.name} has {len(names)} {pool.type} sheep: {listed}.")
+            yield Finding("pools", "ok", f"{pool.name} has {len(names)} {kind} sheep: {listed}.")
     for gpu in gpus:
         memory = f", {size(gpu.memory)}" if gpu.memory else ""
         yield Finding("GPUs", "ok", f"{gpu.index} is {gpu.name}{memory}, {gpu.uuid}.")

@@ -38,7 +38,7 @@ async def entries(
 ) -> list[Finding]:
     """One after another, as they may need the same memory. Only for sheep on this machine."""
     fitting = [
-        (Target(name, version), model, slots[0])
+        (Target(name, version), model, slots[0].sides(model)[0])
         for name, versions in settings.models.entries.items()
         for version, model in versions.items()
         if (slots := [slot for slot in flock if not slot.pool.pods and not slot.refusal(model, Pin())])

@@ -115,11 +115,14 @@ class Peers:
         servers = self._catalog.entries.named()
 
         @functools.cache
-        def names_in(place: Path | None) -> frozenset[str]:
-            entries = {name for name, http in servers.items() if http.is_process == (place is not None)}
+        def names_in(place: Path | None, both: bool) -> frozenset[str]:
+            entries = {name for name, http in servers.items() if both or http.is_process == bool(place)}
             return self._folders.get(place, frozenset()).difference(servers) | entries
 
-        sheep = [replace(own, folders=names_in(own.slot.pool.models_dir)) for own in self._own_sheep()]
+        sheep = [
+            replace(own, folders=names_in(own.slot.pool.models_dir, own.slot.pool.also_bare))
+            for own in self._own_sheep()
+        ]
         since = min(self._uploading, default=None)
         return reports.encode(
             NodeReport(

@@ -106,8 +106,9 @@ class Placer:
             reason = slot.refusal(model, pin)
             if reason is None and has_it:
                 return None
-            lacking = (
-                "the pool has no such folder" if slot.pool.type is PoolType.BARE else "there is no such image"
+            lacking = ", and ".join(
+                "the pool has no such folder" if side.pool.type is PoolType.BARE else "there is no such image"
+                for side in slot.sides(model)
             )
             reasons[reason or lacking].append(slot.name)
         because = "; ".join(f"{_some(names)}: {reason}" for reason, names in reasons.items())
@@ -126,7 +127,7 @@ class Placer:
             names: recipe for slot, names in allowed if (recipe := self.prefetcher.recipe(slot, target))
         }
         others = joined(
-            *(names for each, names in far if each.has(target) and not each.slot.refusal(model, pin))
+            *(names for each, names in far if each.has(target, model) and not each.slot.refusal(model, pin))
         )
         if not recipes and not others and (message := self.refusal(target, pin)):
             kind = FailureKind.LOAD if allowed and not target.plain.digest else FailureKind.UNSCHEDULABLE
@@ -183,9 +184,9 @@ class Placer:
 
     def _candidates(self, target: Target) -> Iterator[tuple[Slot, bool]]:
         for sheep in self._staying():
-            yield sheep.slot, self.catalog.revision(sheep.slot.pool, target) is not None
+            yield sheep.slot, self.prefetcher.recipe(sheep.slot, target) is not None
         for far in self.peers.sheep:
-            yield far.slot, far.has(target)
+            yield far.slot, far.has(target, self.settings(target))
 
     def _staying(self) -> list[Sheep]:
         return [sheep for sheep in self.sheep.values() if sheep.duty in (Duty.SERVE, Duty.DRAIN)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shepherd.config.servers import HttpSettings
-from shepherd.config.settings import PoolSettings, PoolType
+from shepherd.config.settings import ModelSettings, PoolSettings, PoolType
 from shepherd.jobs import Failure, FailureKind, Party, Target
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.sheep.slots import Slot
@@ -23,10 +23,10 @@ class Report:
     folders: frozenset[str] = frozenset()
     """Every `NAME:VERSION` that its pool has as a folder, or as an entry of the config."""
 
-    def has(self, target: Target) -> bool:
-        return (self.slot.pool.type is not PoolType.BARE and bool(target.plain.digest)) or str(
-            target
-        ) in self.folders
+    def has(self, target: Target, model: ModelSettings) -> bool:
+        listed = str(target) in self.folders
+        as_image = bool(target.plain.digest or (listed and model.http and model.http.image))
+        return any(listed if side.pool.type is PoolType.BARE else as_image for side in self.slot.sides(model))
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ def _sheep_fields(sheep: Report) -> dict[str, Any]:
         "id": slot.id,
         "pool": slot.pool.name,
         "type": slot.pool.type,
+        "also_bare": slot.pool.also_bare,
         "memory": slot.pool.memory,
         "gpus": slot.gpus,
         "gpu_memory": slot.gpu_memory,
@@ -90,7 +91,8 @@ def _sheep_fields(sheep: Report) -> dict[str, Any]:
 
 
 def _sheep(node: str, fields: dict[str, Any], folders: frozenset[str]) -> Report:
-    pool = PoolSettings(fields["pool"], PoolType(fields["type"]), memory=fields["memory"])
+    kind, also_bare = PoolType(fields["type"]), fields.get("also_bare", False)
+    pool = PoolSettings(fields["pool"], kind, memory=fields["memory"], also_bare=also_bare)
     slot = Slot(fields["id"], pool, tuple(fields["gpus"]), fields["gpu_memory"], node)
     view = SheepView(
         id=slot.name,
