@@ -107,6 +107,28 @@ def test_real_services_pass_and_wrong_logins_fail(check, s3, minio, database_url
     assert "`storage.secret_key`" in failed["storage"]
 
 
+def test_references_to_a_missing_bucket_or_beyond_the_nodes_are_named(check, s3, minio):
+    minio.client.make_bucket(name := f"{s3.bucket}-in")
+    there, storage = f"s3://{name}/", storage_section(s3)
+    assert "references" in check(storage=storage, references={"read": [there], "write": [there]})["ok"]
+
+    own = {"read": [f"{there}ann/"], "write": [there]}
+    warning = check(
+        storage=storage,
+        references={"read": [there, "s3://typo/"], "write": ["s3://unmade/"]},
+        auth={"tokens": [{"name": "ann", "token": "a" * 32, "role": "submit", "references": own}]},
+    )["warning"]["references"]
+    for words in ("`s3://typo/` cannot be listed", "`s3://unmade/` cannot be listed", "`ann` cannot write"):
+        assert words in warning
+    assert "cannot read" not in warning
+
+
+def test_reserving_every_sheep_is_a_warning(check):
+    models = {"chat": {"reserved": 1}}
+    assert "takes every sheep" in check(models=models)["warning"]["models"]
+    assert "models" not in check(models=models, pools={"cpu": {"type": "bare", "sheep": 2}})["warning"]
+
+
 def test_a_classic_config_is_checked_too(check, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     Path("old/m/1").mkdir(parents=True)

@@ -51,7 +51,14 @@ def check(config: Path | None, as_json: bool, start: bool | None) -> None:
 
 
 async def _services(settings: Settings) -> list[Finding]:
-    checks = (services.database, services.storage, services.engine, services.registries, cluster.pools)
+    checks = (
+        services.database,
+        services.storage,
+        services.references,
+        services.engine,
+        services.registries,
+        cluster.pools,
+    )
     return [
         finding for found in await asyncio.gather(*(each(settings) for each in checks)) for finding in found
     ]

@@ -64,6 +64,10 @@ def _about_sheep(
             yield Finding(
                 "models", "warning", f"No sheep can run `{key}`: {causes}. Change `models`, or a pool."
             )
+    reserved = sum(rule.get("reserved", 0) for key, rule in settings.models.written.items() if key != "*")
+    if 0 < len(flock) <= reserved and not settings.database:
+        detail = "`reserved` takes every sheep, so other models would never run. Use `min_warm` instead."
+        yield Finding("models", "warning", detail)
 
 
 def has_gpus(pool: PoolSettings) -> bool:

@@ -13,7 +13,7 @@ from shepherd.cli.check.findings import Finding
 from shepherd.cli.check.machine import has_gpus
 from shepherd.cli.terminal import count
 from shepherd.config.settings import Mode, PoolType, RegistrySettings, Settings
-from shepherd.errors import BrokenVersion, ConfigError, ShepherdError, Unavailable
+from shepherd.errors import BrokenVersion, ConfigError, NotFound, ShepherdError, Unavailable
 from shepherd.images import LOOKUP_TIMEOUT, Engine
 from shepherd.images.registry import Registry
 from shepherd.images.registry_client import RegistryClient, open_session
@@ -21,9 +21,10 @@ from shepherd.ledger.database import Connection
 from shepherd.ledger.schema import MIGRATIONS
 from shepherd.ledger.sqlite import SQLite
 from shepherd.node.data_root import DataRoot
+from shepherd.references import References
 from shepherd.sheep.launchers.host_paths import HostPaths
 from shepherd.sheep.launchers.users import REMAPPED_FILES, as_node_user, has_option
-from shepherd.storage import open_store
+from shepherd.storage import open_objects, open_store
 
 
 async def database(settings: Settings) -> list[Finding]:
@@ -53,6 +54,37 @@ async def storage(settings: Settings) -> list[Finding]:
         advice = "" if "Check" in str(error) else " Check that it runs, and `storage`."
         return [Finding("storage", "failed", f"{error}{advice}")]
     return [Finding("storage", "ok", f"The bucket `{settings.s3.bucket}` can be written and listed.")]
+
+
+async def references(settings: Settings) -> list[Finding]:
+    """Nothing is written, since nothing in a user's bucket is ever deleted."""
+    allowed, problems = settings.references, list(_beyond_the_node(settings))
+    if settings.s3 is None or not any(allowed):
+        return [Finding("references", "warning", problem) for problem in problems]
+    async with open_objects(settings.s3) as objects:
+        for prefix in dict.fromkeys(allowed.read + allowed.write):
+            try:
+                await objects.page(prefix, "")
+            except NotFound as error:
+                if prefix in allowed.read or "NoSuchBucket" in str(error):  # Keys may write, and not list.
+                    problems.append(f"`{prefix}` cannot be listed: {error}")
+            except Unavailable:
+                return []  # The check of `storage` says why.
+    findings = [Finding("references", "warning", problem) for problem in problems]
+    return findings or [Finding("references", "ok", "Every bucket that it names is there.")]
+
+
+def _beyond_the_node(settings: Settings) -> Iterator[str]:
+    for token in settings.tokens:
+        if token.references is None:
+            continue
+        for key, own, wider in zip(References._fields, token.references, settings.references, strict=True):
+            for prefix in own:
+                if not any(prefix.startswith(each) or each.startswith(prefix) for each in wider):
+                    yield (
+                        f"The token `{token.name}` cannot {key} `{prefix}`: a token only narrows what the "
+                        f"node allows. Add it to the node's `references.{key}` too."
+                    )
 
 
 async def engine(settings: Settings) -> list[Finding]:
