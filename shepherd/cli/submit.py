@@ -167,7 +167,7 @@ def _submit_job(
         has_printed = given["stream"] and print_pieces(job)
         await_job(job, follow=given["follow"])
         if "to" in options and job.state == "done" and not given["as_json"]:
-            say(f"The outputs are in {options['to']}.")
+            say(f"The outputs are under {job.info['to']}.")
             return
         try:
             deliver(job, folder, as_json=given["as_json"], printed=has_printed)

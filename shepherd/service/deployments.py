@@ -127,7 +127,7 @@ class Deployments:
         if version not in (None, undone.target.version):
             raise Conflict(
                 f"A rollback of `{model}@{alias}` would undo {undone.target}, and not {model}:{version}. "
-                "Nothing has changed.",
+                f"Nothing has changed. To go to {model}:{version}, deploy it.",
                 code="other_version",
             )
         if not dry_run:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from shepherd.errors import NotFound, TooLarge, Unavailable
 from shepherd.jobs import Failure, FailureKind, File, Job, State
 from shepherd.ledger import Ledger
+from shepherd.names import quoted
 from shepherd.sheep.folders import content_type
 from shepherd.sheep.retry import retrying
 from shepherd.storage import Store
@@ -95,8 +96,8 @@ class Transfers:
         try:
             await retrying(attempt)
         except (NotFound, TooLarge) as error:
-            message = f"`{url}` cannot be written: {error} The outputs are kept, and a retry copies them."
-            return Failure(FailureKind.INPUT, message)
+            advice = "The outputs are kept, and a retry copies them."
+            return Failure(FailureKind.INPUT, f"{quoted(url)} cannot be written: {error} {advice}")
         return None
 
     async def _write(self, url: str, file: File) -> None:
@@ -117,7 +118,7 @@ class Transfers:
 
 
 def _unreadable(url: str, error: Exception) -> Unreadable:
-    return Unreadable(f"`{url}` cannot be read: {error}")
+    return Unreadable(f"{quoted(url)} cannot be read: {error}")
 
 
 def _is_telling(stated: str) -> bool:

@@ -189,6 +189,7 @@ def test_a_rollback_after_a_canary_has_withdrawn_itself_can_be_made_safe(serve):
     assert node.roll_back(version="3").json()["code"] == "other_version"
     refused, tried = rollback("puppet:3"), rollback("puppet", "--dry-run")
     assert (refused.exit_code, "would undo puppet:2, and not puppet:3" in refused.stderr) == (1, True)
+    assert "To go to puppet:3, deploy it" in refused.stderr
     assert "the canary puppet:3 has withdrawn itself" in tried.stderr
     assert tried.stdout == "Would undo puppet:2. puppet@default would run version 1.\n"
     assert node.aliases() == {"default": {"2": 100}}

@@ -119,6 +119,13 @@ def test_an_object_that_cannot_be_read_fails_its_item_alone(node, bucket):
     assert bucket.read("own/") == {"6/output": b"own"}
 
 
+def test_long_and_odd_keys_that_fail_alike_are_one_cause_that_can_be_read(node, bucket):
+    items = [{"from": f"{bucket.url}/gone/{key}"} for key in ("x" * 250, "y" * 250, "new\nline")]
+    group = ended(node, submit_group(node, items))["id"]
+    [cause] = node.get(f"/v1/groups/{group}/failures").json()["causes"]
+    assert (cause["count"], "NoSuchKey" in cause["message"][:180]) == (3, True)
+
+
 def test_a_single_job_has_its_outputs_at_to_when_it_is_done(node, bucket):
     bucket.fill({"one/a": b"wool"})
     assert node.predict(do="copy", **between(bucket, "one/a", "one-out")).text == "copied"

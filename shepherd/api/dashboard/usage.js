@@ -62,7 +62,7 @@ function tiles(totals) {
   const short = (name) => (total(name) < 100_000 ? count(total(name)) : SHORT.format(total(name)));
   const tokens = (name) => (total(name) ? short(name) : "–");
   return h("div.tiles", { key: "tiles" },
-    tile("Sheep time", time(worked(totals))), tile("Jobs", short("jobs")),
+    tile("Sheep time", time(worked(totals)).replace(/(\d) /g, "$1\u00a0")), tile("Jobs", short("jobs")),
     tile("Tokens in", tokens("input_tokens")), tile("Tokens out", tokens("output_tokens")));
 }
 
