@@ -4,7 +4,7 @@ from shepherd.scheduling.eviction import least_needed
 from shepherd.scheduling.planning import plan
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.shares import Dealer, Shares, weights_by_version
-from shepherd.scheduling.views import Assignment, Contests, Demand, Policy, SheepState, SheepView, Warm
+from shepherd.scheduling.views import Assignment, Contests, Demand, Line, Policy, SheepState, SheepView, Warm
 from shepherd.scheduling.waiting import Outlook, position
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Contests",
     "Dealer",
     "Demand",
+    "Line",
     "Outlook",
     "Policy",
     "Profile",

@@ -59,6 +59,8 @@ class Draft:
         self._holders: dict[Target | None, dict[frozenset[str], dict[str, SheepView]]] = {}
         self._working: dict[Target | None, dict[frozenset[str], list[SheepView]]] = {}
         self._occupants: dict[str, dict[str, SheepView]] = {model: {} for model in policy.max_concurrency}
+        self._copies = Counter[tuple[Target | None, int | None]]()
+        """By version, and the priority of the jobs in hand."""
         self._wishes: dict[Target | None, list[Warm]] = {}
         for wanted in self.demand:
             self.queues.setdefault(wanted.target, []).append(wanted)
@@ -75,6 +77,8 @@ class Draft:
         if sheep.next:
             del self.named[sheep.next][sheep.id]
         del self._holding[sheep.target][sheep.id]
+        self._copies[sheep.target, sheep.priority] -= 1
+        self._copies[target, None] += 1
         self._working.pop(sheep.target, None)
         for holders in self._holders.get(sheep.target, {}).values():
             holders.pop(sheep.id, None)
@@ -120,12 +124,15 @@ class Draft:
             known[among] = sorted(busy, key=lambda sheep: sheep.since)
         return known[among]
 
-    def copies(self, target: Target | None) -> int:
-        return len(self._holding.get(target, ()))
+    def copies(self, target: Target | None, priority: int | None = None) -> int:
+        """How many sheep hold it. With a priority, those that run jobs of another do not count."""
+        if priority is None:
+            return len(self._holding.get(target, ()))
+        return self._copies[target, priority] + self._copies[target, None]
 
     def has_company(self, sheep: SheepView) -> bool:
         """Whether another sheep holds the same version."""
-        return len(self._holding[sheep.target]) > 1
+        return self.copies(sheep.target) > 1
 
     def queues_for(self, sheep: SheepView) -> list[Demand]:
         """What the sheep would claim from if it were left alone."""
@@ -178,6 +185,7 @@ class Draft:
         self.present.setdefault(sheep.target, []).append(sheep)
         if sheep.state is not SheepState.DRAINING:
             self._holding.setdefault(sheep.target, {})[sheep.id] = sheep
+            self._copies[sheep.target, sheep.priority] += 1
         if sheep.target and sheep.target.model in self._occupants:
             self._occupants[sheep.target.model][sheep.id] = sheep
         if sheep.next:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from shepherd.jobs import Target
 from shepherd.scheduling.draft import Draft
-from shepherd.scheduling.views import Demand, SheepState, SheepView
+from shepherd.scheduling.views import AWAKE, Demand, SheepView
 
 WAKE_SHARE = 0.1
 """A wake that was never timed is taken for this share of a load."""
@@ -25,7 +25,7 @@ def switch_time(draft: Draft, sheep: SheepView, target: Target) -> float:
 
 def ready_in(draft: Draft, sheep: SheepView) -> float:
     """How long until a sheep has the version that it is switching to."""
-    if sheep.target is None or sheep.state is SheepState.BUSY or sheep.state is SheepState.IDLE:
+    if sheep.target is None or sheep.state in AWAKE:
         return 0.0
     return max(sheep.since + load_time(draft, sheep.target) - draft.now, 0.0)
 

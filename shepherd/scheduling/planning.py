@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import groupby
-from operator import attrgetter
 
 from shepherd.jobs import Target
 from shepherd.scheduling.draft import LEAST_TURN, SOON, Draft
@@ -12,7 +10,7 @@ from shepherd.scheduling.forecast import backlog, load_time, switch_time
 from shepherd.scheduling.placement import candidates, choose, take, worth_waiting_for
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.rights import may_take, owed_enough
-from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView
+from shepherd.scheduling.views import AWAKE, Assignment, Demand, Policy, SheepState, SheepView
 
 # The numbers in this module were tuned in the simulator; docs/scheduling.md says how.
 MARGIN_TO_PASS = 2.0
@@ -54,12 +52,13 @@ def _shed_excess(draft: Draft) -> None:
 
 
 def _keep_reserves(draft: Draft) -> None:
-    """First the sheep that have the version; then free ones, or else busy ones after their least turn."""
+    """First those that have the version or load it; then free ones, or busy ones after a least turn."""
     wishes = [wish for wish in draft.policy.warm if wish.reserved]
     in_all, lacking = sum(wish.reserved for wish in wishes), []
     for wish in wishes:
         model = wish.target.model
-        holders = sorted(draft.holders(wish.target, wish.sheep), key=attrgetter("id"))
+        holders = list(draft.holders(wish.target, wish.sheep))
+        holders.sort(key=lambda sheep: (sheep.state not in AWAKE, sheep.id))
         if in_all >= len(wish.sheep):  # Its other versions can run nowhere else, so they may borrow them.
             siblings = (sheep for sheep in draft.flock if sheep.target and sheep.target.model == model)
             holders += [sheep for sheep in siblings if sheep.id in wish.sheep and sheep.target != wish.target]
@@ -110,11 +109,15 @@ def waiting_since(draft: Draft, wanted: Demand) -> float:
 
 
 def _serve_by_priority(draft: Draft, demand: Sequence[Demand]) -> None:
-    by_priority = sorted(demand, key=attrgetter("priority"), reverse=True)
-    for priority, peers in groupby(by_priority, attrgetter("priority")):
+    """A queue is served at each of its priorities, so a few urgent jobs win no sheep for the bulk behind."""
+    by_priority: dict[int, list[tuple[Demand, Demand]]] = {}
+    for wanted in demand:
+        for level in wanted.levels():
+            by_priority.setdefault(level.priority, []).append((level, wanted))
+    for priority in sorted(by_priority, reverse=True):
         if all(_is_out_of_reach(draft, sheep, priority) for sheep in draft.open.values()):
             return
-        _serve_peers(draft, list(peers))
+        _serve_peers(draft, by_priority[priority])
 
 
 def _is_out_of_reach(draft: Draft, sheep: SheepView, priority: int) -> bool:
@@ -125,20 +128,24 @@ def _is_out_of_reach(draft: Draft, sheep: SheepView, priority: int) -> bool:
     return draft.priority(sheep) >= priority + shared or not draft.has_had_its_turn(sheep)
 
 
-def _serve_peers(draft: Draft, peers: list[Demand]) -> None:
-    peers.sort(key=partial(rank, draft))
+def _serve_peers(draft: Draft, peers: list[tuple[Demand, Demand]]) -> None:
+    """Each is a level of the same priority, and the whole queue that it is part of."""
+    peers.sort(key=lambda peer: rank(draft, peer[0]))
     passed_over = []
-    for wanted in peers:
+    for level, wanted in peers:
         if draft.holders(wanted.target, wanted.sheep):
-            _spread(draft, wanted, MARGIN_TO_PASS)
+            _spread(draft, level, MARGIN_TO_PASS)
+        elif level.priority < wanted.priority:
+            continue  # It has had its try with a better right.
         elif choice := choose(draft, wanted.target, wanted.sheep, partial(may_take, draft, wanted)):
             if better := worth_waiting_for(draft, wanted, choice[0]):
                 draft.awaited[wanted] = better
                 passed_over.append(choice[0])
             else:
                 take(draft, wanted.target, *choice)
-    while peers:
-        peers = [wanted for wanted in peers if _spread(draft, wanted, 1.0)]
+    growing = [level for level, _ in peers]
+    while growing:
+        growing = [level for level in growing if _spread(draft, level, 1.0)]
     # If the wait turns out too long, these sheep must not have gone to a lower priority meanwhile.
     for sheep in passed_over:
         draft.set_aside(sheep)

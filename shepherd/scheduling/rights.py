@@ -1,14 +1,15 @@
 """When waiting jobs have the right to end what a sheep is doing."""
 
+from functools import partial
+
 from shepherd.scheduling.draft import HANDOVER, SOON, Draft
 from shepherd.scheduling.forecast import free_in, switch_time
-from shepherd.scheduling.views import Claimant, Demand, SheepState, SheepView
+from shepherd.scheduling.views import AWAKE, Claimant, Demand, SheepState, SheepView
 
 SWITCHES_OWED = 10
 """Bulk work takes a sheep from other bulk work once it is owed as long as so many switches take."""
 LITTLE = 1.0
 """Seconds of work that are only a few calls, however quick the switch."""
-_AWAKE = (SheepState.IDLE, SheepState.BUSY)
 _ROUNDING = 1e-6
 
 
@@ -51,7 +52,8 @@ def _is_due(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
     ):
         return True
     # Without this, the one who is owed would take sheep after sheep, and soon owe as much itself.
-    if draft.copies(sheep.target) / theirs.due <= draft.copies(wanted.target) / ours.due:
+    copies = partial(draft.copies, priority=wanted.priority)
+    if copies(sheep.target) / theirs.due <= copies(wanted.target) / ours.due:
         return False
     draft.reached(draft.now + SOON)
     return owed >= owed_enough(draft, wanted, sheep) or sheep.next == wanted.target
@@ -65,7 +67,7 @@ def _is_spare(draft: Draft, wanted: Demand, sheep: SheepView) -> bool:
     others = (
         other for other in draft.present[sheep.target] if other is not sheep and other.id not in draft.moves
     )
-    if not any(other.state in _AWAKE and draft.has_had_its_turn(other) for other in others):
+    if not any(other.state in AWAKE and draft.has_had_its_turn(other) for other in others):
         return False
     switch = switch_time(draft, sheep, wanted.target)
     return (
@@ -79,9 +81,10 @@ def _has_quick_calls(
     """A little work, of someone who is not ahead and has none on that sheep's version, need not be owed."""
     run, little = draft.profile(wanted.target).run or 0.0, max(owed_enough(draft, wanted, sheep), LITTLE)
     return any(
-        not party.grouped
+        priority == wanted.priority
+        and not party.grouped
         and party not in theirs.parties
         and count * run < little
         and ours.parties.get(party, 0.0) < theirs.standing + _ROUNDING
-        for party, count in wanted.parties
+        for priority, party, count in wanted.lines
     )

@@ -3,8 +3,10 @@
 `Dealer` counts among the jobs of one version, and `Shares` across versions.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from shepherd.jobs import Party, Target
@@ -35,6 +37,14 @@ class Standings(Generic[K]):
         else:
             self.of = {key: ahead - floor for key, ahead in self.of.items() if ahead > floor}
         self.of = dict.fromkeys(present, 0.0) | self.of
+
+    def forgive(self, weight: Mapping[K, float]) -> None:
+        """Narrow each gap to the longest debt. Those who are on one side of it keep their distances."""
+        forgiven, most = 0.0, math.inf
+        for key in sorted(self.of, key=self.of.__getitem__):
+            forgiven = max(forgiven, self.of[key] - most)
+            self.of[key] -= forgiven
+            most = self.of[key] + LONGEST_DEBT / weight.get(key, 1.0)
 
 
 class Dealer:
@@ -89,6 +99,35 @@ class Dealer:
             self._parties.setdefault(owner, Standings()).level(parties)
 
 
+@dataclass
+class _Contest:
+    """The work of one priority, for one pool's sheep."""
+
+    parties: defaultdict[Target, set[Party]] = field(default_factory=lambda: defaultdict(set))
+    """Who waits for each version, or runs it."""
+    queued: Counter[Party] = field(default_factory=Counter)
+    use: dict[Party, float] = field(default_factory=dict)
+    """How many sheep each is using."""
+
+    def weights(self, of_owners: Mapping[str, float]) -> dict[Party, float]:
+        """An owner's groups also get whatever its single jobs leave unused."""
+        present = self.queued.keys() | self.use.keys()
+        weight = {party: weight_of(party, present, of_owners) for party in present}
+        owners = {party.owner: of_owners.get(party.owner, 1.0) for party in present}
+        weight_of_a_sheep = math.fsum(owners.values()) / max(sum(self.use.values()), 1)
+        for owner, whole in owners.items():
+            if (groups := Party(owner, True)) in present:
+                singles = max(self.use.get(Party(owner), 0.0), min(self.queued[Party(owner)], 1))
+                weight[groups] = max(weight[groups], whole - singles * weight_of_a_sheep)
+        return weight
+
+    def rates(self, weight: Mapping[Party, float], standing: Mapping[Party, float]) -> dict[Party, float]:
+        """How fast standings rise. Who has all that it wants keeps pace with the least served who waits."""
+        rates = {party: self.use.get(party, 0.0) / weight[party] for party in weight}
+        _, pace = min((standing[party], rates[party]) for party in self.queued)
+        return {party: rate if party in self.queued else max(rate, pace) for party, rate in rates.items()}
+
+
 class Shares:
     """Counts each party's time on the sheep of every node, from what the sheep are seen to run."""
 
@@ -104,65 +143,62 @@ class Shares:
         for standings, party, rate in self._rates:
             standings.of[party] += rate * (now - self._counted_to)
         self._counted_to, self._rates = now, []
-        wishes, use = _wishes(demand, flock)
-        self._standings = {key: self._standings.get(key) or Standings() for key in wishes}
-        contests = {}
-        for key, by_target in wishes.items():
-            versions = Counter(party for parties in by_target.values() for party in parties)
-            weight = {party: weight_of(party, versions, weights) for party in versions}
-            standings = self._standings[key]
-            standings.level(versions)
-            for party in versions:
-                standings.of[party] = min(standings.of[party], LONGEST_DEBT / weight[party])
-            self._rates += [(standings, party, sheep / weight[party]) for party, sheep in use[key].items()]
-            if len(versions) > 1:
-                contests[key] = {
+        contests = _contests(demand, flock)
+        self._standings = {key: self._standings.get(key) or Standings() for key in contests}
+        claimants = {}
+        for key, contest in contests.items():
+            standings, weight = self._standings[key], contest.weights(weights)
+            standings.level(weight)
+            standings.forgive(weight)
+            self._rates += [(standings, *each) for each in contest.rates(weight, standings.of).items()]
+            if len(weight) > 1:
+                versions = Counter(party for parties in contest.parties.values() for party in parties)
+                claimants[key] = {
                     target: _claimant({party: standings.of[party] for party in parties}, weight, versions)
-                    for target, parties in by_target.items()
+                    for target, parties in contest.parties.items()
                 }
-        return contests
+        return claimants
 
 
 def weights_by_version(
     demand: Sequence[Demand], weights: Mapping[str, float]
 ) -> dict[Target, dict[str, float]]:
     """An owner who waits for the same sheep with several versions divides its weight among them."""
+    waiting = [(wanted, sorted({line.party for line in wanted.lines})) for wanted in demand]
     parts = defaultdict[tuple[str, frozenset[str]], float](float)
-    for wanted in demand:
-        for party, _ in wanted.parties:
+    for wanted, parties in waiting:
+        for party in parties:
             parts[party.owner, wanted.sheep] += part(party)
     found: dict[Target, dict[str, float]] = {}
-    for wanted in demand:
-        if len(wanted.parties) > 1 and not (wanted.background and wanted.target in found):
+    for wanted, parties in waiting:
+        if len(parties) > 1 and not (wanted.background and wanted.target in found):
             owners = found[wanted.target] = {}
-            for party, _ in wanted.parties:
+            for party in parties:
                 share = weights.get(party.owner, 1.0) * part(party) / parts[party.owner, wanted.sheep]
                 owners[party.owner] = owners.get(party.owner, 0.0) + share
     return found
 
 
-def _wishes(
-    demand: Sequence[Demand], flock: Sequence[SheepView]
-) -> tuple[dict[tuple[str, int], dict[Target, set[Party]]], dict[tuple[str, int], dict[Party, float]]]:
-    """For each pool and priority with a queue: who wants which version, and how many sheep each is using."""
+def _contests(demand: Sequence[Demand], flock: Sequence[SheepView]) -> dict[tuple[str, int], _Contest]:
+    """One for each pool and priority that has a queue."""
     pool_of = {sheep.id: sheep.pool for sheep in flock}
     pools = {
         among: {pool_of[name] for name in among & pool_of.keys()}
         for among in {wanted.sheep for wanted in demand}
     }
-    wishes: dict[tuple[str, int], dict[Target, set[Party]]] = {}
+    contests = defaultdict[tuple[str, int], _Contest](_Contest)
     for wanted in demand:
-        for pool in pools[wanted.sheep] if wanted.parties else ():
-            parties = wishes.setdefault((pool, wanted.priority), {}).setdefault(wanted.target, set())
-            parties.update(party for party, _ in wanted.parties)
-    use: dict[tuple[str, int], dict[Party, float]] = {key: {} for key in wishes}
+        for pool in pools[wanted.sheep]:
+            for priority, party, queued in wanted.lines:
+                contests[pool, priority].parties[wanted.target].add(party)
+                contests[pool, priority].queued[party] += queued
     for sheep in flock:
-        if sheep.target and sheep.serves and (key := (sheep.pool, sheep.priority or 0)) in wishes:
+        if sheep.target and (contest := contests.get((sheep.pool, sheep.priority or 0))):
             jobs = sum(count for _, count in sheep.serves)
             for party, count in sheep.serves:
-                wishes[key].setdefault(sheep.target, set()).add(party)
-                use[key][party] = use[key].get(party, 0.0) + count / jobs
-    return wishes, use
+                contest.parties[sheep.target].add(party)
+                contest.use[party] = contest.use.get(party, 0.0) + count / jobs
+    return contests
 
 
 def weight_of(party: Party, present: Collection[Party], weights: Mapping[str, float]) -> float:

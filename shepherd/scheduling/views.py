@@ -1,8 +1,11 @@
 """What the scheduler is told, and what it answers. Times are seconds on any one clock."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, Self
 
 from shepherd.jobs import Party, Target
 
@@ -14,6 +17,17 @@ class SheepState(StrEnum):
     BUSY = "busy"
     STOPPING = "stopping"
     DRAINING = "draining"
+
+
+AWAKE = (SheepState.IDLE, SheepState.BUSY)
+
+
+class Line(NamedTuple):
+    """One party's queued jobs of one priority."""
+
+    priority: int
+    party: Party
+    queued: int
 
 
 @dataclass(frozen=True)
@@ -33,12 +47,22 @@ class Demand:
     """When the oldest of them was accepted."""
     claimed: float | None = None
     """When a sheep last claimed a job of this kind, if that is known."""
-    parties: tuple[tuple[Party, int], ...] = ()
-    """Whose the jobs of the highest priority are, and how many each has."""
+    lines: tuple[Line, ...] = ()
 
     @property
     def background(self) -> bool:
         return self.priority < 0
+
+    def levels(self) -> list[Self]:
+        """One for each priority, highest first. Each counts the jobs that go before its own, too."""
+        if all(line.priority == self.priority for line in self.lines):
+            return [self]
+        levels, queued = [], 0
+        for priority, group in groupby(sorted(self.lines, reverse=True), attrgetter("priority")):
+            lines = tuple(group)
+            queued += sum(line.queued for line in lines)
+            levels.append(replace(self, queued=queued, priority=priority, lines=lines))
+        return levels
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, islice
 
 from shepherd.jobs import Party, Target, Waiting
@@ -12,10 +12,9 @@ from shepherd.scheduling.forecast import free_in, load_time, ready_in, switch_ti
 from shepherd.scheduling.planning import decide, rank, waiting_since
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.shares import weight_of
-from shepherd.scheduling.views import Assignment, Demand, Policy, SheepState, SheepView
+from shepherd.scheduling.views import AWAKE, Assignment, Demand, Line, Policy, SheepState, SheepView
 
 MOST_NAMED = 3
-_AWAKE = (SheepState.IDLE, SheepState.BUSY)
 
 
 class Outlook:
@@ -41,7 +40,7 @@ class Outlook:
         """A word from the table in docs/scheduling.md, for those of the jobs that have that priority."""
         draft, target = self._draft, wanted.target
         if holders := draft.holders(target, wanted.sheep):
-            if ready := [sheep for sheep in holders if sheep.state in _AWAKE and sheep.target == target]:
+            if ready := [sheep for sheep in holders if sheep.state in AWAKE and sheep.target == target]:
                 return "priority" if all(draft.priority(sheep) > priority for sheep in ready) else "busy"
             return "loading" if any(sheep.state is not SheepState.BUSY for sheep in holders) else "turn"
         if wanted in draft.awaited:
@@ -104,8 +103,7 @@ class Outlook:
         """When each version that has no sheep will have one: they take them in order, as they come free."""
         draft, turns = self._draft, {}
         lacking = [wanted for wanted in draft.demand if not draft.holders(wanted.target, wanted.sheep)]
-        lacking.sort(key=partial(rank, draft))
-        lacking.sort(key=lambda wanted: -wanted.priority)
+        lacking.sort(key=lambda wanted: (-wanted.priority, rank(draft, wanted.levels()[0])))
         heaps: dict[frozenset[str], list[tuple[float, str, float, SheepView]]] = {}
         for wanted in lacking:
             target = wanted.target
@@ -134,7 +132,7 @@ class Outlook:
             turn = LEAST_TURN * switch_time(draft, sheep, coming)
             return start + queued * (draft.profile(coming).run or 0.0), sheep.id, start + turn, sheep
         turn_ends = sheep.since + LEAST_TURN * sheep.took - draft.now
-        if sheep.target and sheep.state not in _AWAKE:
+        if sheep.target and sheep.state not in AWAKE:
             turn_ends = ready_in(draft, sheep) + LEAST_TURN * load_time(draft, sheep.target)
         return 0.0 if sheep.id in draft.free else free_in(draft, sheep), sheep.id, turn_ends, sheep
 
@@ -174,24 +172,17 @@ class Outlook:
 
 
 def position(
-    ahead: int,
-    priority: int,
-    party: Party,
-    others: Iterable[tuple[int, Party, int]],
-    weights: Mapping[str, float],
+    ahead: int, priority: int, party: Party, others: Collection[Line], weights: Mapping[str, float]
 ) -> int:
-    """About how many of a version's jobs start before one that has so many `ahead` in its own line.
-
-    `others` are the priority, party and length of the version's other lines.
-    """
-    lines = list(others)
-    present = {party, *(other for level, other, _ in lines if level == priority)}
+    """About how many of a version's jobs start before one that has so many `ahead` in its own line."""
+    peers = [line for line in others if line.priority == priority]
+    present = {party, *(line.party for line in peers)}
     own = weight_of(party, present, weights)
-    count = ahead + sum(queued for level, _, queued in lines if level > priority)
-    peers = [(other, queued) for level, other, queued in lines if level == priority]
-    return count + sum(
-        min(queued, int(ahead * weight_of(other, present, weights) / own)) for other, queued in peers
+    higher = sum(line.queued for line in others if line.priority > priority)
+    beside = sum(
+        min(line.queued, int(ahead * weight_of(line.party, present, weights) / own)) for line in peers
     )
+    return ahead + higher + beside
 
 
 def _about_its_sheep(target: Target, reason: str, holders: Collection[SheepView]) -> str:
@@ -203,7 +194,7 @@ def _about_its_sheep(target: Target, reason: str, holders: Collection[SheepView]
         sheep = next(iter(holders))
         return f"{sheep.id} switches to {target} after its present job of {sheep.target}"
     doing = "is running other jobs" if reason == "busy" else "first runs higher-priority jobs"
-    ready = [sheep for sheep in holders if sheep.state in _AWAKE and sheep.target == target]
+    ready = [sheep for sheep in holders if sheep.state in AWAKE and sheep.target == target]
     return _listed([f"{sheep.id} {doing} of {target}" for sheep in ready])
 
 

@@ -11,6 +11,7 @@ from shepherd.jobs import Party, Target
 from shepherd.scheduling import (
     Dealer,
     Demand,
+    Line,
     Outlook,
     Policy,
     Profile,
@@ -146,10 +147,10 @@ class Queue:
                 target=key[0],
                 sheep=key[1],
                 queued=sum(map(len, lines.values())),
-                priority=(top := max(lines)[0]),
+                priority=max(lines)[0],
                 oldest=min(line[0].arrived for line in lines.values()),
                 claimed=self._claimed.get(key),
-                parties=tuple((party, len(line)) for (level, party), line in lines.items() if level == top),
+                lines=tuple(Line(*whose, len(line)) for whose, line in lines.items()),
             )
             for key, lines in self._groups.items()
         ]

@@ -58,6 +58,10 @@ def test_reserved_sheep_runs_nothing_else_even_for_the_overdue():
     assert moves(demand, [idle("x", A), idle("y", A)], warm=reserve(A)) == {"y": B}
 
 
+def test_reserve_stays_on_the_sheep_that_is_ready_while_another_loads():
+    assert moves([jobs(B)], [loading("x", A), idle("y", A)], warm=reserve(A)) == {}
+
+
 def test_reserve_is_taken_from_any_work_after_its_least_turn():
     demand = [jobs(B, 99, priority=1000)]
     assert moves(demand, [busy("x", B, turn=39)], warm=reserve(A)) == {}

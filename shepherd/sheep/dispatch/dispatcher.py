@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from shepherd import clock, scheduling
 from shepherd.config.settings import Settings
-from shepherd.jobs import ANYWHERE, Job, Party, Pin, Target, Waiting
+from shepherd.jobs import ANYWHERE, Job, Pin, Target, Waiting
 from shepherd.ledger import Backlog, Ledger
 from shepherd.ledger.aliases import Deployed
 from shepherd.ledger.backlog import Kind
-from shepherd.scheduling import Assignment, Demand, Outlook, Policy, Shares, SheepView, Warm
+from shepherd.scheduling import Assignment, Demand, Line, Outlook, Policy, Shares, SheepView, Warm
 from shepherd.sheep.dispatch.dead_ends import DeadEnds, Route
 from shepherd.sheep.dispatch.pace import Pace
 from shepherd.sheep.dispatch.peers import Peers
@@ -155,7 +155,7 @@ class Dispatcher:
         if own is None:
             return Waiting("starting", "a sheep is taking the job", 0, 0)
         rivals = [
-            (line.priority, line.party, line.queued)
+            _as_line(line)
             for line in lines
             if line is not own and (line.pin == own.pin or ANYWHERE in (line.pin, own.pin))
         ]
@@ -258,11 +258,8 @@ class Dispatcher:
         queued, top, oldest = 0, first.priority, first.oldest
         for line in lines:
             queued, top, oldest = queued + line.queued, max(top, line.priority), min(oldest, line.oldest)
-        parties: tuple[tuple[Party, int], ...] = tuple(
-            (line.party, line.queued) for line in lines if line.priority == top
-        )
         claimed = self._lines.claimed_at.get(first.kind) or oldest
-        return Demand(first.target, sheep, queued, top, oldest, claimed, parties)
+        return Demand(first.target, sheep, queued, top, oldest, claimed, tuple(map(_as_line, lines)))
 
     def _views(self) -> list[SheepView]:
         views = [sheep.view() for sheep in self._sheep.values()]
@@ -286,3 +283,7 @@ class Dispatcher:
         limits = {target.model: self._placer.settings(target).max_concurrency for target in targets}
         limited = {name: limit for name, limit in limits.items() if limit}
         return Policy(self._settings().max_wait, limited, self._wishes(self.warm), contests)
+
+
+def _as_line(line: Backlog) -> Line:
+    return Line(line.priority, line.party, line.queued)
