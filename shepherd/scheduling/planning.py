@@ -12,7 +12,7 @@ from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.rights import may_take, owed_enough
 from shepherd.scheduling.views import AWAKE, Assignment, Demand, Policy, SheepState, SheepView
 
-# The numbers in this module were tuned in the simulator; docs/scheduling.md says how.
+# The numbers in this module were tuned in the simulator; docs/contributing.md says how.
 MARGIN_TO_PASS = 2.0
 """A backlog must be this many times as long to get a further sheep ahead of versions that have none."""
 AGING = 30.0
