@@ -1,6 +1,8 @@
 """How a part tells of something without knowing who listens."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, ParamSpec
 
 P = ParamSpec("P")
@@ -18,3 +20,9 @@ class Signal(Generic[P]):
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> None:
         for listener in self._listeners:
             listener(*arguments, **options)
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -8,7 +8,7 @@ from shepherd.groups import Group
 from shepherd.jobs import File
 from shepherd.ledger.database import AT_ONCE, Connection, Lane
 from shepherd.ledger.groups import records
-from shepherd.ledger.rows import execute_values
+from shepherd.ledger.rows import execute_among, execute_values, matching
 from shepherd.ledger.writer import Writer
 
 
@@ -34,7 +34,7 @@ def content_key(key: str) -> str:
     return f"{key}/content"
 
 
-_SELECT = f"SELECT {', '.join(BatchFile._fields)} FROM batch_files WHERE expires_at > ?"
+_SELECT = f"SELECT {', '.join(BatchFile._fields)} FROM batch_files"
 
 
 class BatchFiles:
@@ -61,27 +61,30 @@ class BatchFiles:
         return await self._write(work)
 
     async def find(self, key: str) -> BatchFile | None:
-        found = await self._read(
-            lambda db: db.execute(f"{_SELECT} AND key = ?", [clock.now(), key]).fetchone()
-        )
+        select = f"{_SELECT} WHERE expires_at > ? AND key = ?"
+        found = await self._read(lambda db: db.execute(select, [clock.now(), key]).fetchone())
         return BatchFile(*found) if found else None
 
     async def page(
         self, limit: int, owner: str | None, purpose: str | None, after: str | None, *, newest: bool
     ) -> list[BatchFile]:
-        conditions = {"owner = ?": owner, "purpose = ?": purpose, f"key {'<' if newest else '>'} ?": after}
-        given = {f" AND {sql}": value for sql, value in conditions.items() if value is not None}
-        select = f"{_SELECT}{''.join(given)} ORDER BY key {'DESC' if newest else 'ASC'} LIMIT ?"
-        values = [clock.now(), *given.values(), limit]
-        return await self._search(lambda db: list(map(BatchFile._make, db.execute(select, values))))
+        beyond, order = ("key < ?", "DESC") if newest else ("key > ?", "ASC")
+        conditions = {
+            "expires_at > ?": clock.now(),
+            "owner = ?": owner,
+            "purpose = ?": purpose,
+            beyond: after,
+        }
+        where, values = matching(conditions)
+        select = f"{_SELECT} WHERE {where} ORDER BY key {order} LIMIT ?"
+        return await self._search(lambda db: list(map(BatchFile._make, db.execute(select, [*values, limit]))))
 
     async def expired(self) -> list[str]:
         select = "SELECT key FROM batch_files WHERE expires_at <= ? ORDER BY expires_at LIMIT ?"
         return await self._read(lambda db: [key for (key,) in db.execute(select, [clock.now(), AT_ONCE])])
 
     async def delete(self, keys: Sequence[str]) -> None:
-        sql = "DELETE FROM batch_files WHERE key IN (VALUES {values})"
-        await self._write(lambda db: execute_values(db, sql, [(key,) for key in keys]))
+        await self._write(lambda db: execute_among(db, "DELETE FROM batch_files WHERE key", keys))
 
 
 def _insert(db: Connection, files: Sequence[BatchFile]) -> None:

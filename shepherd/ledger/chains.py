@@ -34,12 +34,7 @@ def advance(db: Connection, keys: Sequence[str]) -> None:
         "SELECT column1 FROM (VALUES {values}) AS given "
         f"WHERE (SELECT 1 FROM jobs WHERE {_WAITS_FOR} given.column1 LIMIT 1) = 1"
     )
-    found = [
-        key
-        for chunk in rows.chunks(keys)
-        for (key,) in rows.select_values(db, awaited, [(key,) for key in chunk])
-    ]
-    for key in _free(db, found):
+    for key in _free(db, [key for (key,) in rows.select_values(db, awaited, keys)]):
         slices.intend(db, Intent(Kind.FOLLOW, key))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,18 +11,39 @@ from typing import NoReturn
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.ledger import lookup, roster, versions
 from shepherd.ledger.aliases import Aliases
-from shepherd.ledger.contact import Contact
 from shepherd.ledger.database import Connection, Database, Lane, Topic
 from shepherd.ledger.relay import Relay
 from shepherd.ledger.roster import Member, Peer
 from shepherd.ledger.watch import Watchers
 from shepherd.ledger.writer import Writer
-from shepherd.signals import Signal
+from shepherd.signals import Signal, wait_at_most
 
 logger = logging.getLogger(__name__)
 
 _POLL = 1.0
 _TO_SPREAD = 3.0
+
+
+class Contact:
+    """Whether a lapsed lease means a lost node, or only that the database was away.
+
+    After an outage any lease may have lapsed, so the others get one whole lease to renew theirs.
+    A gap of half a lease counts as an outage: theirs were partly spent when it began.
+    """
+
+    def __init__(self, lease: float) -> None:
+        self._lease = lease
+        self._since = self._last = -math.inf
+
+    def renew(self, now: float) -> bool:
+        """Note a renewal of this node's lease. True if the database has answered throughout the last one."""
+        if now - self._last > self._lease / 2:
+            self._since = now
+        self._last = now
+        return now - self._since > self._lease
+
+    def lose(self) -> None:
+        self._last = -math.inf
 
 
 class Cluster:
@@ -96,6 +118,7 @@ class Cluster:
                 continue
             if topic is Topic.FINAL:
                 self.ended_elsewhere(set(words))
+                self._watchers.wake(words)
                 words = [job_id for job_id in words if job_id in self._watchers.by_id]
             if words or topic is not Topic.FINAL:
                 self._news.setdefault(topic, set()).update(words)
@@ -105,9 +128,7 @@ class Cluster:
         """News is quick but can be missed, so everything is also read again every second."""
         poll_at = 0.0
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(poll_at - time.monotonic(), 0)):
-                    await self._arrived.wait()
+            await wait_at_most(self._arrived, max(poll_at - time.monotonic(), 0))
             self._arrived.clear()
             news, self._news = self._news, {}
             if time.monotonic() >= poll_at:

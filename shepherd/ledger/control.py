@@ -9,26 +9,36 @@ from shepherd import clock
 from shepherd.jobs import COPYING, Failure, FailureKind, Job, Pin, State, Target
 from shepherd.ledger import lookup, queue, slices
 from shepherd.ledger.database import AT_ONCE, Connection
-from shepherd.ledger.rows import COLUMNS, UNGROUPED, chunks, marks, options_text, to_jobs
+from shepherd.ledger.rows import (
+    COLUMNS,
+    UNGROUPED,
+    execute_among,
+    matching,
+    options_text,
+    placeholders,
+    to_jobs,
+)
 from shepherd.ledger.slices import Intent, Kind, More
 
 _BOOT = f"replace(holder, '{COPYING}', '')"
 _DUE = "token IS NULL AND finished_at IS NULL AND expires_at <= ? ORDER BY expires_at"
 
 
-def cancel(db: Connection, key: str, now: float) -> list[Job]:
-    """Return the job if this cancelled it. Its token no longer holds, since it has finished."""
-    jobs = [job for job in lookup.by_keys(db, [key]) if not job.state.final]
-    cancelled = [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs]
-    return queue.overwrite(db, jobs, cancelled)
+def cancel(db: Connection, keys: Sequence[str]) -> list[Job]:
+    """Return those that had not finished. Their tokens no longer hold."""
+    return cancel_jobs(db, [job for job in lookup.by_keys(db, keys) if not job.state.final])
+
+
+def cancel_jobs(db: Connection, jobs: Sequence[Job]) -> list[Job]:
+    now = clock.now()
+    return queue.overwrite(db, jobs, [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs])
 
 
 def count_unfinished(db: Connection, owner: str | None, model: str | None, version: str | None) -> int:
     """Groups' items aside."""
     conditions = {"owner = ?": owner, "model = ?": model, "version = ?": version}
-    given = {sql: value for sql, value in conditions.items() if value is not None}
-    where = " AND ".join([*given, "state IN ('queued', 'running')", lookup.SINGLE])
-    return int(db.execute(f"SELECT count(*) FROM jobs WHERE {where}", list(given.values())).fetchone()[0])
+    where, values = matching(conditions, "state IN ('queued', 'running')", lookup.SINGLE)
+    return int(db.execute(f"SELECT count(*) FROM jobs WHERE {where}", values).fetchone()[0])
 
 
 def intend_to_cancel(db: Connection, owner: str | None, model: str | None, version: str | None) -> Intent:
@@ -45,10 +55,10 @@ def cancel_matching(db: Connection, subject: str, before: str) -> More | None:
         filters = lookup.Filters(state, *json.loads(subject))._replace(before=before, items=False)
         if not (keys := lookup.newest_keys(db, AT_ONCE + 1, filters)):
             continue
-        found, more = slices.take(db, f"key IN {marks(len(keys))} ORDER BY key DESC", keys)
-        jobs, now = to_jobs(db, found), clock.now()
+        found, more = slices.take(db, f"key IN {placeholders(len(keys))} ORDER BY key DESC", keys)
+        jobs = to_jobs(db, found)
         while jobs:
-            queue.overwrite(db, jobs, [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs])
+            cancel_jobs(db, jobs)
             steps = [job.blocked_by for job in jobs if job.blocked_by and job.options.preprocessed]
             jobs = [step for step in lookup.by_keys(db, steps) if not step.state.final]
         if more:
@@ -56,7 +66,7 @@ def cancel_matching(db: Connection, subject: str, before: str) -> More | None:
     return None
 
 
-def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
+def retry(db: Connection, key: str, digest: str) -> list[Job]:
     """Return the job if this queued it again."""
     select = f"SELECT {COLUMNS} FROM jobs WHERE key = ? AND {lookup.SHOWN}"
     jobs = [
@@ -64,15 +74,15 @@ def retry(db: Connection, key: str, digest: str, now: float) -> list[Job]:
         for job in to_jobs(db, db.execute(select, [key]).fetchall())
         if job.state in (State.FAILED, State.CANCELLED)
     ]
-    retried = [job.retried(digest, now) for job in jobs]
+    retried = [job.retried(digest, clock.now()) for job in jobs]
     requeue(db, jobs, retried)
     return retried
 
 
 def requeue(db: Connection, jobs: Sequence[Job], retried: Sequence[Job]) -> None:
     """Write final jobs as they are after a retry."""
-    for keys in chunks([job.key for job in jobs if not job.copying]):
-        db.execute(f"DELETE FROM files WHERE role <> 'input' AND job IN {marks(len(keys))}", keys)
+    to_run = [job.key for job in jobs if not job.copying]
+    execute_among(db, "DELETE FROM files WHERE role <> 'input' AND job", to_run)
     for before, job in zip(jobs, retried, strict=True):
         if job.target != before.target:
             db.execute("UPDATE jobs SET digest = ? WHERE key = ?", [job.target.digest, job.key])
@@ -112,6 +122,23 @@ def fail(db: Connection, line: str, progress: list[Any]) -> More | None:
     jobs, failure = to_jobs(db, found[:count]), Failure(FailureKind(kind), message, traceback)
     queue.overwrite(db, jobs, [job.failed(failure, clock.now()) for job in jobs])
     return More([count - len(jobs), *progress[1:]]) if more and count > len(jobs) else None
+
+
+def abandoned(db: Connection, lapsed_by: float, limit: int) -> list[str]:
+    """The gateway's unfinished jobs whose caller's node has started again, or had lost its lease by then."""
+    found = db.execute(
+        "SELECT key FROM jobs WHERE finished_at IS NULL AND caller IS NOT NULL AND caller <> '' "
+        "AND caller NOT IN (SELECT boot FROM nodes WHERE lease_until > ?) LIMIT ?",
+        [lapsed_by, limit],
+    )
+    return [key for (key,) in found]
+
+
+def mark_answered(db: Connection, job: Job) -> bool:
+    """False if that run has been lost already."""
+    options = options_text(job.options._replace(answered=True))
+    sql = "UPDATE jobs SET options = ? WHERE key = ? AND token = ?"
+    return db.execute(sql, [options, job.key, job.token]).rowcount == 1
 
 
 def reap(db: Connection, lapsed_by: float, attempts: Callable[[Target], int], now: float) -> int:

@@ -7,7 +7,7 @@ The SQL is one set. It takes `?` for a parameter, `ledger_clock()` for the datab
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from queue import Empty, SimpleQueue
@@ -78,6 +78,12 @@ class Connection:
 
     def announce(self, topic: Topic, words: Iterable[str] = ()) -> None:
         self.news.setdefault(topic, []).extend(words)
+
+
+class Transact(Protocol):
+    """`Lane.read` or `Writer.write`, for the parts that the writer itself depends on."""
+
+    def __call__(self, work: Callable[[Connection], T]) -> Awaitable[T]: ...
 
 
 class Session(Protocol):

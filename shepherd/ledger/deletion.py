@@ -11,8 +11,8 @@ from typing import NamedTuple
 from shepherd.jobs import State
 from shepherd.ledger import slices
 from shepherd.ledger.database import Connection
-from shepherd.ledger.lookup import FEW_FILES, SHOWN, SINGLE, among
-from shepherd.ledger.rows import chunks, marks
+from shepherd.ledger.lookup import FEW_FILES, SHOWN, SINGLE
+from shepherd.ledger.rows import among, chunks, execute_among, placeholders
 from shepherd.ledger.slices import FILES_PER_JOB, Intent, Kind, More
 from shepherd.names import new_key
 
@@ -52,6 +52,14 @@ def finished_before(
     ]
 
 
+def requests_finished_before(db: Connection, moment: float, limit: int) -> list[str]:
+    """The gateway's jobs."""
+    found = db.execute(
+        "SELECT key FROM jobs WHERE caller IS NOT NULL AND finished_at < ? LIMIT ?", [moment, limit]
+    )
+    return [key for (key,) in found]
+
+
 def delete(
     db: Connection, keys: Sequence[str], before: float = float("inf"), *, items: bool = False
 ) -> list[Deleted]:
@@ -65,7 +73,7 @@ def delete(
         if deleted and db.allowance <= 0:
             break
         found, _ = slices.take(
-            db, f"finished_at < ? AND {allowed} AND key IN {marks(len(chunk))}", [before, *chunk]
+            db, f"finished_at < ? AND {allowed} AND key IN {placeholders(len(chunk))}", [before, *chunk]
         )
         deleted |= {key: Deleted(key, job_id, set()) for key, job_id, *_ in found}
     keys = list(deleted)
@@ -76,10 +84,10 @@ def delete(
     lenders = among(db, lent, keys)
     for key, folder in lenders + among(db, f"SELECT key, key FROM jobs WHERE {stored} AND key", keys):
         deleted[key].folders.add(folder)
-    _execute(db, "DELETE FROM files WHERE role = 'input' AND job", [key for key, _ in lenders])
+    execute_among(db, "DELETE FROM files WHERE role = 'input' AND job", [key for key, _ in lenders])
     kept = _remove(db, keys)
-    _execute(db, f"{_HIDE} WHERE key", kept)
-    _execute(db, "DELETE FROM files WHERE role IN ('input', 'log', 'record') AND job", kept)
+    execute_among(db, f"{_HIDE} WHERE key", kept)
+    execute_among(db, "DELETE FROM files WHERE role IN ('input', 'log', 'record') AND job", kept)
     let_go(db, {lender for _, lender in lenders})
     return list(deleted.values())
 
@@ -125,10 +133,5 @@ def _remove(db: Connection, keys: Sequence[str]) -> list[str]:
             slices.intend(db, Intent(Kind.PURGE, key))
             # Or a job that is retried meanwhile could take what is left of the outputs.
             db.execute("UPDATE jobs SET state = 'cancelled', error_kind = NULL WHERE key = ?", [key])
-    _execute(db, "DELETE FROM jobs WHERE key", gone)
+    execute_among(db, "DELETE FROM jobs WHERE key", gone)
     return list(set(keys) - set(gone))
-
-
-def _execute(db: Connection, statement: str, keys: Sequence[str]) -> None:
-    for chunk in chunks(keys):
-        db.execute(f"{statement} IN {marks(len(chunk))}", chunk)

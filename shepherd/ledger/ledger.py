@@ -15,18 +15,16 @@ from shepherd.errors import ConfigError, Unavailable
 from shepherd.jobs import Failure, File, Job, Pin, Target
 from shepherd.ledger import (
     aliases,
-    callers,
     chains,
     control,
     copies,
-    copying,
     deletion,
     lookup,
     marks,
-    profiles,
     queue,
     roster,
     space,
+    transfers,
     usage,
     versions,
 )
@@ -39,7 +37,7 @@ from shepherd.ledger.deletion import Deleted
 from shepherd.ledger.groups import changes, cursor
 from shepherd.ledger.groups.groups import Groups
 from shepherd.ledger.marks import Marks
-from shepherd.ledger.outbox import Outbox
+from shepherd.ledger.notices import Outbox
 from shepherd.ledger.relay import Relay
 from shepherd.ledger.reserve import Reserve
 from shepherd.ledger.roster import Member
@@ -63,7 +61,7 @@ _STEPS: dict[Kind, Step] = {
     Kind.FOLLOW: chains.follow,
     Kind.PURGE: deletion.purge,
     Kind.FEED: cursor.feed,
-    Kind.STOP: changes.cancel_jobs,
+    Kind.STOP: changes.cancel_items,
 }
 _TO_COME_UP = 60.0
 
@@ -92,7 +90,7 @@ class Ledger:
         self.cluster = Cluster(me, reader, Relay(me.name, relay), self.writer, self.watchers, self.aliases)
         self.groups = Groups(reader, searcher, self.writer, self.slices)
         self.batch_files = BatchFiles(reader, searcher, self.writer)
-        self.outbox = Outbox(me.boot, reader, self.writer)
+        self.outbox = Outbox(me.boot, reader.read, self.writer.write)
         self.marks = Marks(reader.read, self.writer.write)
         self._on_reserve = on_reserve
         self._read = reader.read
@@ -119,6 +117,21 @@ class Ledger:
         if len(chain) == 1:
             return self.writer.accept(chain[0], unhurried=unhurried, limit=limit)
         return chain[-1], self.writer.write(lambda db: chains.insert(db, chain, limit))
+
+    async def accept_in_place_of(self, earlier: Job | None, chain: Sequence[Job], limit: int) -> bool | None:
+        """For a classic job, which may have failed already. Its id always names one run or the other."""
+
+        def work(db: Connection) -> bool | None:
+            if not queue.has_room(db, len(chain), limit, chain[-1].owner):
+                return None
+            if earlier is not None:
+                deletion.delete(db, [earlier.key])
+            return chains.insert(db, chain)
+
+        accepted = await self.writer.write(work)
+        if accepted and chain[-1].state.final:
+            self.writer.tell_of(chain[-1:])
+        return accepted
 
     async def has_room(self, limit: int, owner: str | None) -> bool:
         return await self.writer.write(lambda db: queue.has_room(db, 1, limit, owner))
@@ -195,7 +208,7 @@ class Ledger:
 
     async def cancel(self, key: str) -> Job | None:
         """None if the job is final already."""
-        return next(iter(await self.writer.write(lambda db: control.cancel(db, key, clock.now()))), None)
+        return next(iter(await self.writer.write(lambda db: control.cancel(db, [key]))), None)
 
     async def cancel_all(self, owner: str | None, model: str | None, version: str | None) -> int:
         """Groups' items aside. Say how many there were. It goes on if the caller does not."""
@@ -211,7 +224,7 @@ class Ledger:
 
         def work(db: Connection) -> list[Job]:
             full = limit is not None and not queue.has_room(db, 1, limit, owner)
-            return [] if full else control.retry(db, key, digest, clock.now())
+            return [] if full else control.retry(db, key, digest)
 
         return next(iter(await self.writer.write(work)), None)
 
@@ -225,26 +238,26 @@ class Ledger:
 
     async def delete_requests(self, before: float) -> list[Deleted]:
         """As `delete_finished`, but only the gateway's jobs."""
-        keys = await self._read(lambda db: callers.finished_before(db, before, AT_ONCE))
+        keys = await self._read(lambda db: deletion.requests_finished_before(db, before, AT_ONCE))
         return await self._free(lambda db: deletion.delete(db, keys, before)) if keys else []
 
     async def cancel_requests(self, keys: Sequence[str]) -> None:
         for part in chunks(keys, AT_ONCE):
-            await self.writer.write(partial(callers.cancel, keys=part, now=clock.now()))
+            await self.writer.write(partial(control.cancel, keys=part))
 
     async def mark_answered(self, job: Job) -> bool:
         """Have the job fail, and not run again, should this run be lost. False if it has been already."""
-        return await self.writer.write(lambda db: callers.mark_answered(db, job))
+        return await self.writer.write(lambda db: control.mark_answered(db, job))
 
     async def unattended_copies(self, limit: int) -> list[str]:
-        return await self._read(lambda db: copying.unattended(db, limit))
+        return await self._read(lambda db: transfers.unattended(db, limit))
 
     async def take_copies(self, keys: Sequence[str]) -> list[Job]:
-        return await self.writer.write(lambda db: copying.take(db, self.cluster.me.boot, keys))
+        return await self.writer.write(lambda db: transfers.take(db, self.cluster.me.boot, keys))
 
     async def finish_copies(self, jobs: Sequence[Job]) -> None:
         for part in chunks(jobs, AT_ONCE):
-            await self.writer.write(partial(copying.finish, jobs=part))
+            await self.writer.write(partial(transfers.finish, jobs=part))
 
     async def fail_queued(self, target: Target, pins: Collection[Pin], failure: Failure) -> None:
         """Fail as many as are queued now."""
@@ -268,9 +281,9 @@ class Ledger:
 
         def cancel_abandoned(db: Connection) -> list[Job]:
             roster.renew(db, self.cluster.me)  # The renewals wait for this, and there may be many.
-            return callers.cancel(db, callers.abandoned(db, lapsed_by, AT_ONCE), clock.now())
+            return control.cancel(db, control.abandoned(db, lapsed_by, AT_ONCE))
 
-        while await self._read(lambda db: callers.abandoned(db, lapsed_by, 1)):
+        while await self._read(lambda db: control.abandoned(db, lapsed_by, 1)):
             await self.writer.write(cancel_abandoned)
         while count := await self.writer.write(work):
             logger.warning("Took over the jobs of a node that was lost: %d.", count)
@@ -290,10 +303,10 @@ class Ledger:
         return await self._search(lambda db: usage.read(db, since, until, by, owner, model, limit))
 
     async def profiles(self) -> dict[Target, Profile]:
-        return await self._read(profiles.read)
+        return await self._read(versions.profiles)
 
     async def save_profiles(self, changed: Mapping[Target, Profile]) -> None:
-        await self.writer.write(lambda db: profiles.save(db, changed))
+        await self.writer.write(lambda db: versions.save_profiles(db, changed))
 
     async def check(self) -> None:
         """Raise `Unavailable` unless a commit that writes something succeeds."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shepherd import clock
 from shepherd.jobs import File, Job, State, Target
 from shepherd.ledger.database import AT_ONCE, Connection
-from shepherd.ledger.rows import COLUMNS, UNGROUPED, Row, chunks, marks, to_jobs
+from shepherd.ledger.rows import COLUMNS, UNGROUPED, among, matching, to_jobs
 from shepherd.names import new_key
 
 SHOWN = "(model <> '')"
@@ -188,23 +188,20 @@ def output_totals(db: Connection, keys: Sequence[str]) -> dict[str, tuple[int, i
 
 
 def _keys_in_range(db: Connection, limit: int, filters: Filters, after: str | None) -> list[str]:
-    conditions = ("state = ?", "model = ?", "version = ?", "owner = ?", "key < ?", "key > ?")
-    values = (*filters[:5], after)
-    given: dict[str, object] = {
-        sql: str(value) for sql, value in zip(conditions, values, strict=True) if value is not None
-    }
-    numbers = {
+    conditions = {
+        "state = ?": filters.state,
+        "model = ?": filters.model,
+        "version = ?": filters.version,
+        "owner = ?": filters.owner,
+        "key < ?": filters.before,
+        "key > ?": after,
         "created_at >= ?": filters.since,
         "created_at < ?": filters.until,
         "priority = ? AND priority <> 0" if filters.priority else "priority = ?": filters.priority,
     }
-    given |= {sql: number for sql, number in numbers.items() if number is not None}
-    where = " AND ".join(
-        [*given, SHOWN, *([] if filters.items is None else [ITEM if filters.items else SINGLE])]
-    )
-    found = db.execute(
-        f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*given.values(), limit]
-    )
+    kind = [] if filters.items is None else [ITEM if filters.items else SINGLE]
+    where, values = matching(conditions, SHOWN, *kind)
+    found = db.execute(f"SELECT key FROM jobs WHERE {where} ORDER BY key DESC LIMIT ?", [*values, limit])
     return [key for (key,) in found]
 
 
@@ -269,7 +266,3 @@ def run_times(db: Connection, alias: str, target: Target, after: str, limit: int
         [after, alias, *target, limit],
     )
     return [seconds or 0.0 for (seconds,) in found]
-
-
-def among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:
-    return [row for chunk in chunks(values) for row in db.execute(f"{select} IN {marks(len(chunk))}", chunk)]

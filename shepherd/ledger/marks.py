@@ -3,13 +3,11 @@
 `ledger_place()` names the file or database that holds the ledger, so that a copy knows itself for one.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from shepherd.ledger.database import Connection
+from shepherd.ledger.database import Connection, Transact
 from shepherd.names import new_key, tag_of
-
-Transact = Callable[[Callable[[Connection], Any]], Awaitable[Any]]
 
 
 class Standing(NamedTuple):
@@ -47,7 +45,7 @@ class Marks:
             known = {tag for tag in set(map(tag_of, later)) if db.execute(ours, [tag]).fetchone()}
             return {key for key in later if tag_of(key) not in known}
 
-        return set(await self._read(work))
+        return await self._read(work)
 
     async def awaited_inputs(self) -> list[str]:
         """Where the store should have a few of the inputs of jobs that have yet to end."""
@@ -55,7 +53,7 @@ class Marks:
             "SELECT storage_key FROM files WHERE role = 'input' AND storage_key IS NOT NULL AND size > 0 "
             "AND job IN (SELECT key FROM jobs WHERE state IN ('queued', 'running') LIMIT 4096) LIMIT 8"
         )
-        return list(await self._read(lambda db: [key for (key,) in db.execute(select)]))
+        return await self._read(lambda db: [key for (key,) in db.execute(select)])
 
     async def adopt(self, number: int) -> None:
         """Answer for all that is in the store now, where the mark has that number."""

@@ -135,7 +135,7 @@ def move(db: Connection, jobs: Sequence[Job], destination: Target) -> None:
     """Give queued jobs to another version of their model."""
     for keys in rows.chunks([job.key for job in jobs]):
         db.execute(
-            f"UPDATE jobs SET version = ?, digest = ? WHERE key IN {rows.marks(len(keys))}",
+            f"UPDATE jobs SET version = ?, digest = ? WHERE key IN {rows.placeholders(len(keys))}",
             [*destination[1:], *keys],
         )
     _account(db, jobs, [job._replace(target=destination) for job in jobs])
@@ -149,7 +149,9 @@ def _numbered(db: Connection, jobs: Sequence[Job]) -> list[Job]:
         job = (alike := list(same))[0]
         if job.state is State.QUEUED and not job.blocked_by:
             if (line := _line(job)) not in last:
-                found = db.execute(f"SELECT entered FROM queues WHERE ({_LINE_KEY}) = {rows.marks(9)}", line)
+                found = db.execute(
+                    f"SELECT entered FROM queues WHERE ({_LINE_KEY}) = {rows.placeholders(9)}", line
+                )
                 last[line] = (found.fetchone() or [0])[0]
             alike = [each._replace(place=place) for place, each in enumerate(alike, last[line] + 1)]
             last[line] += len(alike)

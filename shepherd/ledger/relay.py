@@ -13,6 +13,7 @@ from typing import Any
 from shepherd.errors import Unavailable
 from shepherd.ledger.database import Connection, Lane, Topic
 from shepherd.names import new_key
+from shepherd.signals import wait_at_most
 
 _TO_ANSWER = 6.0
 _POLL = 1.0
@@ -53,9 +54,7 @@ class Relay:
         swept_at = 0.0
         async with asyncio.TaskGroup() as tasks:
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL):
-                        await self._due.wait()
+                await wait_at_most(self._due, _POLL)
                 self._due.clear()
                 with suppress(Unavailable):
                     for key, question in await self._catch_up():

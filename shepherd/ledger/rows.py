@@ -2,8 +2,9 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple
+from enum import StrEnum
 from itertools import accumulate, chain, compress
 from operator import not_
 from typing import Any, TypeVar
@@ -125,7 +126,7 @@ def _files(
     for chunk in chunks(keys):
         for row in db.execute(
             f"SELECT job, role, name, size, content_type, storage_key, {'data' if contents else 'NULL'} "
-            f"FROM files WHERE job IN {marks(len(chunk))} {only} ORDER BY job, role, position",
+            f"FROM files WHERE job IN {placeholders(len(chunk))} {only} ORDER BY job, role, position",
             chunk,
         ).fetchall():
             files.setdefault(row[:2], []).append(File._make(row[2:]))
@@ -139,16 +140,13 @@ def _as_inputs(outputs: list[File], own: Sequence[File]) -> list[File]:
     return [file._replace(name="input") if file.name == "output" else file for file in outputs]
 
 
-def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> int:
-    """Run `sql` with `{values}` standing for the rows, and count the rows that it changed.
+def execute_values(db: Connection, sql: str, rows: Sequence[Row]) -> None:
+    """Run `sql` with `{values}` standing for the rows.
 
     `executemany` would give up the GIL for every row, and then wait for the event loop to hand it back.
     """
-    changed = 0
-    for start in range(0, len(rows), CHUNK):
-        some = rows[start : start + CHUNK]
-        changed += db.execute(_expand(sql, len(some[0]), len(some)), list(chain.from_iterable(some))).rowcount
-    return changed
+    for some in chunks(rows):
+        db.execute(_expand(sql, len(some[0]), len(some)), list(chain.from_iterable(some)))
 
 
 def execute_alike(db: Connection, statement: Statement, rows: Sequence[Row]) -> list[Cursor]:
@@ -187,20 +185,42 @@ def _expand_alike(statement: Statement, varies: tuple[bool, ...], count: int) ->
     )
 
 
-def select_values(db: Connection, sql: str, rows: Sequence[Row]) -> list[Row]:
-    return db.execute(_expand(sql, len(rows[0]), len(rows)), list(chain.from_iterable(rows))).fetchall()
+def select_values(db: Connection, sql: str, values: Sequence[str]) -> list[Row]:
+    """`sql` reads them as `column1` of `{values}`."""
+    return [row for chunk in chunks(values) for row in db.execute(_expand(sql, 1, len(chunk)), chunk)]
 
 
 @functools.lru_cache(maxsize=512)
 def _expand(sql: str, width: int, count: int) -> str:
-    return sql.format(values=",".join([marks(width)] * count))
+    return sql.format(values=",".join([placeholders(width)] * count))
+
+
+def among(db: Connection, select: str, values: Sequence[str]) -> list[Row]:
+    """`select` ends in the column that is to be one of the values."""
+    return [
+        row
+        for chunk in chunks(values)
+        for row in db.execute(f"{select} IN {placeholders(len(chunk))}", chunk)
+    ]
+
+
+def execute_among(db: Connection, statement: str, values: Sequence[str]) -> None:
+    for chunk in chunks(values):
+        db.execute(f"{statement} IN {placeholders(len(chunk))}", chunk)
+
+
+def matching(conditions: Mapping[str, object], *always: str) -> tuple[str, list[object]]:
+    """The text of a `WHERE` and its parameters, without the conditions whose value is None."""
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    values = [str(value) if isinstance(value, StrEnum) else value for value in given.values()]
+    return " AND ".join([*given, *always]), values
 
 
 def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def marks(count: int) -> str:
+def placeholders(count: int) -> str:
     return f"({','.join('?' * count)})"
 
 

@@ -7,15 +7,16 @@ intent, and after a crash there is nothing to repair.
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from shepherd.errors import Unavailable
-from shepherd.ledger.database import Connection, Topic
+from shepherd.ledger.database import Connection, Topic, Transact
 from shepherd.ledger.rows import COLUMNS, Row
+from shepherd.signals import wait_at_most
 
 logger = logging.getLogger(__name__)
 
@@ -115,8 +116,8 @@ class Slices:
     def __init__(
         self,
         steps: Mapping[Kind, Step],
-        read: Callable[[Callable[[Connection], Any]], Awaitable[Any]],
-        write: Callable[[Callable[[Connection], Any]], Awaitable[Any]],
+        read: Transact,
+        write: Transact,
         intended: asyncio.Event,
     ) -> None:
         self._steps = steps
@@ -139,9 +140,7 @@ class Slices:
                 if due:
                     await asyncio.gather(*map(self._advance, due))
                     continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_EVERY if waiting or shared else None):
-                    await self._intended.wait()
+            await wait_at_most(self._intended, _LOOK_EVERY if waiting or shared else None)
 
     async def _advance(self, intent: Intent) -> None:
         try:

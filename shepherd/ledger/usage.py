@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shepherd import clock
 from shepherd.jobs import Job
 from shepherd.ledger.database import Connection
+from shepherd.ledger.rows import matching
 
 HOUR = 3600
 _KEYS = {"day": "hour / 24 * 24", "hour": "hour", "owner": "owner", "model": "model"}
@@ -71,13 +72,13 @@ def read(
         "owner = ?": owner,
         "model = ?": model,
     }
-    given = {sql: value for sql, value in conditions.items() if value is not None}
+    where, values = matching(conditions)
     keys = ", ".join(sql if name in by else "NULL" for name, sql in _KEYS.items())
     found = db.execute(
         f"SELECT {keys}, {', '.join(f'sum({name})' for name in _SUMS)} FROM usage "
-        f"WHERE {' AND '.join(given)} GROUP BY {', '.join(_KEYS[name] for name in by)} "
+        f"WHERE {where} GROUP BY {', '.join(_KEYS[name] for name in by)} "
         "ORDER BY 1, 2, 6 DESC, 3, 4 LIMIT ?",
-        [*given.values(), limit],
+        [*values, limit],
     )
     return [
         Total(

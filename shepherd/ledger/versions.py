@@ -1,7 +1,8 @@
-"""The SQL for aliases and deployments."""
+"""The SQL of versions: their aliases, their deployments, and what has been measured of each."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from enum import StrEnum
 from functools import reduce
 
@@ -9,6 +10,7 @@ from shepherd.jobs import DEFAULT_ALIAS, Target
 from shepherd.ledger.database import Connection, Topic
 from shepherd.ledger.rows import Row, execute_values
 from shepherd.runner.protocol import clean
+from shepherd.scheduling import Profile
 
 _COLUMNS = "id, model, version, digest, alias, weight, smoke, created_at, state, reason, log"
 
@@ -178,4 +180,21 @@ def _to_deployment(row: Row) -> Deployment:
     target = Target(model, version, digest)
     return Deployment(
         deployment_id, target, alias, weight, smoke, created_at, DeploymentState(state), reason, log
+    )
+
+
+def profiles(db: Connection) -> dict[Target, Profile]:
+    known = {field.name for field in fields(Profile)}
+    return {
+        Target(*target): Profile(**{name: value for name, value in json.loads(text).items() if name in known})
+        for *target, text in db.execute("SELECT model, version, digest, profile FROM profiles")
+    }
+
+
+def save_profiles(db: Connection, changed: Mapping[Target, Profile]) -> None:
+    execute_values(
+        db,
+        "INSERT INTO profiles VALUES {values} ON CONFLICT (model, version, digest) "
+        "DO UPDATE SET profile = excluded.profile",
+        [(*target, json.dumps(asdict(profile))) for target, profile in changed.items()],
     )

@@ -56,7 +56,7 @@ class Watch:
 
     def tell(self, job: Job) -> None:
         self.final = job
-        if self._follower is not None or (self._waited is not None and self._ends(self._waited)):
+        if self._follower is not None or (self._waited is not None and is_end_of(self._waited, self.final)):
             self.wake()
 
     @contextmanager
@@ -74,7 +74,7 @@ class Watch:
         if job.state.final or not seconds:
             return job
         self._waited = job
-        if not self._ends(job) and not self._watchers.dismissed:
+        if not is_end_of(job, self.final) and not self._watchers.dismissed:
             loop = asyncio.get_running_loop()
             self._woken = loop.create_future()
             timer = loop.call_later(seconds, self.wake)
@@ -84,7 +84,7 @@ class Watch:
             finally:
                 self._watchers.waiting -= 1
                 timer.cancel()
-        if self.final is not None and self._ends(job):
+        if self.final is not None and is_end_of(job, self.final):
             return self.final
         try:
             now = await self._find(job.id, contents=True)
@@ -98,9 +98,7 @@ class Watch:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
 
-    def _ends(self, job: Job) -> bool:
-        """Late news may be of another job that had this id, or of this one before it was retried."""
-        final = self.final
-        if final is None or final.key != job.key:
-            return False
-        return not job.past or job.past[-1] in final.past
+
+def is_end_of(job: Job, final: Job | None) -> bool:
+    """Late news may be of another job that had this id, or of this one before it was retried."""
+    return final is not None and final.key == job.key and (not job.past or job.past[-1] in final.past)

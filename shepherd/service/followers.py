@@ -11,10 +11,12 @@ from shepherd.errors import NotFound, Unavailable
 from shepherd.jobs import File, Job, State, Waiting
 from shepherd.ledger import Ledger
 from shepherd.ledger.lookup import Standing
+from shepherd.ledger.watch import is_end_of
 from shepherd.service.admission import Admission
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.remote_runs import PACE, RemoteRuns
 from shepherd.sheep.live import Live, LiveJobs
+from shepherd.signals import wait_at_most
 
 _EVERY = 1.0
 
@@ -30,7 +32,7 @@ class Follower:
         self.begun = False
         self.alert: Callable[[], None] | None = None
         """Called on news that comes while the reader is busy."""
-        self.far = ExitStack()
+        self.remote = ExitStack()
         """Holds its place among those who listen to a run on another node."""
         self._moved = moved
         self._check_open = check_open
@@ -51,7 +53,7 @@ class Follower:
         self._running = self._final = None
 
     def close(self) -> None:
-        self.far.close()
+        self.remote.close()
         if self._timer is not None:
             self._timer.cancel()
 
@@ -88,7 +90,7 @@ class Follower:
             self.wake()
         elif not self.job.state.final:
             self.job, self.live = job, live
-            self.far.close()
+            self.remote.close()
             self.wake()
 
     def copied(self, live: Live) -> None:
@@ -97,13 +99,12 @@ class Follower:
         self.wake()
 
     def ended(self, final: Job | None) -> None:
-        """Late news may be of another job that had this id, or of this one before it was retried."""
         if not self.begun:
             self._final = final
             return
-        if (job := self.job).state.final:  # Other nodes' news comes again every second.
+        if self.job.state.final:  # Other nodes' news comes again every second.
             return
-        if final is not None and final.key == job.key and (not job.past or job.past[-1] in final.past):
+        if is_end_of(self.job, final):
             self.saw(final)
         self.wake()
 
@@ -191,9 +192,7 @@ class Followers:
         """
         moved = self._ledger.cluster.queue_moved
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_EVERY):
-                    await moved.wait()
+            await wait_at_most(moved, _EVERY)
             if moved.is_set():
                 self._queue = None
                 moved.clear()
@@ -236,13 +235,13 @@ class Followers:
 
     def _moved(self, follower: Follower) -> None:
         job = follower.job
-        follower.far.close()
+        follower.remote.close()
         if job.state is State.QUEUED or len(self._by_key.get(job.key, ())) > 1:
             self._joined.add(job.key)
         if job.state is State.RUNNING and self._node_calls.is_here(job.node):
             follower.live = self._live_jobs.lives.get(job.token)
         elif job.state is State.RUNNING:
-            follower.far.enter_context(self._remote_runs.listen(job, follower.copied))
+            follower.remote.enter_context(self._remote_runs.listen(job, follower.copied))
         elif job.state is State.QUEUED and self._ledger.shared:
             self._ledger.cluster.queue_moved.set()  # Another node may have taken it since it was read.
 

@@ -11,6 +11,7 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
 from shepherd.sheep.retry import retrying
+from shepherd.signals import wait_at_most
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +48,7 @@ class Sender:
                     for notice in await self._outbox.take(self._kind, in_hand, AT_ONCE):
                         self._in_hand.setdefault(notice.lane, set()).add(notice.key)
                         deliveries.create_task(self._carry(notice))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_EVERY):
-                        await self._due.wait()
+                await wait_at_most(self._due, _LOOK_EVERY)
 
     def _notice(self, jobs: list[Job]) -> None:
         for job in jobs:

@@ -1,7 +1,7 @@
 """Jobs that are of use only to the caller who waits for them."""
 
 from shepherd.jobs import FailureKind, Options, State
-from shepherd.ledger.ledger import AT_ONCE
+from shepherd.ledger.database import AT_ONCE
 from tests.ledger.rig import Node, claim, done, everything, new_job, queued, running, submit, submit_all
 
 

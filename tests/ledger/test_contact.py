@@ -1,6 +1,6 @@
 import pytest
 
-from shepherd.ledger.contact import Contact
+from shepherd.ledger.cluster import Contact
 
 LEASE = 10
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from shepherd.jobs import FailureKind, File, Pin, State, Target
-from shepherd.ledger.ledger import AT_ONCE
+from shepherd.ledger.database import AT_ONCE
 from tests.ledger.rig import (
     BROKEN,
     V1,

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from shepherd import clock
 from shepherd.groups import MOST_ITEMS, SHOWN, Group, GroupState, Intake, Item, Stop
 from shepherd.jobs import Job, State, Target
-from shepherd.ledger import chains, deletion, lookup, queue, slices
+from shepherd.ledger import chains, control, deletion, lookup, slices
 from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.deletion import Deleted
 from shepherd.ledger.groups import cursor, records
@@ -119,7 +119,7 @@ def stop(db: Connection, group: Group, why: Stop = Stop.CANCELLED) -> bool:
     return running
 
 
-def cancel_jobs(db: Connection, group_id: str, progress: None) -> More | None:
+def cancel_items(db: Connection, group_id: str, progress: None) -> More | None:
     if (group := records.by_id(db, group_id)) is None or not group.stopped:
         return None
     return More() if _cancel_some(db, group) else None
@@ -179,8 +179,7 @@ def _cancel_some(db: Connection, group: Group) -> bool:
     jobs, last = cursor.jobs_in(
         db, group.id, (State.QUEUED, State.RUNNING), 0, max(db.allowance, 1), files=True
     )
-    now = clock.now()
-    queue.overwrite(db, jobs, [job._replace(state=State.CANCELLED, finished_at=now) for job in jobs])
+    control.cancel_jobs(db, jobs)
     return last is not None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from shepherd.groups import SHOWN, Group, GroupState, Intake, Item, Stop, Template
 from shepherd.jobs import Options, Pin, Target
 from shepherd.ledger.database import AT_ONCE, Connection
-from shepherd.ledger.rows import Row, chunks, marks, options_text
+from shepherd.ledger.rows import Row, chunks, matching, options_text, placeholders
 
 _COLUMNS = ", ".join(Group._fields)
 _CHANGING = Group._fields[Group._fields.index("expires_at") :]
@@ -39,13 +39,13 @@ def newest(
     before: str | None,
 ) -> list[Group]:
     conditions = {"state = ?": state, "owner = ?": owner, "kind = ?": kind, "key < ?": before}
-    given = {sql: str(value) for sql, value in conditions.items() if value is not None}
-    return select(db, f"{' AND '.join([*given, _SHOWN])} ORDER BY key DESC LIMIT ?", [*given.values(), limit])
+    where, values = matching(conditions, _SHOWN)
+    return select(db, f"{where} ORDER BY key DESC LIMIT ?", [*values, limit])
 
 
 def insert(db: Connection, group: Group) -> None:
     row = [*group[:5], _template_text(group.template), group.fingerprint, *_changing(group)]
-    db.execute(f"INSERT INTO job_groups ({_COLUMNS}) VALUES {marks(len(row))}", row)
+    db.execute(f"INSERT INTO job_groups ({_COLUMNS}) VALUES {placeholders(len(row))}", row)
 
 
 def save(db: Connection, group: Group) -> None:

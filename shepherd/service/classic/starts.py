@@ -14,7 +14,6 @@ from shepherd.config.settings import MiB, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, ShepherdError, Unavailable, Unschedulable
 from shepherd.jobs import Failure, FailureKind, Job, Options, Pin, Reference, Target
 from shepherd.ledger import Ledger, NoticeKind
-from shepherd.ledger.classic import accept
 from shepherd.service.admission import Admission
 from shepherd.service.chains import preprocessing
 from shepherd.service.classic.buckets import Buckets, Locks
@@ -185,11 +184,11 @@ class Starts:
         chain = [*chain[:-1], job.failed(failure, clock.now()) if failure else job]
         limit = self.admission.limits.queued_jobs
         if self.buckets is None or has_payload:
-            accepted = await accept(self.ledger, chain, earlier, limit)
+            accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
         else:
             async with self.buckets.writing(job_id):
                 await self.buckets.clear(job_id, earlier)
-                accepted = await accept(self.ledger, chain, earlier, limit)
+                accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
         if accepted is None:
             raise self.admission.full(job.owner)
         if not accepted:

@@ -19,6 +19,7 @@ from shepherd.ledger.groups.results import SMALL, Result
 from shepherd.service.admission import Admission
 from shepherd.service.groups.lines import is_text
 from shepherd.service.sweeper import Sweeper
+from shepherd.signals import wait_at_most
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,6 @@ class Groups:
         self._sweeper = sweeper
         self._catalog = catalog
         self._admission = admission
-        ledger.cluster.ended_elsewhere.connect(ledger.watchers.wake)
 
     async def get(self, group_id: str, wait: float = 0, owner: str | None = None) -> Group:
         """When it has ended, or as it stands after `wait` seconds."""
@@ -57,9 +57,8 @@ class Groups:
                 group, left = await self._find(group_id, owner), until - loop.time()
                 if group.final or left <= 0 or self._ledger.watchers.dismissed:
                     return group
-                with suppress(TimeoutError):  # Another node's news can be missed.
-                    async with asyncio.timeout(min(left, _LOOK_EVERY) if self._ledger.shared else left):
-                        await woken.wait()
+                # Another node's news can be missed.
+                await wait_at_most(woken, min(left, _LOOK_EVERY) if self._ledger.shared else left)
 
     async def newest(
         self,

@@ -1,7 +1,6 @@
 """Lists the prefixes of groups, a page at a time. Any node may add the next page, and only one does."""
 
 import asyncio
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, unquote
@@ -11,6 +10,7 @@ from shepherd.groups import MOST_ITEMS, Group, Item
 from shepherd.ledger import Ledger
 from shepherd.names import fit_file_name
 from shepherd.sheep.retry import retrying
+from shepherd.signals import wait_at_most
 
 if TYPE_CHECKING:
     from shepherd.storage.objects import Objects
@@ -32,9 +32,7 @@ class Listings:
         while True:
             self._due.clear()
             if not await retrying(self._list_each):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_EVERY):
-                        await self._due.wait()
+                await wait_at_most(self._due, _LOOK_EVERY)
 
     async def _list_each(self) -> bool:
         """Say whether any got further. One bucket's outage is not the others'."""

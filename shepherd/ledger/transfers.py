@@ -20,7 +20,7 @@ def unattended(db: Connection, limit: int) -> list[str]:
 
 def take(db: Connection, boot: str, keys: Sequence[str]) -> list[Job]:
     """Those that no other node has taken meanwhile. If its answer is lost, this can be repeated."""
-    found = lookup.among(db, f"SELECT {rows.COLUMNS} FROM jobs WHERE finished_at IS NULL AND key", keys)
+    found = rows.among(db, f"SELECT {rows.COLUMNS} FROM jobs WHERE finished_at IS NULL AND key", keys)
     before = [
         job for job in rows.to_jobs(db, found, contents=True) if job.holder in (COPYING, COPYING + boot)
     ]
