@@ -11,10 +11,11 @@ from aiohttp import hdrs, web
 
 from shepherd.api.classic_edge import is_classic
 from shepherd.api.gateway.errors import ANTHROPIC, OPENAI_FORMS, OPENAI_JSON
+from shepherd.api.problems import Unauthorized
 from shepherd.config.classic import EVERYWHERE
 from shepherd.config.names import is_loopback
 from shepherd.config.settings import Role, Settings
-from shepherd.errors import Forbidden, ShepherdError
+from shepherd.errors import Forbidden
 from shepherd.names import quoted
 
 OPEN = None
@@ -110,12 +111,6 @@ ROLES: dict[str, Roles] = {
     "* /{unknown}": ANY,
 }
 """A node does not start with a route that is missing here."""
-
-
-class Unauthorized(ShepherdError):
-    """The request has no token, or one that is not known."""
-
-    code = "unauthorized"
 
 
 class Caller(NamedTuple):

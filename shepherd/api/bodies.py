@@ -43,7 +43,7 @@ class Arrival:
     def __init__(self, request: web.Request, uploads: set["Arrival"]) -> None:
         self._request = request
         self._uploads = uploads
-        self._patience = SILENCE
+        self._time_left = SILENCE
         self._received = 0
 
     def __enter__(self) -> Body:
@@ -103,7 +103,7 @@ class Arrival:
         """Only the time spent here is the caller's; slow storage is not held against it."""
         began = time.monotonic()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._time_left):
                 result = await read()
         except TimeoutError:
             raise Malformed(
@@ -114,7 +114,7 @@ class Arrival:
             raise Malformed(f"The body is cut off or malformed: {str(error)[:200]}") from None
         before, self._received = self._received, self._request.content.total_bytes
         gain = (self._received - before) / SLOWEST - (time.monotonic() - began)
-        self._patience = min(SILENCE, self._patience + gain)
+        self._time_left = min(SILENCE, self._time_left + gain)
         self._count(self._received)
         return result
 

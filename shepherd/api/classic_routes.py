@@ -1,17 +1,28 @@
 """The routes of Iterait's shepherd 0.5."""
 
-from collections.abc import Sequence
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
 
 from aiohttp import hdrs, web
 
-from shepherd.api.access import CALLER
-from shepherd.api.classic_bodies import StartBodies
-from shepherd.api.downloads import send_file
-from shepherd.errors import NotFound
-from shepherd.jobs import File
-from shepherd.names import quoted
+from shepherd.api.access import CALLER, Caller
+from shepherd.api.bodies import SMALL, Arrival
+from shepherd.api.gateway.bodies import decoded
+from shepherd.api.replies import send_file
+from shepherd.config.settings import MiB
+from shepherd.config.units import format_size
+from shepherd.errors import Malformed, NotFound, QueueFull, TooLarge
+from shepherd.jobs import File, Target
+from shepherd.names import check_job_id, check_model, check_version, quoted
 from shepherd.service import Service
-from shepherd.service.classic import status_document
+from shepherd.service.classic import Start, status_document
+from shepherd.service.uploads import Part
+
+LARGEST = 256 * MiB
+MOST_AT_ONCE = 1024 * MiB
 
 
 class ClassicRoutes:
@@ -79,3 +90,76 @@ class ClassicRoutes:
                     return web.json_response(message, status=reply.status, headers=size)
                 return reply
         raise NotFound(f"The job has no {role} {quoted(name)}.", code="unknown_file")
+
+
+class StartBodies:
+    """The payload of `POST /start-job` is inside its JSON, so it has to fit in memory."""
+
+    def __init__(self) -> None:
+        self._arrivals: set[Arrival] = set()
+        self._sizes: dict[object, int] = {}
+
+    @asynccontextmanager
+    async def read(self, request: web.Request) -> AsyncIterator[Start]:
+        """Until the block ends, the body counts towards `MOST_AT_ONCE`."""
+        mine = object()
+        try:
+            text = await self._receive(request, mine)
+            caller = request[CALLER]
+            small = len(text) <= SMALL
+            start = _parse(text, caller) if small else await asyncio.to_thread(_parse, text, caller)
+            text.clear()
+            yield start
+        finally:
+            self._sizes.pop(mine, None)
+
+    async def _receive(self, request: web.Request, mine: object) -> bytearray:
+        _check_size(request.content_length or 0)
+        with Arrival(request, self._arrivals) as body:
+            if not isinstance(body, Part):
+                raise Malformed("The body must be JSON, and not a form.")
+            text = bytearray()
+            async for chunk in decoded(request, body):
+                text += chunk
+                _check_size(len(text))
+                if len(text) > SMALL:
+                    self._sizes[mine] = len(text)
+                    if sum(self._sizes.values()) > MOST_AT_ONCE:
+                        raise QueueFull("This node holds too many payloads already. Try later.")
+            return text
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST:
+        raise TooLarge(f"The body may take {format_size(LARGEST)}. Put larger inputs in the job's bucket.")
+
+
+def _parse(text: bytearray, caller: Caller) -> Start:
+    try:
+        # Numbers stay as they were written, so that the version 1.10 is not 1.1.
+        sent = json.loads(text, parse_float=str, parse_int=str)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"The body is not JSON: {error}.") from None
+    if not isinstance(sent, dict):
+        raise Malformed("The body must be a JSON object, with `job_id` and `model`.")
+    job_id = check_job_id(_required(sent, "job_id"))
+    if not isinstance(model := sent.get("model"), dict):
+        raise Malformed("`model` must be an object, with `name` and `version`.")
+    target = Target(check_model(_required(model, "name")), check_version(_required(model, "version")))
+    try:
+        payload = (_optional(sent, "payload") or "").encode()
+    except UnicodeEncodeError:
+        raise Malformed("`payload` holds an escape that is not a character.") from None
+    return Start(job_id, target, _optional(sent, "sheep_id"), payload, caller.name, caller.controls)
+
+
+def _optional(fields: dict[str, Any], name: str) -> str | None:
+    if not isinstance(value := fields.get(name), str | None):
+        raise Malformed(f"`{name}` must be text.")
+    return value
+
+
+def _required(fields: dict[str, Any], name: str) -> str:
+    if (value := _optional(fields, name)) is None:
+        raise Malformed(f"`{name}` is required.")
+    return value

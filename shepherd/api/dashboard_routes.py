@@ -12,7 +12,7 @@ from shepherd.api.query import read_query
 from shepherd.errors import Malformed
 from shepherd.names import quoted
 from shepherd.service import Service
-from shepherd.service.tallies import WINDOWS
+from shepherd.service.activity import WINDOWS
 
 FOLDER = Path(__file__).with_name("dashboard")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

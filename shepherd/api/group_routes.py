@@ -9,24 +9,25 @@ from aiohttp import web
 from shepherd import clock
 from shepherd.api.access import CALLER, Caller
 from shepherd.api.bodies import Arrival
-from shepherd.api.downloads import send_stream
 from shepherd.api.query import (
     choice,
     flag,
-    integer,
     page_cursor,
+    page_size,
     public_path,
     read_query,
     read_request,
     seconds,
 )
+from shepherd.api.replies import send_stream
 from shepherd.documents import group_document
 from shepherd.errors import Forbidden, Malformed
 from shepherd.groups import SHOWN, Group, Intake
 from shepherd.jobs import State
 from shepherd.names import check_job_id
 from shepherd.references import as_prefix
-from shepherd.service.groups import Groups, Intakes, NewGroup
+from shepherd.service import Service
+from shepherd.service.groups import Groups, NewGroup
 from shepherd.service.groups.lines import result_lines
 
 JSON_LINES = "application/jsonl"
@@ -37,9 +38,9 @@ _LONGEST_MATCH = 1024
 
 
 class GroupRoutes:
-    def __init__(self, intakes: Intakes, groups: Groups) -> None:
-        self._intakes = intakes
-        self._groups = groups
+    def __init__(self, service: Service) -> None:
+        self._intakes = service.intakes
+        self._groups = service.groups
         self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
@@ -82,7 +83,7 @@ class GroupRoutes:
 
     async def newest(self, request: web.Request) -> web.Response:
         query = read_query(request, ["state", "limit", "cursor"])
-        limit = (integer(query, "limit", 1, 1000) if query.get("limit") else None) or 100
+        limit = page_size(query)
         groups, cursor = await self._groups.newest(
             limit, choice(query, "state", SHOWN), page_cursor(query), request[CALLER].sees
         )

@@ -8,9 +8,7 @@ from aiohttp import web
 
 from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival
-from shepherd.api.downloads import send_file, send_stream
 from shepherd.api.group_routes import controlled
-from shepherd.api.live_routes import send_events
 from shepherd.api.problems import problem
 from shepherd.api.query import (
     PREDICT_OPTIONS,
@@ -21,12 +19,14 @@ from shepherd.api.query import (
     job_id,
     owner_name,
     page_cursor,
+    page_size,
     public_path,
     read_query,
     read_submission,
     seconds,
     span,
 )
+from shepherd.api.replies import job_headers, send_events, send_file, send_stream
 from shepherd.errors import Forbidden, Malformed
 from shepherd.jobs import FOR_EVER, MAX_PRIORITY, MIN_PRIORITY, FailureKind, Job, Reference, State
 from shepherd.names import check_job_id
@@ -35,19 +35,7 @@ from shepherd.service.submission import Request, Submitted
 from shepherd.service.uploads import Body
 
 T = TypeVar("T")
-_FILTERS = (
-    "state",
-    "model",
-    "owner",
-    "priority",
-    "since",
-    "until",
-    "group",
-    "items",
-    "limit",
-    "cursor",
-    "files",
-)
+_FILTERS = ("state", "model", "owner", "priority", "since", "until", "group", "items")
 
 
 class JobRoutes:
@@ -92,10 +80,9 @@ class JobRoutes:
         with Arrival(request, self._uploads) as body:
             if stream:
                 async with self._streams.follow(submission, body, cancel=cancels) as follower:
-                    job = follower.job
-                    headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
+                    headers = job_headers(follower.job) | _location(request, follower.job)
                     events = self._following.events_of(follower, request.headers.get("Last-Event-ID", ""))
-                    return await send_events(request, events, headers | _location(request, job))
+                    return await send_events(request, events, headers)
             submit = self._streams.wait if cancels else self._submissions.submit
             if submission.group is None:
                 job, _ = await submit(submission, body, FOR_EVER if wait is None else wait)
@@ -118,7 +105,7 @@ class JobRoutes:
         return await self._result(request, job)
 
     async def newest(self, request: web.Request) -> web.StreamResponse:
-        query = read_query(request, _FILTERS)
+        query = read_query(request, [*_FILTERS, "limit", "cursor", "files"])
         files = "files" not in query or flag(query, "files")
         state, cursor, sees = choice(query, "state", list(State)), page_cursor(query), request[CALLER].sees
         owner, (since, until) = owner_name(query) or sees, span(query)
@@ -132,11 +119,11 @@ class JobRoutes:
         if model is not None and "@" in model:
             raise Malformed("Jobs are listed by `NAME` or `NAME:VERSION`, and not by alias.")
         name, version, _ = Reference.parse(model) if model else (None, None, None)
-        limit = integer(query, "limit", 1, 1000) if query.get("limit") else None
+        limit = page_size(query)
         if sees is not None and owner not in (None, sees):
             return web.json_response({"jobs": [], "next": None})
         filters = Filters(state, name, version, owner, cursor, items, group, since, until, priority)
-        jobs, cursor = await self._jobs.newest(limit or 100, filters)
+        jobs, cursor = await self._jobs.newest(limit, filters)
         if files:
             return await send_stream(request, "application/json; charset=utf-8", self._page(jobs, cursor))
         return web.json_response({"jobs": await self._jobs.brief_documents(jobs), "next": cursor})
@@ -175,7 +162,7 @@ class JobRoutes:
         return await act(named, owner=caller.controls)
 
     async def _result(self, request: web.Request, job: Job) -> web.StreamResponse:
-        headers = {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
+        headers = job_headers(job)
         if job.state is State.DONE:
             for file in job.outputs:
                 if file.name == "output":

@@ -1,25 +1,36 @@
-"""The routes that follow a job while it runs: its log, and its server-sent events."""
+"""The routes that look into a job while it runs: its log, its events, and a task's graphs and `out/`."""
 
 import codecs
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from aiohttp import web
 
 from shepherd.api.access import CALLER
-from shepherd.api.downloads import send_stream
 from shepherd.api.query import flag, integer, job_id, read_query
-from shepherd.service.following import Event, Following
-from shepherd.service.jobs import Jobs
+from shepherd.api.replies import send_events, send_file, send_stream
+from shepherd.jobs import Job
+from shepherd.names import check_file_name
+from shepherd.service import Service
+
+_CHANGING = {"Cache-Control": "no-store"}
 
 
 class LiveRoutes:
-    def __init__(self, jobs: Jobs, following: Following) -> None:
-        self._jobs = jobs
-        self._following = following
+    def __init__(self, service: Service) -> None:
+        self._jobs = service.jobs
+        self._following = service.following
+        self._tasks = service.tasks
 
     def table(self) -> list[web.RouteDef]:
-        return [web.get("/v1/jobs/{id}/logs", self.logs), web.get("/v1/jobs/{id}/events", self.events)]
+        return [
+            web.get("/v1/jobs/{id}/logs", self.logs),
+            web.get("/v1/jobs/{id}/events", self.events),
+            web.get("/v1/jobs/{id}/graphs", self.graphs),
+            web.get("/v1/jobs/{id}/out", self.out),
+            web.get(r"/v1/jobs/{id}/out/{name:[\s\S]+}", self.file),
+        ]
 
     async def logs(self, request: web.Request) -> web.StreamResponse:
         query = read_query(request, ["tail", "follow"])
@@ -29,30 +40,27 @@ class LiveRoutes:
         return await send_stream(request, "text/plain; charset=utf-8", _as_text(pieces))
 
     async def events(self, request: web.Request) -> web.StreamResponse:
-        read_query(request)
-        job = await self._jobs.get(job_id(request), files=False, owner=request[CALLER].sees)
-        events = self._following.events(job, request.headers.get("Last-Event-ID", ""))
+        events = self._following.events(await self._job(request), request.headers.get("Last-Event-ID", ""))
         return await send_events(request, events)
 
+    async def graphs(self, request: web.Request) -> web.Response:
+        content, note = await self._tasks.graphs(await self._job(request))
+        headers = {**_CHANGING, **({"Shepherd-Note": note} if note else {})}
+        return web.Response(body=content, content_type="application/json", headers=headers)
 
-async def send_events(
-    request: web.Request, batches: AsyncGenerator[list[Event], None], headers: Mapping[str, str] | None = None
-) -> web.StreamResponse:
-    return await send_stream(request, "text/event-stream", as_event_stream(batches), headers)
+    async def out(self, request: web.Request) -> web.Response:
+        run, files = await self._tasks.out(await self._job(request))
+        listed = [{"name": name, "size": size} for name, size in files]
+        return web.json_response({"run": run, "files": listed}, headers=_CHANGING)
 
+    async def file(self, request: web.Request) -> web.StreamResponse:
+        name = check_file_name(request.match_info["name"])
+        job, file = await self._tasks.file(await self._job(request), name)
+        return await send_file(request, file, partial(self._tasks.read, job), _CHANGING)
 
-async def as_event_stream(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
-    """An empty batch becomes a comment."""
-    async with aclosing(batches):
-        async for events in batches:
-            frames = b"".join(map(_frame, events)) or b":\n\n"
-            events.clear()  # They take several times the room of their frames, and the reader may be slow.
-            yield frames
-
-
-def _frame(event: Event) -> bytes:
-    name = f"id: {event.id}\nevent: {event.name}" if event.id else f"event: {event.name}"
-    return b"%s\ndata: %s\n\n" % (name.encode(), event.data)
+    async def _job(self, request: web.Request) -> Job:
+        read_query(request)
+        return await self._jobs.get(job_id(request), files=False, owner=request[CALLER].sees)
 
 
 async def _as_text(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:

@@ -9,12 +9,18 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from shepherd import errors
-from shepherd.api.access import Unauthorized
 from shepherd.config.settings import Settings
 from shepherd.names import quoted
 from shepherd.references import ReferenceNotAllowed
 
 logger = logging.getLogger(__name__)
+
+
+class Unauthorized(errors.ShepherdError):
+    """The request has no token, or one that is not known."""
+
+    code = "unauthorized"
+
 
 _STATUS = {
     errors.Malformed: 400,

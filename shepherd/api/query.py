@@ -58,7 +58,7 @@ SUBMIT_OPTIONS = frozenset(
 PREDICT_OPTIONS = SUBMIT_OPTIONS | {"stream"}
 
 
-class Attendance(NamedTuple):
+class ReplyMode(NamedTuple):
     """How the caller of a submission stays with its job."""
 
     wait: float | None
@@ -87,17 +87,17 @@ def _checked(url: URL, allowed: Collection[str]) -> Query:
 
 
 @lru_cache(maxsize=32)
-def read_submission(url: URL, caller: Caller, allowed: frozenset[str]) -> tuple[Request, Attendance]:
+def read_submission(url: URL, caller: Caller, allowed: frozenset[str]) -> tuple[Request, ReplyMode]:
     """A busy caller sends the same URL again and again, so it is remembered."""
     query = _checked(url, allowed)
     if "model" not in query and "group" not in query:
         raise Malformed("Say which model should run the job: add `?model=NAME`, or `?model=NAME:VERSION`.")
     if "name" in query and "group" not in query:
         raise Malformed("`name` names an item of a group, so it needs `group`. A job's own name is its `id`.")
-    attendance = _attendance(query)
-    if "group" in query and (attendance.stream or attendance.cancels):
+    mode = _reply_mode(query)
+    if "group" in query and (mode.stream or mode.cancels):
         raise Malformed("A group's item takes neither `stream` nor `on_hangup`. Follow it at its `/events`.")
-    return read_request(query, caller), attendance
+    return read_request(query, caller), mode
 
 
 def read_request(query: Query, caller: Caller) -> Request:
@@ -108,8 +108,8 @@ def read_request(query: Query, caller: Caller) -> Request:
         id=check_job_id(query["id"]) if "id" in query else None,
         params=params_text(query["params"]) if "params" in query else "{}",
         priority=integer(query, "priority", MIN_PRIORITY, MAX_PRIORITY) or 0,
-        timeout=_span(query, "timeout"),
-        expires=_span(query, "expires"),
+        timeout=_positive_seconds(query, "timeout"),
+        expires=_positive_seconds(query, "expires"),
         pin=Pin(_place(query, "pool"), _place(query, "sheep")),
         owner=caller.name,
         options=_options(query, caller),
@@ -137,6 +137,10 @@ def choice(query: Query, name: str, choices: Collection[T]) -> T | None:
     if text not in choices:
         raise Malformed(f"`{name}` must be one of {', '.join(choices)}, not {quoted(text)}.")
     return next(each for each in choices if each == text)
+
+
+def page_size(query: Query) -> int:
+    return (integer(query, "limit", 1, 1000) if query.get("limit") else None) or 100
 
 
 def page_cursor(query: Query) -> str | None:
@@ -191,12 +195,12 @@ def _moment(query: Query, name: str) -> float | None:
     return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0)
 
 
-def _attendance(query: Query) -> Attendance:
+def _reply_mode(query: Query) -> ReplyMode:
     if (on_hangup := query.get("on_hangup", "continue")) not in ("cancel", "continue"):
         raise Malformed(f"`on_hangup` must be cancel or continue, not {quoted(on_hangup)}.")
     if (stream := flag(query, "stream")) and "wait" in query:
         raise Malformed("A stream lasts until its job ends, so `stream` cannot go with `wait`.")
-    return Attendance(seconds(query, "wait"), stream, on_hangup == "cancel")
+    return ReplyMode(seconds(query, "wait"), stream, on_hangup == "cancel")
 
 
 def _options(query: Query, caller: Caller) -> Options:
@@ -221,7 +225,7 @@ def _options(query: Query, caller: Caller) -> Options:
     )
 
 
-def _span(query: Query, name: str) -> float | None:
+def _positive_seconds(query: Query, name: str) -> float | None:
     if (span := seconds(query, name)) == 0:
         raise Malformed(f"`{name}` must be more than 0 seconds.")
     return span

@@ -10,7 +10,6 @@ from shepherd.api.classic_edge import allow_any_origin, as_message, is_classic, 
 from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
 from shepherd.api.dashboard_routes import DashboardRoutes
-from shepherd.api.flock_routes import FlockRoutes
 from shepherd.api.gateway.batches.routes import BatchRoutes
 from shepherd.api.gateway.errors import in_callers_protocol
 from shepherd.api.gateway.listings import ListingRoutes
@@ -18,35 +17,30 @@ from shepherd.api.gateway.routes import GatewayRoutes
 from shepherd.api.group_routes import GroupRoutes
 from shepherd.api.job_routes import JobRoutes
 from shepherd.api.live_routes import LiveRoutes
-from shepherd.api.mirror_routes import MirrorRoutes
-from shepherd.api.monitoring_routes import MonitoringRoutes
+from shepherd.api.node_routes import NodeRoutes
 from shepherd.api.problems import explain
-from shepherd.api.sharing_routes import SharingRoutes
-from shepherd.api.task_routes import TaskRoutes
 from shepherd.api.version_routes import VersionRoutes
 from shepherd.config.settings import Settings
 from shepherd.service import Service
 
+_ROUTES = (
+    JobRoutes,
+    GroupRoutes,
+    LiveRoutes,
+    VersionRoutes,
+    GatewayRoutes,
+    BatchRoutes,
+    ListingRoutes,
+    NodeRoutes,
+    DashboardRoutes,
+    ClassicRoutes,
+)
+
 
 def make_server(service: Service) -> BoundedRunner:
     app = web.Application()
-    for route in (
-        *JobRoutes(service).table(),
-        *GroupRoutes(service.intakes, service.groups).table(),
-        *LiveRoutes(service.jobs, service.following).table(),
-        *TaskRoutes(service).table(),
-        *VersionRoutes(service.deployments, service.operations).table(),
-        *GatewayRoutes(service).table(),
-        *BatchRoutes(service).table(),
-        *ListingRoutes(service).table(),
-        *MirrorRoutes(service.mirrors).table(),
-        *FlockRoutes(service.operations).table(),
-        *SharingRoutes(service).table(),
-        *MonitoringRoutes(service).table(),
-        *DashboardRoutes(service).table(),
-        *ClassicRoutes(service).table(),
-        web.route("*", r"/{unknown:[\s\S]*}", _no_route),
-    ):
+    routes = [route for kind in _ROUTES for route in kind(service).table()]
+    for route in (*routes, web.route("*", r"/{unknown:[\s\S]*}", _no_route)):
         app.add_routes([web.route(route.method, route.path, route.handler, expect_handler=_not_yet)])
     settings = service.operations.settings
     app.middlewares.append(_boundary(Access(app.router, settings), settings))

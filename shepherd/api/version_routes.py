@@ -1,22 +1,21 @@
-"""The routes of deployments and rollbacks."""
+"""The routes of deployments, rollbacks and mirrors."""
 
 from aiohttp import web
 
 from shepherd.api.access import CALLER
-from shepherd.api.documents import aliases_document, deployment_document
 from shepherd.api.problems import problem
 from shepherd.api.query import integer, read_query, seconds
+from shepherd.api.replies import send_events
 from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
+from shepherd.documents import Document, timestamp
 from shepherd.names import check_model
-from shepherd.service import DeploymentState
-from shepherd.service.deployments import Deployments
-from shepherd.service.operations import Operations
+from shepherd.service import Alias, Deployment, DeploymentState, Service
 
 
 class VersionRoutes:
-    def __init__(self, deployments: Deployments, operations: Operations) -> None:
-        self._deployments = deployments
-        self._operations = operations
+    def __init__(self, service: Service) -> None:
+        self._deployments = service.deployments
+        self._mirrors = service.mirrors
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -24,6 +23,7 @@ class VersionRoutes:
             web.get("/v1/deployments", self.history),
             web.post("/v1/rollbacks", self.roll_back),
             web.get("/v1/canaries", self.canaries),
+            web.post("/v1/mirrors", self.mirror),
         ]
 
     async def deploy(self, request: web.Request) -> web.Response:
@@ -31,7 +31,7 @@ class VersionRoutes:
         body = await read_json(request, DeploymentBody)
         self._deployments.permit(request[CALLER].name, body["model"])
         deployment = await self._deployments.deploy(**body, wait=wait)
-        document = deployment_document(deployment)
+        document = _document(deployment)
         if deployment.state is DeploymentState.FAILED:
             detail = f"The alias has not moved. {deployment.reason}"
             return problem(422, "deployment_failed", detail, log=deployment.log, deployment=document)
@@ -41,7 +41,7 @@ class VersionRoutes:
         query = read_query(request, ["model", "limit"])
         model = check_model(query["model"]) if query.get("model") else None
         deployments = await self._deployments.history(model, integer(query, "limit", 1, 1000) or 100)
-        return web.json_response({"deployments": [deployment_document(each) for each in deployments]})
+        return web.json_response({"deployments": [_document(each) for each in deployments]})
 
     async def canaries(self, request: web.Request) -> web.Response:
         read_query(request)
@@ -52,13 +52,39 @@ class VersionRoutes:
         body = await read_json(request, RollbackBody)
         self._deployments.permit(request[CALLER].name, body["model"])
         undone, after = await self._deployments.roll_back(**body)
-        alias = body["alias"]
-        shares = aliases_document({alias: after})[alias]
         return web.json_response(
             {
                 "model": body["model"],
-                "alias": alias,
-                "versions": shares,
-                "undone": deployment_document(undone),
+                "alias": body["alias"],
+                "versions": alias_shares(after),
+                "undone": _document(undone),
             }
         )
+
+    async def mirror(self, request: web.Request) -> web.StreamResponse:
+        listed = read_query(request, ["versions"]).get("versions")
+        versions = [] if listed is None else listed.split(",")
+        return await send_events(request, self._mirrors.copy(versions))
+
+
+def alias_shares(alias: Alias) -> dict[str, int]:
+    canary = alias.canary
+    if canary is None or canary.target.version == alias.stable.version:
+        return {alias.stable.version: 100}
+    return {alias.stable.version: 100 - canary.weight, canary.target.version: canary.weight}
+
+
+def _document(deployment: Deployment) -> Document:
+    return {
+        "id": deployment.id,
+        "model": deployment.target.model,
+        "version": deployment.target.version,
+        "digest": deployment.target.digest or None,
+        "alias": deployment.alias,
+        "weight": deployment.weight,
+        "smoke": deployment.smoke,
+        "state": deployment.state,
+        "reason": deployment.reason,
+        "log": deployment.log,
+        "created_at": timestamp(deployment.created_at),
+    }

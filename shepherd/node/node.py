@@ -28,8 +28,7 @@ from shepherd.service.activity import Activity
 from shepherd.service.admission import Admission
 from shepherd.service.batches import Batches
 from shepherd.service.classic import Buckets, Classic, Starts
-from shepherd.service.deployment_check import DeploymentCheck
-from shepherd.service.deployments import Deployments
+from shepherd.service.deployments import DeploymentCheck, Deployments
 from shepherd.service.disk import Disk
 from shepherd.service.downloads import Downloads
 from shepherd.service.followers import Followers
@@ -51,7 +50,6 @@ from shepherd.service.submission import Submissions
 from shepherd.service.sweeper import Sweeper
 from shepherd.service.tasks import Tasks
 from shepherd.service.uploads import Uploads
-from shepherd.service.usage import Usage
 from shepherd.service.webhooks import keep_sending
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
@@ -188,6 +186,9 @@ class Node:
         )
         check = DeploymentCheck(flock.holds, flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
+        operations = Operations(
+            ledger, catalog, node_calls, self._present, health.check, self.reload, self._sweeper.mark
+        )
         ledger.ended.connect(JobLog().ended)
         return Service(
             submissions,
@@ -203,13 +204,10 @@ class Node:
             Tasks(jobs, node_calls, flock.live_jobs),
             Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),
-            Operations(
-                ledger, catalog, node_calls, self._present, health.check, self.reload, self._sweeper.mark
-            ),
+            operations,
             Activity(ledger, node_calls, flock),
-            Metrics(ledger, flock),
+            Metrics(ledger, flock, operations),
             Classic(starts, flock, tasks),
-            Usage(ledger),
             Disk(ledger, self._retention, groups, self._downloads, self._sweeper.mark, settings),
         )
 

@@ -18,7 +18,6 @@ from shepherd.service.operations import Operations
 from shepherd.service.streams import Streams
 from shepherd.service.submission import Submissions
 from shepherd.service.tasks import Tasks
-from shepherd.service.usage import Usage
 
 __all__ = ["Alias", "Deployment", "DeploymentState", "Filters", "Service"]
 
@@ -40,5 +39,4 @@ class Service:
     activity: Activity
     metrics: Metrics
     classic: Classic
-    usage: Usage
     disk: Disk

@@ -12,7 +12,6 @@ from shepherd.config.settings import MiB
 from shepherd.config.units import format_size
 from shepherd.errors import NotFound, TooLarge, Unavailable
 from shepherd.groups import Group
-from shepherd.jobs import Job
 from shepherd.ledger import Ledger, Notice, NoticeKind
 from shepherd.ledger.batch_files import BatchFile, content_key
 from shepherd.ledger.groups.results import Result
@@ -98,7 +97,7 @@ class Batches:
             self._uploads.under_way.discard(draft.key)
             await asyncio.to_thread(draft.path.unlink, missing_ok=True)
             if draft.size and not in_doubt:
-                await self._remove([draft.key])
+                await self._sweeper.discard([draft.key])
 
     async def add(self, file: BatchFile) -> None:
         await self._files.add(file)
@@ -121,20 +120,14 @@ class Batches:
 
     async def delete(self, file: BatchFile) -> None:
         await self._files.delete([file.key])
-        await self._remove([file.key])
-
-    async def job(self, job_id: str) -> Job:
-        """With the bytes that the ledger holds."""
-        if (job := await self._ledger.find(job_id, contents=True)) is None:
-            raise NotFound(f"There is no job `{job_id}`.", code="unknown_job")
-        return job
+        await self._sweeper.discard([file.key])
 
     async def keep_expiring(self) -> NoReturn:
         while True:
             with suppress(Unavailable):
                 while (keys := await self._files.expired()) and await self._sweeper.mark.allows_deleting():
                     await self._files.delete(keys)
-                    await self._remove(keys)
+                    await self._sweeper.discard(keys)
                     logger.info("Deleted the batches' files that have expired: %d.", len(keys))
             await asyncio.sleep(_EXPIRE_EVERY)
 
@@ -145,10 +138,6 @@ class Batches:
             await finish(notice.job_id)
 
         await Sender(self._ledger, NoticeKind.GROUP_END, deliver).run()
-
-    async def _remove(self, keys: Sequence[str]) -> None:
-        with suppress(Unavailable):  # Then the sweeper will have them.
-            await self._sweeper.remove_unnamed(keys)
 
 
 def _key_of(file_id: str) -> str:

@@ -34,15 +34,9 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
     """The first step gets the job's inputs, and waits for what that would have waited for."""
     chain = []
     for reference, target in steps:
-        key, options = (
-            new_key(),
-            Options(
-                job.options.after,
-                job.options.preprocessed,
-                caller=job.options.caller,
-                inflate=job.options.inflate,
-                source=job.options.source,
-            ),
+        key, own = new_key(), job.options
+        options = Options(
+            own.after, own.preprocessed, caller=own.caller, inflate=own.inflate, source=own.source
         )
         chain.append(
             job._replace(
@@ -59,6 +53,6 @@ def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
         job = job._replace(
             inputs=(),
             blocked_by=key,
-            options=job.options._replace(after=key, preprocessed=True, inflate=None, source=None),
+            options=own._replace(after=key, preprocessed=True, inflate=None, source=None),
         )
     return [*chain, job]

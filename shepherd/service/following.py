@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -10,18 +11,22 @@ from typing import NamedTuple
 
 from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
-from shepherd.service.body_events import BodyEvents
 from shepherd.service.followers import Follower, Followers
 from shepherd.service.jobs import Jobs
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.remote_runs import RemoteRuns
 from shepherd.service.replay import Replay, record
-from shepherd.sheep.live import HEAD, PIECE, Head, Live, LiveJobs, run_name
+from shepherd.sheep.live import HEAD, KEPT_SIZE, PIECE, Head, Live, LiveJobs, run_name
 
 KEEP_AWAKE = 10.0
 """Proxies drop a connection that has been silent for long."""
 _GATHER = 0.02
 """What a model prints within this long is sent together."""
+
+_BLANK_LINE = re.compile(rb"\r?\n\r?\n|\r\r")
+_LINE_END = re.compile(rb"\r?\n")
+_DONE = b"[DONE]"
+"""OpenAI's mark of the end. It is no value, and only the job's final state may say that it is done."""
 
 
 class Event(NamedTuple):
@@ -31,6 +36,33 @@ class Event(NamedTuple):
 
 
 _GAP = Event("gap", b"{}")
+
+
+class BodyEvents:
+    """Finds the server-sent events or JSON Lines in an HTTP model's reply, only for a reader who asks.
+
+    It is fed the body from `offset` on, which if `torn` may be inside an event.
+    """
+
+    def __init__(self, head: Head, offset: int = 0, *, torn: bool = False) -> None:
+        self._is_sse = head.is_event_stream
+        self._offset = offset
+        self._torn = torn
+        self._rest = b""
+
+    def feed(self, piece: bytes) -> list[tuple[int, bytes]]:
+        """The events that are now whole: the offset at which each ends, and its data as a line of JSON."""
+        text, start, found = self._rest + piece, 0, []
+        for end in (_BLANK_LINE if self._is_sse else _LINE_END).finditer(text, max(len(self._rest) - 3, 0)):
+            block, start = text[start : end.start()], end.end()
+            if not self._torn and (data := _data(block) if self._is_sse else block) and data != _DONE:
+                found.append((self._offset + start, _as_json(data)))
+            self._torn = False
+        if len(text) - start > KEPT_SIZE:
+            start, self._torn = len(text), True
+        self._offset += start
+        self._rest = text[start:]
+        return found
 
 
 @dataclass
@@ -223,3 +255,17 @@ class Following:
 
 def _end_id(job: Job) -> str:
     return f"end-{job.finished_at}"
+
+
+def _data(block: bytes) -> bytes:
+    lines = block.removeprefix(b"\xef\xbb\xbf").splitlines()
+    return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
+
+
+def _as_json(data: bytes) -> bytes:
+    text = data.decode(errors="replace")
+    try:
+        json.loads(text, parse_constant=int)  # Which refuses NaN.
+    except (ValueError, RecursionError):
+        return json.dumps(text).encode()
+    return text.replace("\n", " ").replace("\r", " ").encode()

@@ -131,17 +131,14 @@ class Gateway:
                 f"Each string is a job, and {most} may be queued (`limits.queued_jobs`). Send fewer."
             )
         self._admission.check_room(request.owner, len(inputs))
-        chains: list[Sequence[Job]] = [()] * len(inputs)
 
-        async def prepare(position: int) -> None:
-            async def keep(chain: Sequence[Job]) -> None:
-                chains[position] = chain
+        async def prepare(part: Part) -> Sequence[Job]:
+            async with self._submissions.prepared(request, part) as chain:
+                return chain
 
-            await self._submissions.submit_with(keep, request, inputs[position])
-
-        await prepare(0)
+        chains = [await prepare(inputs[0])]  # What is wrong with all of them is found before more are stored.
         for start in range(1, len(inputs), _STORED_AT_ONCE):
-            await asyncio.gather(*map(prepare, range(start, min(start + _STORED_AT_ONCE, len(inputs)))))
+            chains += await asyncio.gather(*map(prepare, inputs[start : start + _STORED_AT_ONCE]))
         return chains
 
     async def _run_each(self, chains: list[Sequence[Job]]) -> list[Job]:

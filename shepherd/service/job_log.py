@@ -15,20 +15,20 @@ _LONGEST_CAUSE = 300
 class JobLog:
     def __init__(self, period: float = 10) -> None:
         # Apart, so that no number of good jobs hides a failure.
-        self._failures = _Ration(period, "%d more jobs failed within %g s. `shepherd jobs` lists them.")
-        self._others = _Ration(period, "%d more jobs were done or cancelled within %g s.")
+        self._failures = _RateLimit(period, "%d more jobs failed within %g s. `shepherd jobs` lists them.")
+        self._others = _RateLimit(period, "%d more jobs were done or cancelled within %g s.")
 
     def ended(self, jobs: list[Job]) -> None:
         failed, others = [job for job in jobs if job.failure], [job for job in jobs if not job.failure]
-        for ration, some in ((self._failures, failed), (self._others, others)):
-            allowed = ration.take(len(some))
+        for limit, some in ((self._failures, failed), (self._others, others)):
+            allowed = limit.take(len(some))
             for job in some[:allowed]:
                 _write(logging.INFO, job)
             for job in some[allowed:] if logger.isEnabledFor(logging.DEBUG) else ():
                 _write(logging.DEBUG, job)
 
 
-class _Ration:
+class _RateLimit:
     def __init__(self, period: float, summary: str) -> None:
         self._period = period
         self._summary = summary

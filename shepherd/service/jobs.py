@@ -1,7 +1,7 @@
 """What can be asked about accepted jobs: to see, cancel, retry or delete them, and to read their files."""
 
 import logging
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Literal
 
@@ -14,6 +14,7 @@ from shepherd.ledger import Filters, Ledger
 from shepherd.names import quoted
 from shepherd.service.admission import Admission
 from shepherd.service.sweeper import Sweeper
+from shepherd.service.uploads import Part
 from shepherd.sheep.flock import Flock
 from shepherd.storage import Store
 
@@ -154,8 +155,15 @@ class Jobs:
                 async for chunk in chunks:
                     yield chunk
 
-    async def content(self, file: File) -> bytes:
-        return b"".join([chunk async for chunk in self.read(file)])
+    async def content(self, file: File, start: int = 0, size: int | None = None) -> bytes:
+        stop = None if size is None else min(start + size, file.size)
+        return b"".join([chunk async for chunk in self.read(file, start, stop)])
+
+    async def inputs_of(self, job: Job) -> AsyncIterator[Part]:
+        """As the body of another submission."""
+        for file in job.inputs:
+            async with aclosing(self.read(file)) as chunks:
+                yield Part(file.name, file.content_type, chunks)
 
     async def delete(self, job_id: str, owner: str | None = None) -> None:
         job = await self.get(job_id, files=False, owner=owner)
@@ -175,6 +183,11 @@ class Jobs:
                 if deleted := await self._ledger.delete_if_final(step.key):
                     folders |= {step.key, *deleted.folders}
             await self._sweeper.remove_unnamed(folders)
+
+    async def first_step(self, job: Job) -> Job:
+        """The job that has the inputs as they were sent, which `preprocess` makes another one."""
+        steps = await self._preprocessing(job)
+        return (steps and await self._ledger.find(steps[-1].id, contents=True)) or job
 
     async def _preprocessing(self, job: Job) -> list[Job]:
         """The jobs that were made to run before this one, the nearest first."""

@@ -1,19 +1,27 @@
-"""What an operator can ask of a node: its models, its sheep, its health, and a reload."""
+"""What an operator can ask of a node: its models, its sheep, who has used them, its health, and a reload."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
+from shepherd import clock
 from shepherd.catalog import Catalog
 from shepherd.config.settings import Settings
+from shepherd.documents import Document, timestamp
+from shepherd.errors import Malformed
 from shepherd.ledger import Alias, Ledger
+from shepherd.ledger.usage import BY, Total
 from shepherd.scheduling import SheepState, SheepView
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.store_mark import BEHIND, StoreMark
 from shepherd.sheep.dispatch.reports import Report
 
+__all__ = ["BY", "ModelStatus", "Operations", "SheepStatus"]
+
 _LOOKUPS_AT_ONCE = 8
+_USUAL_SPAN, _MOST_ROWS = 7 * 86400.0, 20_000
+"""Of a question about usage."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,6 @@ class Operations:
             if found or queued[name] or aliases[name]
         ]
 
-    def aliases(self, model: str) -> dict[str, Alias]:
-        return {name: alias for (owner, name), alias in self.ledger.aliases.current.items() if owner == model}
-
     def sheep(self) -> list[SheepStatus]:
         return [self._status(sheep) for sheep in self.node_calls.sheep()]
 
@@ -82,7 +87,30 @@ class Operations:
         sheep = self.node_calls.find(name)
         return await self.node_calls.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
 
+    async def usage(
+        self,
+        since: float | None,
+        until: float | None,
+        by: Sequence[str],
+        owner: str | None,
+        model: str | None,
+    ) -> list[Document]:
+        until = clock.now() if until is None else until
+        since = until - _USUAL_SPAN if since is None else since
+        totals = await self.ledger.usage(since, until, by, owner, model, _MOST_ROWS + 1)
+        if len(totals) > _MOST_ROWS:
+            raise Malformed(
+                f"That is more than {_MOST_ROWS:,} rows. Shorten the span, or divide it `by` less."
+            )
+        return [_usage_document(total) for total in totals]
+
     def _status(self, sheep: Report) -> SheepStatus:
         slot = sheep.slot
         node = slot.node or self.node_calls.node
         return SheepStatus(replace(sheep.view, id=slot.id), node, slot.pool.name, slot.gpus, sheep.loads)
+
+
+def _usage_document(total: Total) -> Document:
+    fields = total._asdict() | {"sheep_seconds": round(total.sheep_seconds, 6)}
+    times = {name: timestamp(fields.pop(name)) for name in ("day", "hour")}
+    return {name: time for name, time in times.items() if time} | fields

@@ -18,7 +18,7 @@ class Replay:
 
     async def pieces(self, file: File, start: int) -> AsyncGenerator[bytes, None]:
         for offset in range(start, file.size, _BLOCK):
-            block = await self._read(file, offset, _BLOCK)
+            block = await self._jobs.content(file, offset, _BLOCK)
             for at in range(0, len(block), PIECE):
                 yield block[at : at + PIECE]
 
@@ -34,7 +34,7 @@ class Replay:
         """From that number on, or from the first that is kept. Each list comes with its first's number."""
         if (file := record(job, EVENTS)) is None:
             return
-        first, newline, _ = (await self._read(file, 0, 32)).partition(b"\n")
+        first, newline, _ = (await self._jobs.content(file, 0, 32)).partition(b"\n")
         number, rest, left = int(first), b"", file.size - len(first) - len(newline)
         async with aclosing(self.pieces(file, file.size - left)) as pieces:
             async for piece in pieces:
@@ -51,7 +51,7 @@ class Replay:
         if tail is not None:
             start = await self._start_of_last(file, tail)
         elif start > JOB_LOG_HEAD:
-            dropped, length = read_gap(await self._read(file, JOB_LOG_HEAD, LONGEST_GAP))
+            dropped, length = read_gap(await self._jobs.content(file, JOB_LOG_HEAD, LONGEST_GAP))
             if (missed := JOB_LOG_HEAD + dropped - start) > 0:
                 yield gap_note(missed)
             start = JOB_LOG_HEAD + length + max(-missed, 0)
@@ -63,13 +63,9 @@ class Replay:
         finder = LineFinder(lines)
         for stop in range(file.size, 0, -_BLOCK):
             start = max(stop - _BLOCK, 0)
-            if (found := finder.look(await self._read(file, start, stop - start))) is not None:
+            if (found := finder.look(await self._jobs.content(file, start, stop - start))) is not None:
                 return start + found
         return 0
-
-    async def _read(self, file: File, start: int, size: int) -> bytes:
-        chunks = self._jobs.read(file, start, min(start + size, file.size))
-        return b"".join([chunk async for chunk in chunks])
 
 
 def record(job: Job, name: str) -> File | None:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from shepherd import clock
@@ -115,32 +116,22 @@ class Submissions:
                 return Submitted(await watch.wait(await self._repeated(request, upload), wait), new=False)
             return Submitted(await watch.wait(job, wait), new=True)
 
-    async def submit_with(
-        self,
-        commit: Callable[[Sequence[Job]], Awaitable[None]],
-        request: Request,
-        body: Body,
-        unchecked: Target | None = None,
-    ) -> None:
-        """Store the inputs, and leave it to `commit` to accept the job, behind its pre-processing.
+    @asynccontextmanager
+    async def prepared(
+        self, request: Request, body: Body, unchecked: Target | None = None
+    ) -> AsyncIterator[list[Job]]:
+        """Store the inputs, and give the job behind its pre-processing. The caller commits them.
 
         An `unchecked` target need not exist, since that job is not going to run.
         """
         self._admission.check_open()
         self._admission.permit(request.owner, request.model.model, request.priority)
         self._admission.check_room(request.owner)
-        plan = Plan(unchecked, request.options) if unchecked else await self.plan(request, None)
+        plan = Plan(unchecked, request.options) if unchecked else await self.plan(request)
         with self._upload(new_key(), request) as upload:
-            if isinstance(body, Form):
-                body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
-            await upload.receive(body)
-            _drop_empty_body(request, body, upload)
-            if isinstance(body, Part) and body.gzip:
-                plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
+            await self._receive(request, plan, body, upload)
             upload.wanted = True
-            await commit(
-                make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
-            )
+            yield self._chain(request, plan, body, upload)
 
     def forget_plans(self) -> None:
         """The config or the catalog has changed."""
@@ -170,19 +161,15 @@ class Submissions:
         except (Malformed, NotFound, QueueFull, Unavailable, Unschedulable):
             if not (request.id and (earlier := await self._ledger.find(request.id, files=False))):
                 raise
-            await upload.receive(self._as_taken(body, earlier.target) if isinstance(body, Form) else body)
+            await upload.receive(self._as_taken(body, earlier.target))
             return None
-        if isinstance(body, Form):
-            body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
-        await upload.receive(body)
-        _drop_empty_body(request, body, upload)
+        await self._receive(request, plan, body, upload)
         while plan.epoch != self._ledger.aliases.epoch:  # Or a rollback could miss the job.
             plan = await self.plan(request, target)
-        if isinstance(body, Part) and body.gzip:
-            plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
-        chain = make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
         job, accepted = self._ledger.accept(
-            chain, unhurried=unhurried, limit=self._admission.limits.queued_jobs
+            self._chain(request, plan, body, upload),
+            unhurried=unhurried,
+            limit=self._admission.limits.queued_jobs,
         )
         upload.wanted = True  # If the commit is in doubt, the sweeper decides.
         if not (fresh := await accepted):
@@ -193,8 +180,22 @@ class Submissions:
         upload.files = []
         return job.without_contents() if upload.size > _HELD_WHILE_WAITING else job
 
-    def _as_taken(self, form: Form, target: Target) -> Body:
-        return form.whole() if self._admission.settings(target).http else form
+    async def _receive(self, request: Request, plan: Plan, body: Body, upload: Upload) -> None:
+        """Where a job's inputs come from elsewhere, an empty body is no input."""
+        body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
+        await upload.receive(body)
+        if request.options.source and upload.size:
+            raise Malformed("`from` is the job's input, so the request takes no body.")
+        if request.options.source or (request.options.after and isinstance(body, Part) and not upload.size):
+            upload.files.clear()
+
+    def _as_taken(self, body: Body, target: Target) -> Body:
+        return body.whole() if isinstance(body, Form) and self._admission.settings(target).http else body
+
+    def _chain(self, request: Request, plan: Plan, body: Body, upload: Upload) -> list[Job]:
+        if isinstance(body, Part) and body.gzip:
+            plan = plan._replace(options=plan.options._replace(inflate=self._admission.limits.input_size))
+        return make_chain(_make_job(request, plan, upload.key, upload.files, upload.digest), plan.steps)
 
     def _upload(self, key: str, request: Request) -> Upload:
         return Upload(self.uploads, key, self._admission.limits.input_size, hashed=bool(request.id))
@@ -269,14 +270,6 @@ class Submissions:
                 code="id_in_use",
             )
         return job.without_contents()
-
-
-def _drop_empty_body(request: Request, body: Body, upload: Upload) -> None:
-    """Where a job's inputs come from elsewhere, it is no input."""
-    if request.options.source and upload.size:
-        raise Malformed("`from` is the job's input, so the request takes no body.")
-    if request.options.source or (request.options.after and isinstance(body, Part) and not upload.size):
-        upload.files.clear()
 
 
 def _make_job(request: Request, plan: Plan, key: str, inputs: Sequence[File], digest: str = "") -> Job:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -34,6 +34,11 @@ class Sweeper:
         for folder in unnamed:
             await self.store.delete(folder)
         return unnamed
+
+    async def discard(self, folders: Collection[str]) -> None:
+        """As `remove_unnamed`, but what an outage keeps is left to the next sweep."""
+        with suppress(Unavailable):
+            await self.remove_unnamed(folders)
 
     async def sweep(self, uploading: Iterable[str], before: float) -> None:
         """Remove what a crash in mid-upload, or an outage in mid-delete, has left.

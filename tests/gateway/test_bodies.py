@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from urllib3 import encode_multipart_formdata
 
+from shepherd.api.gateway.answers import MOST_HELD, Events
 from shepherd.api.gateway.bodies import Multipart, Spool, _inflated, form_boundary, json_fields
-from shepherd.api.gateway.events import MOST_HELD, Events
 from shepherd.errors import Malformed, TooLarge
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -14,9 +14,8 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, File, State, Waiting
 from shepherd.service import followers as followers_module
 from shepherd.service.admission import Admission
-from shepherd.service.body_events import BodyEvents
 from shepherd.service.followers import Followers
-from shepherd.service.following import Cursor, Following
+from shepherd.service.following import BodyEvents, Cursor, Following
 from shepherd.service.jobs import Jobs
 from shepherd.service.remote_runs import Copy, apply, news
 from shepherd.service.replay import Replay

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shepherd.jobs import Job, State, Target
-from shepherd.service.tallies import MOST_MODELS, STEPS, Tallies, Tally, quantile
+from shepherd.service.activity import MOST_MODELS, STEPS, Tallies, Tally, quantile
 
 NOON = 1_800_000_000.0
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import zlib
 from contextlib import aclosing, suppress
 from typing import Any
@@ -9,10 +10,8 @@ from typing import Any
 from aiohttp import web
 
 from shepherd.api.bodies import SMALL
-from shepherd.api.downloads import INERT, STREAMING, send_file
 from shepherd.api.gateway.bodies import LARGEST_JSON, LONGEST_FIELD
-from shepherd.api.gateway.errors import JOB, NO_RETRY, PASSING, Fault, job_headers
-from shepherd.api.gateway.events import Events
+from shepherd.api.gateway.errors import JOB, NO_RETRY, PASSING, Fault
 from shepherd.api.gateway.python_models import (
     PLAIN_TEXT,
     BadAnswer,
@@ -22,6 +21,8 @@ from shepherd.api.gateway.python_models import (
     result_of,
 )
 from shepherd.api.problems import explain
+from shepherd.api.replies import INERT, STREAMING, job_headers, send_file
+from shepherd.config.settings import MiB
 from shepherd.config.units import format_size
 from shepherd.jobs import File, Job, State, Target
 from shepherd.service import Service
@@ -32,6 +33,47 @@ from shepherd.service.uploads import Part
 QUIET = 15.0
 """Seconds of silence after which a stream gets a comment, and with the first its 200."""
 _EVENT_STREAM = {"content-type": "text/event-stream; charset=utf-8"}
+
+MOST_HELD = 4 * MiB
+_LAST = (
+    rb"(?:message_stop|response\.(?:completed|incomplete|failed)|image_\w+\.completed"
+    rb"|transcript\.text\.done|speech\.audio\.done)"
+)
+_FINAL = re.compile(
+    rb'^(?:data: ?(?:\[DONE\]|\{"type": ?"%s")|event: ?%s\r?$)' % (_LAST, _LAST), re.MULTILINE
+)
+
+
+class Events:
+    """Passes on a server's events whole, so that one of Shepherd's can follow.
+
+    A client takes the last event for success, so that may go out only once the job is committed.
+    """
+
+    def __init__(self) -> None:
+        self.held = bytearray()
+        self.takes_comments = True
+        """Not within an event; nor after one with an id, where a comment breaks OpenAI's client."""
+        self.cut = False
+        """What has gone out ends within an event, which was too large to hold."""
+        self._final = False
+
+    def feed(self, piece: bytes) -> bytes:
+        """What may go out now."""
+        held, seen = self.held, len(self.held)
+        held += piece
+        end = 0 if self._final else _boundary(held, max(seen - 2, 0), len(held))
+        if end and (final := _FINAL.search(held, 0, end)):
+            self._final, end = True, _boundary(held, 0, final.start())
+        if end:
+            self.cut = False
+        if len(held) - end > MOST_HELD:
+            self.cut, self.takes_comments, end = True, False, len(held) - 1
+        ready = bytes(held[:end])
+        del held[:end]
+        if ready.startswith(b"id:") or b"\nid:" in ready:
+            self.takes_comments = False
+        return ready
 
 
 class Answer:
@@ -192,8 +234,7 @@ class Answer:
         if answered is None or answered[0].ok:
             return Fault.of_job(await self._service.gateway.culprit(job))
         head, file = answered
-        body = [piece async for piece in self._service.jobs.read(file, 0, min(file.size, LONGEST_FIELD))]
-        return Fault.of_server(head.status, b"".join(body))
+        return Fault.of_server(head.status, await self._service.jobs.content(file, 0, LONGEST_FIELD))
 
     async def _output(self, job: Job) -> tuple[str, bytes]:
         file = next((file for file in job.outputs if file.name == "output"), None)
@@ -211,3 +252,9 @@ class Answer:
 
 def _checksum(text: str, before: int = 0) -> int:
     return zlib.crc32(text.encode(errors="replace"), before)
+
+
+def _boundary(text: bytearray, start: int, stop: int) -> int:
+    """Where the last whole event ends, or 0."""
+    ends = [at + len(gap) for gap in (b"\n\n", b"\n\r\n") if (at := text.rfind(gap, start, stop)) >= 0]
+    return max(ends, default=0)

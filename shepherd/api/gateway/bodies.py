@@ -33,7 +33,7 @@ LARGEST_JSON = 64 * MiB
 MOST_TOKENS = 4_000_000
 """Strings and brackets in one JSON body."""
 LONGEST_FIELD = 64 * KiB
-_QUICK = 32 * KiB
+QUICK = 32 * KiB
 """Up to this size, a body is looked through sooner than a thread could be asked to."""
 _PIECE = 256 * KiB
 
@@ -114,7 +114,7 @@ class Spool:
         return os.pread(self._file.fileno(), max(stop - start, 0), start)
 
     async def study(self, look: Callable[[], T]) -> T:
-        return look() if self.size <= _QUICK else await asyncio.to_thread(look)
+        return look() if self.size <= QUICK else await asyncio.to_thread(look)
 
     def scan(self, look: Callable[[View], T]) -> T:
         if self._file is None:
@@ -152,7 +152,7 @@ class JsonBody(NamedTuple):
     def read(cls, spool: Spool) -> Self:
         """A large one is not parsed here, so it costs no memory. Its model has the last word on it."""
         start = len(codecs.BOM_UTF8) if spool.read(0, 3) == codecs.BOM_UTF8 else 0
-        if spool.size <= _QUICK:
+        if spool.size <= QUICK:
             _parsed(spool.read(start, spool.size), "The body")
         return cls(spool, start, spool.scan(lambda view: json_fields(view, start)))
 

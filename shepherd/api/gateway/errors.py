@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 
+from shepherd.api.replies import job_headers
 from shepherd.jobs import FailureKind, Job
 
 JOB = web.RequestKey("job", Job)
@@ -112,10 +113,6 @@ class Fault(NamedTuple):
 
     def headers(self, request: web.Request) -> Mapping[str, str]:
         return {**(job_headers(request[JOB]) if JOB in request else {}), **(NO_RETRY if self.lasting else {})}
-
-
-def job_headers(job: Job) -> dict[str, str]:
-    return {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
 
 
 def protocol_of(request: web.Request) -> Protocol | None:

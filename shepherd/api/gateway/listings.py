@@ -4,10 +4,11 @@ from aiohttp import web
 
 from shepherd import __version__
 from shepherd.api.access import CALLER
-from shepherd.api.documents import model_document
 from shepherd.api.query import read_query
+from shepherd.api.version_routes import alias_shares
 from shepherd.documents import Document
 from shepherd.service import Service
+from shepherd.service.operations import ModelStatus
 
 PAGING = ("limit", "after_id", "before_id", "beta")
 """Anthropic's client may send these. There is only one page."""
@@ -35,7 +36,7 @@ class ListingRoutes:
         ]
         return web.json_response(
             {
-                "models": [model_document(model) for model in models],
+                "models": [_document(model) for model in models],
                 "object": "list",
                 "data": [_entry(model.name) for model in models],
                 "has_more": False,
@@ -58,6 +59,15 @@ class ListingRoutes:
     async def ready(self, request: web.Request) -> web.Response:
         await self._operations.check()
         return web.json_response({"ready": True})
+
+
+def _document(model: ModelStatus) -> Document:
+    return {
+        "name": model.name,
+        "versions": model.versions,
+        "aliases": {name: alias_shares(alias) for name, alias in model.aliases.items()},
+        "queued": model.queued,
+    }
 
 
 def _entry(name: str) -> Document:

@@ -10,12 +10,11 @@ from typing import Any, Protocol
 
 from shepherd.api.gateway.bodies import LONGEST_FIELD, STRING, JsonBody, Multipart, View
 from shepherd.config.units import format_size
+from shepherd.documents import Document
 from shepherd.errors import Malformed, ShepherdError, TooLarge
 from shepherd.jobs import Job
 from shepherd.names import quoted
 from shepherd.service.uploads import Part
-
-Document = dict[str, Any]
 
 MOST_STRINGS = 2048
 PLAIN_TEXT = "text/plain; charset=utf-8"
@@ -196,18 +195,23 @@ class Embeddings(Vectors):
 
     @classmethod
     def read(cls, body: JsonBody) -> "Embeddings":
-        if (encoding := body.value("encoding_format")) not in (None, "float", "base64"):
-            raise Malformed("`encoding_format` must be `float` or `base64`.")
+        as_base64 = is_base64(body.value("encoding_format"))
         others = [name for name in body.fields if name not in ("model", "input", "encoding_format")]
         if sum(len(name) + body.fields[name][1] - body.fields[name][0] for name in others) > LONGEST_FIELD:
             raise TooLarge(f"The fields beside `input` may take {format_size(LONGEST_FIELD)} together.")
         params = {name: body.value(name) for name in others}
-        return cls(params, encoding == "base64", body)
+        return cls(params, as_base64, body)
 
     async def inputs(self) -> list[Part]:
         spool, span = self.body.spool, self.body.fields.get("input", (0, 0))
         texts = await spool.study(lambda: spool.scan(lambda view: _texts(view, *span)))
         return [Part("input", PLAIN_TEXT, text) for text in texts]
+
+
+def is_base64(encoding: object) -> bool:
+    if encoding not in (None, "float", "base64"):
+        raise Malformed("`encoding_format` must be `float` or `base64`.")
+    return encoding == "base64"
 
 
 def _own_entry(document: Document) -> Document:

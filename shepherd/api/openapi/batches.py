@@ -6,6 +6,7 @@ from shepherd.api.openapi.parts import Operation, content, option, reply
 from shepherd.api.openapi.shapes import (
     BYTES,
     COUNT,
+    FLAG,
     ID,
     TEXT,
     Schema,
@@ -18,7 +19,6 @@ from shepherd.api.openapi.shapes import (
     record,
 )
 
-_FLAG = {"type": "boolean"}
 _SECONDS = between(1, LONGEST)
 _AFTER = option("after", TEXT, "The `last_id` of the page before.")
 _FILE = record(
@@ -71,7 +71,7 @@ _REQUEST = record(
 
 def _page(entry: Schema) -> Schema:
     ids = {"first_id": or_null(TEXT), "last_id": or_null(TEXT)}
-    return reply("A page.", record(object=one_of(["list"]), data=many(entry), **ids, has_more=_FLAG))
+    return reply("A page.", record(object=one_of(["list"]), data=many(entry), **ids, has_more=FLAG))
 
 
 BATCHES = {
@@ -99,7 +99,7 @@ BATCHES = {
     "DELETE /v1/files/{id}": Operation(
         "deleteFile",
         "Delete a file",
-        {200: reply("It is gone.", record(id=TEXT, object=one_of(["file"]), deleted=_FLAG))},
+        {200: reply("It is gone.", record(id=TEXT, object=one_of(["file"]), deleted=FLAG))},
     ),
     "POST /v1/batches": Operation(
         "createBatch",

@@ -7,6 +7,7 @@ from shepherd.api.openapi.shapes import (
     ANYTHING,
     BYTES,
     COUNT,
+    FLAG,
     TEXT,
     Schema,
     about,
@@ -16,7 +17,6 @@ from shepherd.api.openapi.shapes import (
     record,
 )
 
-_FLAG = {"type": "boolean"}
 _MODEL = about(TEXT, "NAME, NAME:VERSION or NAME@ALIAS.")
 _ENTRY = {
     "id": TEXT,
@@ -27,10 +27,10 @@ _ENTRY = {
     "display_name": TEXT,
     "created_at": TEXT,
 }
-LISTED = {"object": one_of(["list"]), "data": many(record(**_ENTRY)), "has_more": _FLAG}
+LISTED = {"object": one_of(["list"]), "data": many(record(**_ENTRY)), "has_more": FLAG}
 
-_JSON = content(record("stream", model=_MODEL, stream=_FLAG))
-_FORM = content(record("file", "stream", model=_MODEL, file=BYTES, stream=_FLAG), "multipart/form-data")
+_JSON = content(record("stream", model=_MODEL, stream=FLAG))
+_FORM = content(record("file", "stream", model=_MODEL, file=BYTES, stream=FLAG), "multipart/form-data")
 _ANSWER = with_headers(
     reply("The model's answer, whole or as a stream.", ANYTHING, "*/*"), "Shepherd-Job", "Shepherd-Model"
 )
@@ -64,7 +64,7 @@ GATEWAY = {
     "GET /v2/models/{name}/ready": Operation(
         "checkModel",
         "See that a request would be taken",
-        {200: reply("It would.", record(name=TEXT, ready=_FLAG))},
+        {200: reply("It would.", record(name=TEXT, ready=FLAG))},
     ),
     "GET /v2": Operation(
         "getServerMetadata",
@@ -72,10 +72,10 @@ GATEWAY = {
         {200: reply("It.", record(name=TEXT, version=TEXT, extensions=many(TEXT)))},
     ),
     "GET /v2/health/live": Operation(
-        "checkServerLive", "As /healthz", {200: reply("It answers.", record(live=_FLAG))}
+        "checkServerLive", "As /healthz", {200: reply("It answers.", record(live=FLAG))}
     ),
     "GET /v2/health/ready": Operation(
-        "checkServerReady", "As /readyz", {200: reply("It can accept jobs.", record(ready=_FLAG))}
+        "checkServerReady", "As /readyz", {200: reply("It can accept jobs.", record(ready=FLAG))}
     ),
 }
 

@@ -14,7 +14,19 @@ from shepherd.api.openapi.parts import (
     reply,
     with_headers,
 )
-from shepherd.api.openapi.shapes import COUNT, ID, TEXT, about, many, matching, named, one_of, or_null, record
+from shepherd.api.openapi.shapes import (
+    COUNT,
+    FLAG,
+    ID,
+    TEXT,
+    about,
+    many,
+    matching,
+    named,
+    one_of,
+    or_null,
+    record,
+)
 from shepherd.groups import SHOWN
 from shepherd.jobs import FailureKind, State
 from shepherd.names import KEY
@@ -55,7 +67,7 @@ GROUPS = {
                 if each["name"] in OPTIONS
             ),
             option("match", TEXT, "Only the objects whose keys below `from` fit this, such as *.wav."),
-            option("open", {"type": "boolean", "default": False}, "With no body: items are added as jobs."),
+            option("open", {**FLAG, "default": False}, "With no body: items are added as jobs."),
         ],
         {"description": "JSON Lines, an item a line.", **content(named("Item"), JSON_LINES)},
     ),
@@ -80,7 +92,7 @@ GROUPS = {
         {200: reply("JSON Lines, an item a line.", named("ItemResult"), JSON_LINES)},
         [
             option("state", one_of(state for state in State if state.final), "Only those in this state."),
-            option("raw", {"type": "boolean", "default": False}, "A JSON result is given as its text."),
+            option("raw", {**FLAG, "default": False}, "A JSON result is given as its text."),
         ],
     ),
     "GET /v1/groups/{id}/failures": Operation(

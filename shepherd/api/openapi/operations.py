@@ -28,6 +28,7 @@ from shepherd.api.openapi.parts import (
 from shepherd.api.openapi.shapes import (
     ANYTHING,
     COUNT,
+    FLAG,
     ID,
     MODEL,
     MODEL_PARTS,
@@ -44,7 +45,7 @@ from shepherd.api.openapi.shapes import (
 from shepherd.api.openapi.sharing import SHARING
 from shepherd.jobs import State
 from shepherd.names import KEY, VERSION_NAME
-from shepherd.service.tallies import WINDOWS
+from shepherd.service.activity import WINDOWS
 
 _JOB = reply("The job.", named("Job"))
 _SHEEP = reply("The sheep.", named("Sheep"))
@@ -90,9 +91,7 @@ _JOBS = {
         },
         [
             *SUBMISSION,
-            option(
-                "stream", {"type": "boolean", "default": False}, "Answer with its events. Not with `wait`."
-            ),
+            option("stream", {**FLAG, "default": False}, "Answer with its events. Not with `wait`."),
         ],
         INPUTS,
     ),
@@ -113,14 +112,14 @@ _JOBS = {
             option("state", one_of(State), "Only those in this state."),
             option("model", matching(f"{MODEL_PARTS}(?::{VERSION_NAME.pattern})?"), "NAME or NAME:VERSION."),
             option("group", ID, "Only this group's items, from the last to the first. Not with `model`."),
-            option("items", {"type": "boolean"}, "Off: no jobs of groups. On: only those."),
+            option("items", FLAG, "Off: no jobs of groups. On: only those."),
             OWNER,
             option("priority", PRIORITY, "Only those of this priority."),
             SINCE,
             UNTIL,
             LIMIT,
             option("cursor", matching(KEY.pattern), "The `next` of the page before."),
-            option("files", {"type": "boolean", "default": True}, "Off: jobs come as `BriefJob`."),
+            option("files", {**FLAG, "default": True}, "Off: jobs come as `BriefJob`."),
         ],
     ),
     "GET /v1/jobs/{id}": Operation("getJob", "Read a job", {200: _JOB, 429: TOO_MANY}, [WAIT]),
@@ -131,7 +130,7 @@ _JOBS = {
         "getJobLog",
         "Read what the model has printed for a job",
         {200: _LOG, 429: TOO_MANY},
-        [TAIL, option("follow", {"type": "boolean", "default": False}, "Go on until the job ends.")],
+        [TAIL, option("follow", {**FLAG, "default": False}, "Go on until the job ends.")],
     ),
     "GET /v1/jobs/{id}/events": Operation(
         "followJob",

@@ -14,6 +14,7 @@ Schema = dict[str, Any]
 
 ANYTHING: Schema = {}
 TEXT: Schema = {"type": "string"}
+FLAG: Schema = {"type": "boolean"}
 NUMBER: Schema = {"type": "number"}
 COUNT: Schema = {"type": "integer", "minimum": 0}
 SHARE: Schema = {"type": "number", "minimum": 0, "maximum": 1}
@@ -74,7 +75,7 @@ SCHEMAS: dict[str, Schema] = {
         id=ID,
         owner=about(or_null(TEXT), "The name of the token that submitted it."),
         state=about(one_of(SHOWN), "`done`: every item is final. `failed`: the list could not be read."),
-        open=about({"type": "boolean"}, "Whether items can be added."),
+        open=about(FLAG, "Whether items can be added."),
         models=about(many(TEXT), "Each NAME:VERSION that its items run on."),
         priority=PRIORITY,
         params={"type": "object"},
@@ -156,7 +157,7 @@ SCHEMAS: dict[str, Schema] = {
     "Failure": record(kind=one_of(FailureKind), message=TEXT, traceback=or_null(TEXT)),
     "Container": record(
         exit_code=or_null({"type": "integer"}),
-        oom_killed={"type": "boolean"},
+        oom_killed=FLAG,
         peak_memory=about(or_null(COUNT), "Bytes."),
         cpu_seconds=or_null(NUMBER),
     ),
@@ -199,7 +200,7 @@ SCHEMAS: dict[str, Schema] = {
         model=MODEL,
         alias=_ALIAS,
         version=about(matching(VERSION_NAME.pattern), "Undo only a deployment of this version."),
-        dry_run=about({"type": "boolean"}, "Answer as if it were done, and change nothing."),
+        dry_run=about(FLAG, "Answer as if it were done, and change nothing."),
     )
     | {"additionalProperties": False},
     "Rollback": record(model=TEXT, alias=TEXT, versions=_SHARES, undone=named("Deployment")),

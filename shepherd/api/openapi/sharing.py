@@ -3,6 +3,7 @@
 from shepherd.api.openapi.parts import OWNER, SINCE, TOO_LARGE, UNTIL, Operation, content, option, reply
 from shepherd.api.openapi.shapes import (
     COUNT,
+    FLAG,
     MODEL,
     NUMBER,
     TEXT,
@@ -16,9 +17,8 @@ from shepherd.api.openapi.shapes import (
     record,
 )
 from shepherd.service.disk import KINDS
-from shepherd.service.usage import BY
+from shepherd.service.operations import BY
 
-_FLAG = {"type": "boolean"}
 _CLOSED = {"additionalProperties": False}
 _ONE_OF_BY = f"(?:{'|'.join(BY)})"
 _USAGE = record(
@@ -40,7 +40,7 @@ _ENTRIES = many(
         bytes=or_null(COUNT),
         jobs=or_null(COUNT),
         needed_by=about(or_null(TEXT), "In words."),
-        prunable=about(_FLAG, "Whether any pruning would remove it."),
+        prunable=about(FLAG, "Whether any pruning would remove it."),
     )
 )
 _NOTES = about(many(TEXT), "What could not be seen or done, and why.")
@@ -107,7 +107,7 @@ SHARING = {
         "prune",
         "Free what nothing needs",
         {
-            200: reply("What went, or would.", record(dry_run=_FLAG, freed=_ENTRIES, notes=_NOTES)),
+            200: reply("What went, or would.", record(dry_run=FLAG, freed=_ENTRIES, notes=_NOTES)),
             413: TOO_LARGE,
         },
         body=content(
@@ -119,7 +119,7 @@ SHARING = {
                     {**NUMBER, "minimum": 0}, "Also jobs and groups that ended this many seconds ago."
                 ),
                 model=about(MODEL, "Only what is this model's."),
-                dry_run=about(_FLAG, "Answer as if it were done, and change nothing."),
+                dry_run=about(FLAG, "Answer as if it were done, and change nothing."),
             )
             | _CLOSED
         ),

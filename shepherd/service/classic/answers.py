@@ -67,7 +67,7 @@ class Classic:
         return await self._written_back(job)
 
     async def inputs(self, job_id: str, owner: str | None) -> tuple[File, ...]:
-        return (await self._starts.first_step(await self._get(job_id, owner))).inputs
+        return (await self._starts.jobs.first_step(await self._get(job_id, owner))).inputs
 
     async def sheep(self) -> dict[str, SheepStatus]:
         """By id; those of other nodes as `NODE.ID`."""

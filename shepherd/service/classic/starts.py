@@ -1,10 +1,9 @@
 """Starts a classic job: from its payload, from its bucket, or from its earlier run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from shepherd import clock
@@ -74,16 +73,6 @@ class Starts:
             with suppress(Unavailable):  # It is accepted, and its end will be written back.
                 await self.buckets.update(start.job_id)
 
-    async def first_step(self, job: Job) -> Job:
-        """The job that has the inputs as they were sent, which `preprocess` makes another one."""
-        while job.options.preprocessed:
-            if (step := await self.ledger.find(job.options.after or "", contents=True)) is None:
-                break
-            if step.key != step.id:  # It was deleted, and a caller has chosen its id.
-                break
-            job = step
-        return job
-
     def _check_bucket_name(self, start: Start) -> None:
         if (s3 := self.settings().s3) is None:
             return
@@ -129,7 +118,7 @@ class Starts:
             await self._outlast_write_back(start.job_id)
             body = self.buckets.inputs(start.job_id)
         elif self.buckets is None and earlier is not None:
-            body = self._inputs_of(await self.first_step(earlier))
+            body = self.jobs.inputs_of(await self.jobs.first_step(earlier))
         else:
             raise no_such_job(start.job_id)
         owner = start.owner if earlier is None else earlier.owner
@@ -138,8 +127,7 @@ class Starts:
         except NotFound:
             raise no_such_job(start.job_id) from None  # An input was removed while it was read.
         if earlier is not None:
-            with suppress(Unavailable):  # No row names the files now, so the sweeper will have them.
-                await self.sweeper.remove_unnamed(earlier.folders)
+            await self.sweeper.discard(earlier.folders)
 
     async def _outlast_write_back(self, job_id: str) -> None:
         """Or the earlier run's outputs could land on those of the next."""
@@ -149,50 +137,34 @@ class Starts:
         except TimeoutError:
             raise Unavailable(f"The last run of job `{job_id}` is still being written back.") from None
 
-    async def _inputs_of(self, job: Job) -> AsyncIterator[Part]:
-        for file in job.inputs:
-            async with aclosing(self.jobs.read(file)) as chunks:
-                yield Part(file.name, file.content_type, chunks)
-
     async def _submit(self, start: Start, request: Request, body: Body, earlier: Job | None) -> None:
-        failure = await self._doom(start.model, request.pin)
-        commit = partial(self._commit, start.job_id, earlier, failure, has_payload=bool(start.payload))
-        await self.submissions.submit_with(commit, request, body, start.model if failure else None)
+        failure = await self._why_it_cannot_run(request, start.model)
+        async with self.submissions.prepared(request, body, start.model if failure else None) as chain:
+            job = chain[-1]._replace(id=start.job_id, fingerprint=_FINGERPRINT)
+            chain[-1] = job.failed(failure, clock.now()) if failure else job
+            limit = self.admission.limits.queued_jobs
+            if self.buckets is None or start.payload:
+                accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
+            else:
+                async with self.buckets.writing(job.id):
+                    await self.buckets.clear(job.id, earlier)
+                    accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
+        if accepted is None:
+            raise self.admission.full(job.owner)
+        if not accepted:
+            raise _in_use(job.id)
 
-    async def _doom(self, model: Target, pin: Pin) -> Failure | None:
+    async def _why_it_cannot_run(self, request: Request, model: Target) -> Failure | None:
         """What a native request is refused for, a classic job fails with."""
         try:
             target = await self.catalog.locate(model.model, model.version)
-            self.admission.check_placement(target, pin)
+            self.admission.check_placement(target, request.pin)
             await preprocessing(target, self.catalog, self.admission)
         except NotFound as error:
             return Failure(FailureKind.LOAD, f"{model} cannot be loaded. {error}")
         except Unschedulable as error:
             return Failure(FailureKind.UNSCHEDULABLE, str(error))
         return None
-
-    async def _commit(
-        self,
-        job_id: str,
-        earlier: Job | None,
-        failure: Failure | None,
-        chain: Sequence[Job],
-        *,
-        has_payload: bool,
-    ) -> None:
-        job = chain[-1]._replace(id=job_id, fingerprint=_FINGERPRINT)
-        chain = [*chain[:-1], job.failed(failure, clock.now()) if failure else job]
-        limit = self.admission.limits.queued_jobs
-        if self.buckets is None or has_payload:
-            accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
-        else:
-            async with self.buckets.writing(job_id):
-                await self.buckets.clear(job_id, earlier)
-                accepted = await self.ledger.accept_in_place_of(earlier, chain, limit)
-        if accepted is None:
-            raise self.admission.full(job.owner)
-        if not accepted:
-            raise _in_use(job_id)
 
 
 def _runs_again(start: Start, earlier: Job) -> bool:

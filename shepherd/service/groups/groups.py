@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import NoReturn
 
@@ -40,7 +40,7 @@ class Groups:
     def __init__(self, ledger: Ledger, sweeper: Sweeper, catalog: Catalog, admission: Admission) -> None:
         self._ledger = ledger
         self._groups = ledger.groups
-        self._sweeper = sweeper
+        self.sweeper = sweeper
         self._catalog = catalog
         self._admission = admission
 
@@ -149,11 +149,7 @@ class Groups:
         """Remove what is left of a deleted group, for up to so long. `keep` does the rest."""
         until = clock.now() + seconds
         while clock.now() < until and (deleted := await self._groups.purge(group)) is not None:
-            await self.remove_files({folder for each in deleted for folder in each.folders})
-
-    async def remove_files(self, folders: Collection[str]) -> None:
-        with suppress(Unavailable):  # No row names them, so the sweeper will have them.
-            await self._sweeper.remove_unnamed(folders)
+            await self.sweeper.discard({folder for each in deleted for folder in each.folders})
 
     async def keep(self) -> NoReturn:
         """Groups close and expire in their time, and deleted ones go, whichever node took them."""
@@ -176,7 +172,7 @@ class Groups:
     async def _stored(self, key: str) -> bytes | None:
         """A file that the store has lost must not hide the other results. Its `url` tells of the loss."""
         try:
-            return await self._sweeper.store.get(key)
+            return await self.sweeper.store.get(key)
         except NotFound:
             return None
 

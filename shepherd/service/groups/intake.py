@@ -127,33 +127,17 @@ class Intakes:
         """Add an item to an open group. To send one again, with its name or its id, changes nothing."""
         if wait:
             self._admission.check_waiter()
-        request, outcomes = self._as_item(group, request), list[Job | Refusal | None]()
-        name, sent = request.name, list[Job]()
-
-        async def commit(chain: Sequence[Job]) -> None:
-            sent.append(chain[-1]._replace(id=request.id or chain[-1].key, name=name))
-            limit = self._admission.limits.queued_jobs
-            outcomes.append(
-                await self._ledger.groups.add(group, [*chain[:-1], *sent], request.written, limit)
-            )
-
+        request, limit = self._as_item(group, request), self._admission.limits.queued_jobs
         # With an id it gets a fingerprint, which tells a repeat from another item of the same name.
-        await self._submissions.submit_with(commit, request._replace(id=request.id or "item"), body)
-        job, is_new = outcomes[0], isinstance(outcomes[0], Job) and outcomes[0].key == sent[0].key
-        if not is_new:
-            await self._groups.remove_files(sent[0].folders | {sent[0].key})
+        async with self._submissions.prepared(request._replace(id=request.id or "item"), body) as chain:
+            sent = chain[-1]._replace(id=request.id or chain[-1].key, name=request.name)
+            job = await self._ledger.groups.add(group, [*chain[:-1], sent], request.written, limit)
+        if not (is_new := isinstance(job, Job) and job.key == sent.key):
+            await self._groups.sweeper.discard(sent.folders | {sent.key})
         if not isinstance(job, Job):
             raise self._refusal(group, job)
-        if not is_new and (job.fingerprint, job.group, job.name) != (
-            sent[0].fingerprint,
-            group.id,
-            name or job.name,
-        ):
-            if job.id == sent[0].id:
-                raise Conflict(f"The id `{job.id}` is that of another job. Choose another.", code="id_in_use")
-            raise Conflict(
-                f"Group `{group.id}` has another item named {quoted(job.name or '')}.", code="name_in_use"
-            )
+        if not is_new:
+            _check_repeat(group, sent, job)
         if wait:
             with self._ledger.watch(job.id) as watch:
                 job = await watch.wait(await self._ledger.find(job.id, contents=True) or job, wait)
@@ -240,7 +224,7 @@ class Intakes:
         with suppress(Unavailable):  # Then it is given up when it has been idle for long enough.
             if await self._ledger.groups.give_up(group):
                 await self._groups.purged(group)
-            await self._groups.remove_files({group.key})
+            await self._groups.sweeper.discard({group.key})
 
     async def _store(
         self,
@@ -334,6 +318,19 @@ def _merged(*params: str) -> str:
 
 def _fingerprint(new: NewGroup, items: str) -> str:
     return fingerprint(new.request, json.dumps([items, new.kind, dict(new.extra)], sort_keys=True))
+
+
+def _check_repeat(group: Group, sent: Job, earlier: Job) -> None:
+    if (earlier.fingerprint, earlier.group) == (sent.fingerprint, group.id) and sent.name in (
+        None,
+        earlier.name,
+    ):
+        return
+    if earlier.id == sent.id:
+        raise Conflict(f"The id `{earlier.id}` is that of another job. Choose another.", code="id_in_use")
+    raise Conflict(
+        f"Group `{group.id}` has another item named {quoted(earlier.name or '')}.", code="name_in_use"
+    )
 
 
 def _repeated(group: Group, mark: str | None) -> Group:

@@ -1,11 +1,8 @@
 """A file and a group as OpenAI's objects."""
 
-from typing import Any
-
+from shepherd.documents import Document
 from shepherd.groups import Group, Stop
 from shepherd.service.batches import BatchFile
-
-Document = dict[str, Any]
 
 KIND = "batch"
 _ENDS = {Stop.NONE: "completed", Stop.CANCELLED: "cancelled", Stop.EXPIRED: "expired"}

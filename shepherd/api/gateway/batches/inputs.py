@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from typing import Any
 
-from shepherd.api.gateway.python_models import MOST_STRINGS
+from shepherd.api.gateway.python_models import MOST_STRINGS, is_base64
 from shepherd.api.gateway.routes import CHAT, EMBEDDINGS, check_path
 from shepherd.config.servers import HttpSettings
 from shepherd.errors import Malformed
@@ -75,14 +75,13 @@ class Lines:
         texts = given if isinstance(given, list) else [given]
         if not 0 < len(texts) <= MOST_STRINGS or not all(isinstance(text, str) for text in texts):
             raise Malformed(f"For {quoted(body['model'])}, `input` must be 1 to {MOST_STRINGS} strings.")
-        if encoding not in (None, "float", "base64"):
-            raise Malformed("`encoding_format` must be `float` or `base64`.")
+        as_base64 = is_base64(encoding)
         self._strings += len(texts)
         if self._strings > MOST_LINES:
             raise Malformed(f"A batch may have {MOST_LINES:,} strings for Python models. Split the file.")
         del body["model"]
         params = params_text(json.dumps(body))
-        options = {"batch": note | {"strings": len(texts), "base64": encoding == "base64"}}
+        options = {"batch": note | {"strings": len(texts), "base64": as_base64}}
         names = [f"{item.name}/{index}" for index in range(len(texts))] if texts[1:] else [item.name]
         return [
             Item(name, *as_input(text), params, item.model, options)

@@ -8,22 +8,21 @@ from contextlib import aclosing, suppress
 from typing import Any, NamedTuple, NoReturn
 
 from shepherd import clock
-from shepherd.api.gateway.batches.documents import Document, end_of
-from shepherd.api.gateway.bodies import LARGEST_JSON
+from shepherd.api.gateway.batches.documents import end_of
+from shepherd.api.gateway.bodies import LARGEST_JSON, QUICK
 from shepherd.api.gateway.errors import Fault, Protocol
 from shepherd.api.gateway.python_models import BadAnswer, Chat, Vectors, check_text, result_of
-from shepherd.config.settings import KiB, MiB
+from shepherd.config.settings import MiB
 from shepherd.config.units import format_size
+from shepherd.documents import Document
 from shepherd.errors import Malformed, NotFound
 from shepherd.groups import Group, Stop
-from shepherd.jobs import File, State
+from shepherd.jobs import File, Job, State
 from shepherd.names import new_key
 from shepherd.service import Service
 from shepherd.service.batches import Draft, Result
 from shepherd.service.groups.lists import strict_json
 
-_QUICK = 32 * KiB
-"""A body up to this size is parsed sooner than a thread could be asked to."""
 _EXPIRED = {"code": "batch_expired", "message": "The batch expired before this request had finished."}
 _CANCELLED = {"code": "batch_cancelled", "message": "This request was cancelled before it had finished."}
 _USAGE = {
@@ -76,7 +75,7 @@ class Outputs:
             async for line in lines:
                 reply = await self._reply(line)
                 arguments = line, reply, _EXPIRED if group.stopped is Stop.EXPIRED else _CANCELLED, usage
-                quick = reply is None or len(reply.body) <= _QUICK
+                quick = reply is None or len(reply.body) <= QUICK
                 text = _as_line(*arguments) if quick else await asyncio.to_thread(_as_line, *arguments)
                 draft = output if reply and reply.status == 200 else error
                 counts["completed" if draft is output else "failed"] += 1
@@ -131,7 +130,7 @@ class Outputs:
         outputs = [(each.content_type or "", await self._output(each)) for each in line.results]
         if line.options.get("path"):
             return outputs[0][1]
-        job, note = await self._batches.job(line.results[0].job or ""), line.options["batch"]
+        job, note = await self._job(line.results[0].job), line.options["batch"]
         if "strings" in note:
             vectors = Vectors(json.loads(job.params), note["base64"])
             return await asyncio.to_thread(vectors.answer, [job] * len(outputs), outputs)
@@ -143,11 +142,14 @@ class Outputs:
             return bytes(result.data or b"")
         if result.key is not None:
             return await self._service.jobs.content(File("output", result.size, "", result.key))
-        outputs = (await self._batches.job(result.job or "")).outputs
+        outputs = (await self._job(result.job)).outputs
         return b"".join(file.data or b"" for file in outputs if file.name == "output")
 
+    async def _job(self, job_id: str | None) -> Job:
+        return await self._service.jobs.get(job_id or "", contents=True)
+
     async def _failure(self, job_id: str) -> Reply:
-        job = await self._batches.job(job_id)
+        job = await self._job(job_id)
         if (answered := await self._service.streams.reply(job)) and not answered[0].ok:
             return Reply(answered[0].status, await self._service.jobs.content(answered[1]), job_id)
         return _as_reply(Fault.of_job(await self._service.gateway.culprit(job)), job_id)

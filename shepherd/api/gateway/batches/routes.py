@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import AsyncIterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from aiohttp import web
 
 from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival
-from shepherd.api.downloads import send_file
 from shepherd.api.gateway.batches.documents import KIND, batch_document, file_document, page_document
 from shepherd.api.gateway.batches.inputs import Lines, not_empty
 from shepherd.api.gateway.bodies import LONGEST_FIELD, decoded
 from shepherd.api.gateway.errors import OPENAI_JSON
 from shepherd.api.group_routes import controlled
 from shepherd.api.query import choice, integer, read_request
+from shepherd.api.replies import send_file
 from shepherd.config.units import format_size, parse_duration
 from shepherd.errors import Forbidden, Malformed, NotFound, TooLarge
 from shepherd.groups import Group, Stop
@@ -145,13 +145,11 @@ class BatchRoutes:
         return await self._batches.file(request.match_info["id"], request[CALLER].sees)
 
     async def _batch(self, request: web.Request, batch_id: str) -> Group:
-        try:
+        with suppress(NotFound):
             if JOB_ID.fullmatch(batch_id):
                 group = await self._groups.get(batch_id, owner=request[CALLER].sees)
                 if group.kind == KIND:
                     return group
-        except NotFound:
-            pass
         raise NotFound(
             f"There is no batch {quoted(batch_id)}. `GET /v1/batches` lists them.", code="unknown_batch"
         )

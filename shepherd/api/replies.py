@@ -1,4 +1,4 @@
-"""Sends files and logs: streamed, with ranges, and never as a page that could run."""
+"""Sends files, logs and events: streamed, with ranges, and never as a page that could run."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -8,7 +8,8 @@ from aiohttp import hdrs, web
 
 from shepherd.api.problems import problem
 from shepherd.errors import ShepherdError
-from shepherd.jobs import File
+from shepherd.jobs import File, Job
+from shepherd.service.following import Event
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,10 @@ Reader = Callable[[File, int, int], AsyncGenerator[bytes, None]]
 
 INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox; default-src 'none'"}
 STREAMING = {**INERT, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+def job_headers(job: Job) -> dict[str, str]:
+    return {"Shepherd-Job": job.id, "Shepherd-Model": str(job.target)}
 
 
 async def send_file(
@@ -59,6 +64,26 @@ async def send_stream(
         if request.method == hdrs.METH_HEAD:
             return web.StreamResponse(headers=headers)
         return await _send(request, web.StreamResponse(headers=headers), first, pieces)
+
+
+async def send_events(
+    request: web.Request, batches: AsyncGenerator[list[Event], None], headers: Mapping[str, str] | None = None
+) -> web.StreamResponse:
+    return await send_stream(request, "text/event-stream", _as_event_stream(batches), headers)
+
+
+async def _as_event_stream(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
+    """An empty batch becomes a comment."""
+    async with aclosing(batches):
+        async for events in batches:
+            frames = b"".join(map(_frame, events)) or b":\n\n"
+            events.clear()  # They take several times the room of their frames, and the reader may be slow.
+            yield frames
+
+
+def _frame(event: Event) -> bytes:
+    name = f"id: {event.id}\nevent: {event.name}" if event.id else f"event: {event.name}"
+    return b"%s\ndata: %s\n\n" % (name.encode(), event.data)
 
 
 def send_log(log: bytes, tail: int | None) -> web.Response:
