@@ -3,6 +3,19 @@
 import shutil
 from pathlib import Path
 
+# What the imports make stays to the end, so collections would only delay the start and the exit.
+_MAIN = """\
+if __name__ == "__main__":
+    import gc
+
+    gc.disable()
+    from shepherd.runner.serve import main
+
+    gc.freeze()
+    gc.enable()
+    main()
+"""
+
 
 def copy_runner(folder: Path, *, bytecode: bool = False) -> None:
     """Fill `folder`, so that `python FOLDER` starts a runner for the model in the current directory.
@@ -17,6 +30,4 @@ def copy_runner(folder: Path, *, bytecode: bool = False) -> None:
         dirs_exist_ok=True,
     )
     shutil.copy(package.parent / "__init__.py", folder / "shepherd")
-    (folder / "__main__.py").write_text(
-        'if __name__ == "__main__":\n    from shepherd.runner.serve import main\n\n    main()\n'
-    )
+    (folder / "__main__.py").write_text(_MAIN)

@@ -7,7 +7,6 @@ import io
 import json
 import math
 import os
-import shutil
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -168,6 +167,8 @@ def has_outputs(job: Job) -> bool:
 
 def discard_files(job: Job) -> None:
     """Remove what a run has made. The inputs that the node placed are needed for the next one."""
+    import shutil  # It is seldom needed, and would slow every start.
+
     staged = None in job._contents.values()
     shutil.rmtree(Path(job._folder, "outputs") if staged else job._folder, ignore_errors=True)
 

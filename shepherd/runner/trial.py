@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +47,8 @@ def try_model(
 
     An input is bytes, text or the `Path` of a file; one by itself is the input named `input`.
     """
+    import tempfile  # Every runner imports this module, and would start later for it.
+
     folder = Path(folder).resolve()
     named = inputs if isinstance(inputs, Mapping) else {"input": inputs}
     contents = {name: _read(content) for name, content in named.items()}

@@ -7,12 +7,12 @@ Standard input brings the command, then a byte if all are to terminate; when it 
 node, all are killed. Standard output gets the program's exit status. The supervisor is the last to exit.
 """
 
-# ruff: noqa: PTH123, PTH208 (importing pathlib would double the time to start)
+# ruff: noqa: PTH123, PTH208 (importing pathlib, or the enums of `signal`, would double the time to start)
+import _signal as signal  # type: ignore[import-not-found]
 import _thread
 import ctypes
 import marshal
 import os
-import signal
 import sys
 import time
 
@@ -114,3 +114,4 @@ def _report(status: int) -> None:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # The next runner waits for this, and there is nothing to clean up.
