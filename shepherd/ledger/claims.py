@@ -91,8 +91,8 @@ class Claims:
 
     def __init__(self) -> None:
         self.waits = Waits()
-        self.weights: Mapping[Target, Mapping[str, float]] = {}
-        """By version: what each owner weighs there, if not 1. It is replaced, never changed."""
+        self.weights: Mapping[tuple[Target, int], Mapping[str, float]] = {}
+        """By version and priority: what each owner weighs there. It is replaced, never changed."""
         self.dealers: dict[Target, dict[int, Dealer]] = {}
         """By priority, for the versions that more than one party has wanted since their queue was empty."""
 
@@ -150,7 +150,7 @@ class Claims:
                 count = min(count, room if party.grouped else room + spare)
                 return {party: count} if count else {}
             dealer = self.dealers.setdefault(target, {})[priority] = Dealer()
-        weights = self.weights.get(target, {})
+        weights = self.weights.get((target, priority), {})
         return dealer.deal(
             queued, lambda owner: weights.get(owner, 1.0), room, spare, eager=share.claim.eager
         )

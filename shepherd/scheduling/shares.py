@@ -162,20 +162,22 @@ class Shares:
 
 def weights_by_version(
     demand: Sequence[Demand], weights: Mapping[str, float]
-) -> dict[Target, dict[str, float]]:
-    """An owner who waits for the same sheep with several versions divides its weight among them."""
-    waiting = [(wanted, sorted({line.party for line in wanted.lines})) for wanted in demand]
-    parts = defaultdict[tuple[str, frozenset[str]], float](float)
-    for wanted, parties in waiting:
-        for party in parties:
-            parts[party.owner, wanted.sheep] += part(party)
-    found: dict[Target, dict[str, float]] = {}
-    for wanted, parties in waiting:
-        if len(parties) > 1 and not (wanted.background and wanted.target in found):
-            owners = found[wanted.target] = {}
-            for party in parties:
-                share = weights.get(party.owner, 1.0) * part(party) / parts[party.owner, wanted.sheep]
-                owners[party.owner] = owners.get(party.owner, 0.0) + share
+) -> dict[tuple[Target, int], dict[str, float]]:
+    """What each owner weighs among one version's jobs of one priority.
+
+    An owner who waits for the same sheep with several versions, at that priority, divides its weight.
+    """
+    parts = defaultdict[tuple[str, int, frozenset[str]], dict[Target, float]](dict)
+    for wanted in demand:
+        for priority, party, _ in wanted.lines:
+            own = parts[party.owner, priority, wanted.sheep]
+            own[wanted.target] = own.get(wanted.target, 0.0) + part(party)
+    found: dict[tuple[Target, int], dict[str, float]] = {}
+    for (owner, priority, _), own in parts.items():
+        unit = weights.get(owner, 1.0) / math.fsum(own.values())
+        for target, share in own.items():
+            owners = found.setdefault((target, priority), {})
+            owners[owner] = max(owners.get(owner, 0.0), unit * share)  # A second pin earns no more.
     return found
 
 

@@ -235,7 +235,7 @@ async def test_backlog_counts_by_version_pin_priority_and_party(ledger):
 
 async def test_owner_with_a_deep_backlog_does_not_hold_up_another(ledger):
     await submit_all(ledger, [new_job(owner=owner) for owner in ["ann"] * 50 + ["bob"] * 9])
-    ledger.writer.claims.weights = {V1: {"bob": 2}}
+    ledger.writer.claims.weights = {(V1, 0): {"bob": 2}}
     assert sorted(job.owner for job in await claim(ledger, 9)) == ["ann"] * 3 + ["bob"] * 6
 
 

@@ -99,7 +99,7 @@ class Queue:
     """The ledger's part: queued jobs, grouped as `Demand` is, in a line for each priority and party."""
 
     def __init__(self, everywhere: frozenset[str]) -> None:
-        self.weights: Mapping[Target, Mapping[str, float]] = {}
+        self.weights: Mapping[tuple[Target, int], Mapping[str, float]] = {}
         self._everywhere = everywhere
         self._groups: dict[tuple, dict[tuple[int, Party], deque[Job]]] = {}
         self._claimed: dict[tuple, float] = {}
@@ -120,7 +120,7 @@ class Queue:
         top = max(priority for key in keys for priority, _ in self._groups[key])
         parties = {party: 1 for key in keys for priority, party in self._groups[key] if priority == top}
         if len(parties) > 1 or (target, top) in self._dealers:
-            weights = self.weights.get(target, {})
+            weights = self.weights.get((target, top), {})
             parties = self._dealers[target, top].deal(parties, lambda owner: weights.get(owner, 1), 1)
         [line] = [(top, party) for party in parties]
         having = [key for key in keys if line in self._groups[key]]

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from shepherd.documents import job_document
-from shepherd.jobs import Job, Options, Target
+from shepherd.jobs import Job, Options, Pin, Target
 from shepherd.ledger.waits import Waits
 from shepherd.sheep.events import Capacity
 from tests.core.farm import LANES, SERIAL, SINGLY, TO_LOAD, on_a_fake_clock, open_farm
@@ -90,6 +90,26 @@ async def test_owners_share_time_by_weight_whatever_their_backlogs_and_jobs(vers
         await asyncio.sleep(50)  # The first loads have long least turns, which are then made up for.
         got = await shares(farm, 110)
         assert got == pytest.approx({"a": 0.25, "b": 0.25, "c": 0.5}, rel=0.1)
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@on_a_fake_clock
+async def test_waiting_job_of_a_lower_priority_costs_its_owner_no_share(version):
+    async with open_farm(auth=tokens(a=2, b=1)) as farm:
+        for owner in "ab":
+            await farm.queue("m:1", 100, 1, owner=owner)
+        await farm.queue(f"m:{version}", owner="b", priority=-5)
+        await asyncio.sleep(10)
+        assert await shares(farm, 60) == pytest.approx({"a": 2 / 3, "b": 1 / 3}, rel=0.1)
+
+
+@on_a_fake_clock
+async def test_weights_hold_between_pinned_and_unpinned_jobs():
+    async with open_farm(auth=tokens(a=2, b=1)) as farm:
+        await farm.queue("m:1", 100, 1, owner="a", pin=Pin("cpu"))
+        await farm.queue("m:1", 100, 1, owner="b")
+        await asyncio.sleep(10)
+        assert await shares(farm, 60) == pytest.approx({"a": 2 / 3, "b": 1 / 3}, rel=0.1)
 
 
 @pytest.mark.parametrize("version", ["1", "2"])
