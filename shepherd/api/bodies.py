@@ -38,13 +38,13 @@ def ask_for_body(request: web.Request) -> None:
 
 
 class Arrival:
-    """One body on its way in. While it is a large one, it is among `uploads`."""
+    """One body on its way in. While it is a large one, it is among the node's `UPLOADS`."""
 
-    def __init__(self, request: web.Request, uploads: set["Arrival"]) -> None:
+    def __init__(self, request: web.Request) -> None:
         self._request = request
-        self._uploads = uploads
         self._time_left = SILENCE
         self._received = 0
+        self._counted_in: set[Arrival] | None = None
 
     def __enter__(self) -> Body:
         request = self._request
@@ -59,15 +59,18 @@ class Arrival:
         return Part("input", content_type, self.chunks(), request.content_length, gzip=gzip)
 
     def __exit__(self, *_: object) -> None:
-        self._uploads.discard(self)
+        self.close()
 
-    close = __exit__
+    def close(self) -> None:
+        if self._counted_in is not None:
+            self._counted_in.remove(self)
+            self._counted_in = None
 
     async def chunks(self) -> AsyncIterator[bytes]:
         self._begin()
         while chunk := await self._receive(self._request.content.readany):
             yield chunk
-        self._uploads.discard(self)  # The request may go on, as a wait for its job.
+        self.close()  # The request may go on, as a wait for its job.
 
     async def _parts(self) -> AsyncIterator[Part]:
         self._begin()
@@ -81,7 +84,7 @@ class Arrival:
                 raise Malformed(f"{quoted(absolute[1])} cannot name a file: it must be a relative path.")
             content_type = fit_content_type(part.headers.get(hdrs.CONTENT_TYPE))
             yield Part(part.name, content_type, self._part_chunks(part), filename=part.filename)
-        self._uploads.discard(self)
+        self.close()
 
     async def _part_chunks(self, part: BodyPartReader) -> AsyncIterator[bytes]:
         while not part.at_eof():
@@ -92,12 +95,13 @@ class Arrival:
         ask_for_body(self._request)
 
     def _count(self, size: int) -> None:
-        if size > SMALL and self not in self._uploads:
-            if len(self._uploads) >= MOST_UPLOADS:
+        if size > SMALL and self._counted_in is None:
+            if len(uploads := self._request.app[UPLOADS]) >= MOST_UPLOADS:
                 raise QueueFull(
                     f"This node is taking {MOST_UPLOADS} uploads already. Try later.", code="too_many_uploads"
                 )
-            self._uploads.add(self)
+            uploads.add(self)
+            self._counted_in = uploads
 
     async def _receive(self, read: Callable[[], Awaitable[T]]) -> T:
         """Only the time spent here is the caller's; slow storage is not held against it."""
@@ -117,6 +121,9 @@ class Arrival:
         self._time_left = min(SILENCE, self._time_left + gain)
         self._count(self._received)
         return result
+
+
+UPLOADS = web.AppKey("uploads", set[Arrival])
 
 
 @lru_cache(maxsize=64)

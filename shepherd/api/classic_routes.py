@@ -96,7 +96,6 @@ class StartBodies:
     """The payload of `POST /start-job` is inside its JSON, so it has to fit in memory."""
 
     def __init__(self) -> None:
-        self._arrivals: set[Arrival] = set()
         self._sizes: dict[object, int] = {}
 
     @asynccontextmanager
@@ -115,7 +114,7 @@ class StartBodies:
 
     async def _receive(self, request: web.Request, mine: object) -> bytearray:
         _check_size(request.content_length or 0)
-        with Arrival(request, self._arrivals) as body:
+        with Arrival(request) as body:
             if not isinstance(body, Part):
                 raise Malformed("The body must be JSON, and not a form.")
             text = bytearray()

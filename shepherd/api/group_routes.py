@@ -41,7 +41,6 @@ class GroupRoutes:
     def __init__(self, service: Service) -> None:
         self._intakes = service.intakes
         self._groups = service.groups
-        self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -64,8 +63,7 @@ class GroupRoutes:
         new = NewGroup(read_request(query, request[CALLER]))
         if request.content_type == "multipart/form-data":
             raise Malformed("Send the list as the body itself, not in a form: `curl --data-binary @FILE`.")
-        arrival = Arrival(request, self._uploads)
-        with closing(arrival):
+        with closing(Arrival(request)) as arrival:
             if prefix is not None:
                 if await anext(arrival.chunks(), b"") != b"" or flag(query, "open"):
                     raise Malformed("The objects under `from` are the list, so it takes no body or `open`.")

@@ -46,7 +46,6 @@ class JobRoutes:
         self._intakes = service.intakes
         self._streams = service.streams
         self._following = service.following
-        self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -65,7 +64,7 @@ class JobRoutes:
     async def submit(self, request: web.Request) -> web.Response:
         submission, (wait, _, cancels) = read_submission(request.rel_url, request[CALLER], SUBMIT_OPTIONS)
         submit = self._streams.wait if cancels else self._submissions.submit
-        with Arrival(request, self._uploads) as body:
+        with Arrival(request) as body:
             if submission.group is None:
                 job, new = await submit(submission, body, wait or 0)
             else:
@@ -77,7 +76,7 @@ class JobRoutes:
         submission, (wait, stream, cancels) = read_submission(
             request.rel_url, request[CALLER], PREDICT_OPTIONS
         )
-        with Arrival(request, self._uploads) as body:
+        with Arrival(request) as body:
             if stream:
                 async with self._streams.follow(submission, body, cancel=cancels) as follower:
                     headers = job_headers(follower.job) | _location(request, follower.job)

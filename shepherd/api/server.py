@@ -6,6 +6,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from shepherd.api.access import Access
+from shepherd.api.bodies import UPLOADS
 from shepherd.api.classic_edge import allow_any_origin, as_message, is_classic, preflight
 from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
@@ -39,6 +40,7 @@ _ROUTES = (
 
 def make_server(service: Service) -> BoundedRunner:
     app = web.Application()
+    app[UPLOADS] = set()
     routes = [route for kind in _ROUTES for route in kind(service).table()]
     for route in (*routes, web.route("*", r"/{unknown:[\s\S]*}", _no_route)):
         app.add_routes([web.route(route.method, route.path, route.handler, expect_handler=_not_yet)])

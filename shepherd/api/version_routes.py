@@ -29,8 +29,7 @@ class VersionRoutes:
     async def deploy(self, request: web.Request) -> web.Response:
         wait = seconds(read_query(request, ["wait"]), "wait")
         body = await read_json(request, DeploymentBody)
-        self._deployments.permit(request[CALLER].name, body["model"])
-        deployment = await self._deployments.deploy(**body, wait=wait)
+        deployment = await self._deployments.deploy(request[CALLER].name, **body, wait=wait)
         document = _document(deployment)
         if deployment.state is DeploymentState.FAILED:
             detail = f"The alias has not moved. {deployment.reason}"
@@ -50,8 +49,7 @@ class VersionRoutes:
     async def roll_back(self, request: web.Request) -> web.Response:
         read_query(request)
         body = await read_json(request, RollbackBody)
-        self._deployments.permit(request[CALLER].name, body["model"])
-        undone, after = await self._deployments.roll_back(**body)
+        undone, after = await self._deployments.roll_back(request[CALLER].name, **body)
         return web.json_response(
             {
                 "model": body["model"],

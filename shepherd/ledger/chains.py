@@ -38,6 +38,16 @@ def advance(db: Connection, keys: Sequence[str]) -> None:
         slices.intend(db, Intent(Kind.FOLLOW, key))
 
 
+def preprocessed_by(db: Connection, keys: Sequence[str]) -> list[Job]:
+    """The jobs that still wait for these as their pre-processing."""
+    select = (
+        f"SELECT (SELECT key FROM jobs WHERE {_WAITS_FOR} given.column1 LIMIT 1) "
+        "FROM (VALUES {values}) AS given"
+    )
+    waiting = [key for (key,) in rows.select_values(db, select, keys) if key]
+    return [job for job in lookup.by_keys(db, waiting, files=False) if job.options.preprocessed]
+
+
 def follow(db: Connection, key: str, progress: None) -> More | None:
     if _free(db, [key]):
         return More()
@@ -70,6 +80,7 @@ def _free(db: Connection, keys: Sequence[str]) -> list[str]:
     ]
     rows.execute_values(db, "INSERT INTO files VALUES {values}", references)
     queue.overwrite(db, jobs, changed)
+    queue.give_places(db, [job for job in changed if job.options.preprocessed and not job.blocked_by])
     return unfinished
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from shepherd import clock
 from shepherd.jobs import COPYING, Failure, FailureKind, Job, Pin, State, Target
-from shepherd.ledger import lookup, queue, slices
+from shepherd.ledger import chains, lookup, queue, slices
 from shepherd.ledger.database import AT_ONCE, Connection
 from shepherd.ledger.rows import (
     COLUMNS,
@@ -60,7 +60,10 @@ def cancel_matching(db: Connection, subject: str, before: str) -> More | None:
         while jobs:
             cancel_jobs(db, jobs)
             steps = [job.blocked_by for job in jobs if job.blocked_by and job.options.preprocessed]
-            jobs = [step for step in lookup.by_keys(db, steps) if not step.state.final]
+            # A step is newer than the job that it runs for, so a slice may end between the two.
+            later = chains.preprocessed_by(db, [job.key for job in jobs])
+            keys = [*steps, *(job.key for job in later if filters.takes(job.target))]
+            jobs = [job for job in lookup.by_keys(db, list(dict.fromkeys(keys))) if not job.state.final]
         if more:
             return More(before)
     return None

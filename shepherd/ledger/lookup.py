@@ -37,6 +37,9 @@ class Filters(NamedTuple):
     """These two go by `created_at`."""
     priority: int | None = None
 
+    def takes(self, target: Target) -> bool:
+        return self.model in (None, target.model) and self.version in (None, target.version)
+
 
 class Standing(NamedTuple):
     """What may change of a job before its end."""

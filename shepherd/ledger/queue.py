@@ -141,6 +141,21 @@ def move(db: Connection, jobs: Sequence[Job], destination: Target) -> None:
     _account(db, jobs, [job._replace(target=destination) for job in jobs])
 
 
+def give_places(db: Connection, jobs: Sequence[Job]) -> None:
+    """For jobs that have just joined the end of their lines, long after they were accepted."""
+    numbered = _numbered(db, sorted(jobs, key=_KEY))
+    execute_values(
+        db,
+        "UPDATE jobs SET place = CAST(given.column2 AS BIGINT) "
+        "FROM (VALUES {values}) AS given WHERE key = given.column1",
+        [(job.key, job.place) for job in numbered],
+    )
+    for line, last in {_line(job): job.place for job in numbered}.items():
+        db.execute(
+            f"UPDATE queues SET entered = ? WHERE ({_LINE_KEY}) = {rows.placeholders(9)}", [last, *line]
+        )
+
+
 def _numbered(db: Connection, jobs: Sequence[Job]) -> list[Job]:
     """With its place, a job's position in its line is a subtraction."""
     last: dict[tuple[object, ...], int] = {}

@@ -7,6 +7,11 @@ from shepherd.ledger.database import Connection
 from shepherd.ledger.lookup import SHOWN
 
 _PAGE = 4096
+# An input may lie in the folder of the job's group, or of the job that it is the pre-processing of.
+_OWN_SIZE = (
+    "(SELECT coalesce(sum(size), 0) FROM files WHERE job = key "
+    "AND (coalesce(lender, '') = '' OR storage_key LIKE lender || '/inputs/%'))"
+)
 
 
 class Size(NamedTuple):
@@ -20,11 +25,10 @@ def page(db: Connection, after: str, before: float | None) -> tuple[list[Size], 
     """By model, for the next jobs after that key; and the key to go on from, if there may be more."""
     last = db.execute("SELECT key FROM jobs WHERE key > ? ORDER BY key LIMIT 1 OFFSET ?", [after, _PAGE])
     (until,) = last.fetchone() or [None]
-    own = "(SELECT coalesce(sum(size), 0) FROM files WHERE job = key AND coalesce(lender, '') = '')"
     only = "" if before is None else "AND coalesce(group_id, '') = '' AND finished_at + 0 < ?"
     found = db.execute(
-        f"SELECT model || '', count(*), sum({own}) FROM jobs WHERE key > ? AND key <= ? AND {SHOWN} {only} "
-        "GROUP BY 1",
+        f"SELECT model || '', count(*), sum({_OWN_SIZE}) FROM jobs "
+        f"WHERE key > ? AND key <= ? AND {SHOWN} {only} GROUP BY 1",
         [after, until or "z", *([] if before is None else [before])],
     )
     return [Size(model, jobs, int(size)) for model, jobs, size in found], until

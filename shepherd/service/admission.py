@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from shepherd.config.settings import Limits, ModelSettings, Settings, Token
-from shepherd.errors import Forbidden, NotFound, QueueFull, Unavailable, Unschedulable
+from shepherd.errors import Forbidden, NotFound, QueueFull, TooLarge, Unavailable, Unschedulable
 from shepherd.jobs import Pin, Target
 from shepherd.ledger import Ledger
 from shepherd.sheep.dispatch.placement import Placer
@@ -78,6 +78,18 @@ class Admission:
         most = owner and self._max_queued.get(owner)
         if most and jobs + sum(line.queued for line in lines.all() if line.party.owner == owner) > most:
             raise self.full(owner)
+
+    def check_strings(self, owner: str | None, count: int) -> None:
+        """A request for embeddings that would not fit even an empty queue must not be told to try later."""
+        if count > (most := self.limits.queued_jobs):
+            raise TooLarge(
+                f"Each string is a job, and {most} may be queued (`limits.queued_jobs`). Send fewer."
+            )
+        if count > (most := self._max_queued.get(owner or "", most)):
+            raise TooLarge(
+                f"Each string is a job, and the token `{owner}` may have {most} queued (`max_queued`). "
+                f"Send fewer; {_ASK}."
+            )
 
     async def check_room_for_group(self, owner: str | None) -> None:
         """No commit refuses a group, and only the ledger knows whose jobs wait for other jobs."""

@@ -13,7 +13,9 @@ _MOST_STEPS = 10
 Step = tuple[Reference, Target]
 
 
-async def preprocessing(target: Target, catalog: Catalog, admission: Admission) -> list[Step]:
+async def preprocessing(
+    target: Target, owner: str | None, catalog: Catalog, admission: Admission
+) -> list[Step]:
     """The versions that run before this one, the first of them first."""
     steps: list[Step] = []
     while first := admission.settings(target).preprocess:
@@ -22,7 +24,8 @@ async def preprocessing(target: Target, catalog: Catalog, admission: Admission) 
                 f"The `preprocess` of {target} goes in a circle, or is more than {_MOST_STEPS} deep."
             )
         try:
-            target = await catalog.resolve(first)
+            with admission.hiding_models(owner):
+                target = await catalog.resolve(first)
         except NotFound as error:
             raise Unschedulable(f"The `preprocess` of {target} cannot run. {error}") from error
         admission.check_placement(target, Pin())

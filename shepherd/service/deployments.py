@@ -110,11 +110,20 @@ class Deployments:
         ledger.ended.connect(Canaries(ledger, self._settle, tasks).notice)
 
     async def deploy(
-        self, model: str, version: str, alias: str, weight: int, smoke: str | None, wait: float | None
+        self,
+        owner: str | None,
+        model: str,
+        version: str,
+        alias: str,
+        weight: int,
+        smoke: str | None,
+        wait: float | None,
     ) -> Deployment:
         """Return it when it is live or has failed, or as it stands after `wait` seconds."""
+        self._admission.permit(owner, model)
         self._admission.check_open()
-        target = await self._catalog.locate(model, version, renew=True)
+        with self._admission.hiding_models(owner):
+            target = await self._catalog.locate(model, version, renew=True)
         self._admission.check_placement(target, Pin())
         if weight < 100:
             await self._aliases.reload()  # Another node may have only just set it.
@@ -169,10 +178,6 @@ class Deployments:
         except ShepherdError:
             return None
 
-    def permit(self, owner: str | None, model: str) -> None:
-        """A token changes only the models that it may use."""
-        self._admission.permit(owner, model)
-
     async def canaries(self) -> list[Document]:
         aliases = sorted(self._ledger.aliases.current.items())
         return [
@@ -183,13 +188,15 @@ class Deployments:
         return await self._aliases.history(model, limit)
 
     async def roll_back(
-        self, model: str, alias: str, version: str | None, dry_run: bool
+        self, owner: str | None, model: str, alias: str, version: str | None, dry_run: bool
     ) -> tuple[Deployment, Alias]:
         """Return the deployment that was undone, or would be, and the alias without it."""
+        self._admission.permit(owner, model)
         outcome = await self._aliases.roll_back(model, alias, version, dry_run=dry_run)
         if outcome is None:
             if (model, alias) not in self._aliases.current:
-                await self._catalog.first_choice(model, alias)  # Raises if there is no such model or alias.
+                with self._admission.hiding_models(owner):  # It raises if there is no such model or alias.
+                    await self._catalog.first_choice(model, alias)
             raise Conflict(
                 f"`{model}@{alias}` has nothing earlier to go back to.", code="nothing_to_roll_back"
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shepherd.catalog import Catalog
 from shepherd.config.servers import HttpSettings
-from shepherd.errors import Malformed, NotFound, TooLarge, Unavailable
+from shepherd.errors import Malformed, NotFound, Unavailable
 from shepherd.jobs import DEFAULT_ALIAS, FOR_EVER, FailureKind, Job, Options, Pin, Reference, State, Target
 from shepherd.ledger import Ledger
 from shepherd.service.admission import Admission
@@ -126,10 +126,7 @@ class Gateway:
             )
 
     async def _prepare(self, request: Request, inputs: list[Part]) -> list[Sequence[Job]]:
-        if len(inputs) > (most := self._admission.limits.queued_jobs):
-            raise TooLarge(
-                f"Each string is a job, and {most} may be queued (`limits.queued_jobs`). Send fewer."
-            )
+        self._admission.check_strings(request.owner, len(inputs))
         self._admission.check_room(request.owner, len(inputs))
 
         async def prepare(part: Part) -> Sequence[Job]:

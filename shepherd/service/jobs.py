@@ -103,15 +103,15 @@ class Jobs:
         )
 
     async def cancel_all(self, filters: Filters) -> Document:
-        """Every unfinished job and group of that owner, model and version. Say how many there were."""
-        groups, jobs = 0, await self._ledger.cancel_all(filters.owner, filters.model, filters.version)
-        wanted = (filters.model, filters.version)
-        async for group in self._ledger.groups.each(GroupState.RUNNING, filters.owner):
-            named = {
-                (target.model, version) for target in group.targets for version in (target.version, None)
-            }
-            if filters.model is None or wanted in named:
-                groups += bool(await self._ledger.groups.stop(group))
+        """Every job and group of that owner, model and version that is unfinished now. Say how many."""
+        running = self._ledger.groups.each(GroupState.RUNNING, filters.owner)
+        chosen = [
+            group
+            async for group in running
+            if filters.model is None or any(map(filters.takes, group.targets))
+        ]
+        jobs = await self._ledger.cancel_all(filters.owner, filters.model, filters.version)
+        groups = sum([bool(await self._ledger.groups.stop(group)) for group in chosen])
         logger.info("Cancelled %d jobs and %d groups, as asked.", jobs, groups)
         return {"jobs": jobs, "groups": groups}
 
@@ -203,7 +203,8 @@ class Jobs:
         if job.state not in (State.FAILED, State.CANCELLED):
             return None
         self._admission.check_room(job.owner)
-        target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
+        with self._admission.hiding_models(job.owner):
+            target = await self._catalog.locate(job.target.model, job.target.version, renew=True)
         self._admission.check_placement(target, job.pin)
         if job.blocked_by:
             for step in (await self._preprocessing(job))[:1]:

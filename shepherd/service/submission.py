@@ -209,7 +209,7 @@ class Submissions:
             target = given or chosen or await self._catalog.resolve(request.model)
         admission.check_placement(target, request.pin)
         plain = given or not admission.settings(target).preprocess
-        steps = () if plain else await preprocessing(target, self._catalog, admission)
+        steps = () if plain else await preprocessing(target, request.owner, self._catalog, admission)
         if request.options is NO_OPTIONS:
             plan = Plan(target, NO_OPTIONS, "", steps, epoch)
             alias = self._ledger.aliases.current.get((target.model, request.model.alias or ""))

@@ -102,6 +102,8 @@ async def test_large_uploads_are_counted_and_small_ones_pass_them(node, monkeypa
         assert await (await connect()).ask(SUBMIT, *large).problem() == (429, "too_many_uploads")
         chunked = (await connect()).ask(SUBMIT, "Transfer-Encoding: chunked", body=b"100000\r\n" + b"x" * MiB)
         assert await chunked.problem() == (429, "too_many_uploads")
+        for route in ("/v1/groups?model=puppet:1", "/v1/embeddings", "/v1/batches", "/start-job"):
+            assert await (await connect()).ask(f"POST {route}", *large).reply() == 429, route
         assert await (await connect()).ask(SUBMIT, "Content-Length: 1", body=b"x").reply() == 202
 
         first.writer.write(b"x" * MiB)

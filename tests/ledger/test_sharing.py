@@ -3,17 +3,24 @@
 import asyncio
 import time
 
-from shepherd.jobs import Options, State, Use
+from shepherd.groups import Group, Item, Template
+from shepherd.jobs import File, Options, Reference, State, Use
 from shepherd.ledger import Filters, control
+from shepherd.ledger.database import AT_ONCE
+from shepherd.names import new_key
+from shepherd.service.chains import make_chain
+from shepherd.service.jobs import Jobs
 from tests.ledger.rig import (
     OTHER,
     V1,
     V2,
     Node,
     carried_out,
+    claim,
     done,
     everything,
     new_job,
+    outputs,
     running,
     submit,
     submit_all,
@@ -88,6 +95,49 @@ async def test_a_mass_cancel_takes_only_what_matches_and_a_slice_at_a_time(ledge
     assert left == [job.id for job in spared] and not await ledger.holds(held)
 
 
+async def preprocessed(ledger, count):
+    """Each job's key is older than its step's, as when they are submitted."""
+    chains = [make_chain(new_job(owner="ann"), [(Reference.parse("rank:1"), OTHER)]) for _ in range(count)]
+    assert all(await asyncio.gather(*(ledger.accept(chain)[1] for chain in chains)))
+    return [chain[-1] for chain in chains]
+
+
+async def test_a_mass_cancel_fails_no_job_for_its_preprocessing_wherever_a_slice_ends(ledger):
+    await preprocessed(ledger, AT_ONCE)
+    await submit(ledger, owner="ann")
+    await ledger.cancel_all("ann", None, None)
+    await carried_out(ledger)
+    assert {job.state for job in await everything(ledger)} == {State.CANCELLED}
+
+
+async def test_jobs_that_have_been_preprocessed_know_their_position(ledger):
+    jobs = await preprocessed(ledger, 4)
+    for count in (1, 3):
+        await ledger.writer.end(*map(done, await claim(ledger, count, OTHER)))
+    (line,) = ledger.backlog
+    assert [line.ahead_of(await ledger.find(job.id)) for job in jobs] == [0, 1, 2, 3]
+
+
+async def test_a_mass_cancel_spares_a_group_that_is_submitted_meanwhile(ledger, monkeypatch):
+    template, cancel_jobs = Template("embed", {"embed": (V1,)}, 10**6), ledger.cancel_all
+
+    async def start(name):
+        await ledger.groups.start(Group(new_key(), name, "", "ann", 1.0, template), [Item("a", "", "")])
+
+    async def meanwhile(*filters):
+        await start("later")
+        return await cancel_jobs(*filters)
+
+    await start("earlier")
+    monkeypatch.setattr(ledger, "cancel_all", meanwhile)
+    counts = await Jobs(ledger, None, None, None, None, None).cancel_all(Filters(owner="ann"))
+    assert counts == {"jobs": 0, "groups": 1}
+    assert [(await ledger.groups.find(name)).state for name in ("earlier", "later")] == [
+        "cancelled",
+        "running",
+    ]
+
+
 async def test_a_mass_cancel_outlasts_its_node_and_spares_later_jobs(where):
     node = Node(where)
     ledger = await node.start()
@@ -117,3 +167,13 @@ async def test_space_is_added_up_by_model(ledger):
     ]
     assert [size async for page in ledger.sizes(4e9) for size in page] == [("embed", 1, 0)]
     assert await ledger.own_size() > 0 and await ledger.targets() == ({OTHER}, set())
+
+
+async def test_space_counts_inputs_in_any_folder_but_not_the_outputs_of_the_job_before(ledger):
+    first = await running(ledger)
+    await ledger.writer.end(done(first, outputs=outputs(3, first.key)))
+    job = new_job(blocked_by=first.key, options=Options(first.id))
+    job = job._replace(inputs=(File("own", 100, "", f"{job.key}/inputs/0"),))
+    await ledger.accept(make_chain(job, [(Reference.parse("rank:1"), OTHER)]))[1]
+    sizes = {size.model: size.bytes async for page in ledger.sizes() for size in page}
+    assert sizes == {"embed": 3, "rank": 100}

@@ -1,10 +1,14 @@
 """A token's limits hold on every way in."""
 
+import shutil
+
 import pytest
 
 from shepherd.config import load_settings
 from shepherd.errors import ConfigError
 from tests.fixtures.groups import as_lines, ended, group_of, send_group, submit_group
+from tests.fixtures.node import write_puppet
+from tests.fixtures.support import until
 from tests.sharing.conftest import LIMITS, as_token, tokens
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
@@ -86,6 +90,31 @@ def test_a_token_hears_only_of_its_own_models(node, ann):
         ann.post("/v1/chat/completions", {"model": "team/typo", **CHAT}),
     ):
         assert reply.status_code == 404 and "team/typo" in reply.text and "secret" not in reply.text
+
+
+def test_no_error_about_a_model_that_is_gone_names_the_others(node):
+    ann, cy = as_token(node, "ann", "team/gone"), as_token(node, "cy", "team/typo")
+    folder = write_puppet(node.models / "team/gone/1", "1")
+    job, group = ann.run("1", do="fail")["id"], submit_group(ann, [{}], do="fail")
+    ended(ann, group)
+    shutil.rmtree(folder.parent)
+    until(lambda: ann.get("/v1/models/team/gone:1").status_code == 404)
+    assert node.configure(models={"team/own": {"preprocess": "team/typo"}}).post("/v1/reload").ok
+    assert classic(ann, "team/typo", "unknown").ok
+    for reply in (
+        ann.post(f"/v1/jobs/{job}/retry"),
+        ann.post(f"/v1/groups/{group}/retry"),
+        ann.get("/jobs/unknown/status"),
+        as_token(node, "ann", "team/own").predict(),
+        cy.deploy("1"),
+        cy.roll_back(),
+    ):
+        assert "There is no model" in reply.text and "secret" not in reply.text, reply.url
+
+
+def test_more_strings_than_the_token_may_ever_queue_are_not_worth_another_try(ann):
+    reply = ann.post("/v1/embeddings", {"model": "puppet", "input": ["a"] * (LIMITS["max_queued"] + 1)})
+    assert refusal(reply) == (413, "max_queued")
 
 
 def test_a_full_share_of_the_queue_holds_up_only_its_token(ann, bob, drained):

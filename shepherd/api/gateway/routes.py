@@ -35,7 +35,6 @@ class GatewayRoutes:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._gateway = service.gateway
-        self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -90,7 +89,7 @@ class GatewayRoutes:
     async def infer(self, request: web.Request) -> web.StreamResponse:
         chosen = await self._choose(request, _named_in_path(request))
         asked = chosen.with_options(**_addressed(request, chosen, f"/v2/models/{SERVED}/infer"))
-        with Arrival(request, self._uploads) as sent:
+        with Arrival(request) as sent:
             # Triton's client names no type, and MLServer reads nothing but JSON that is called so.
             content_type = "application/octet-stream" if _TENSORS in request.headers else JSON
             body = Part("input", content_type, decoded(request, sent), request.content_length)
@@ -127,7 +126,7 @@ class GatewayRoutes:
         if (request.content_length or 0) > limit:
             raise refusal()
         with Spool(self._gateway.scratch) as spool:
-            with Arrival(request, self._uploads) as sent:
+            with Arrival(request) as sent:
                 await spool.fill(decoded(request, sent), limit, refusal)
             del sent
             yield spool

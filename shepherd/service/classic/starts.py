@@ -157,9 +157,10 @@ class Starts:
     async def _why_it_cannot_run(self, request: Request, model: Target) -> Failure | None:
         """What a native request is refused for, a classic job fails with."""
         try:
-            target = await self.catalog.locate(model.model, model.version)
+            with self.admission.hiding_models(request.owner):
+                target = await self.catalog.locate(model.model, model.version)
             self.admission.check_placement(target, request.pin)
-            await preprocessing(target, self.catalog, self.admission)
+            await preprocessing(target, request.owner, self.catalog, self.admission)
         except NotFound as error:
             return Failure(FailureKind.LOAD, f"{model} cannot be loaded. {error}")
         except Unschedulable as error:

@@ -126,10 +126,11 @@ class Groups:
         for route in group.template.routes.values():
             self._admission.permit(group.owner, route[-1].model, group.template.priority)
         await self._admission.check_room_for_group(group.owner)
-        routes = {
-            model: tuple([await self._renewed(target) for target in route])
-            for model, route in group.template.routes.items()
-        }
+        with self._admission.hiding_models(group.owner):
+            routes = {
+                model: tuple([await self._renewed(target) for target in route])
+                for model, route in group.template.routes.items()
+            }
         for route in routes.values():
             self._admission.check_placement(route[-1], group.template.pin)
         await self._groups.retry(group, routes)

@@ -39,7 +39,6 @@ class BatchRoutes:
         self._service = service
         self._batches = service.batches
         self._groups = service.groups
-        self._uploads: set[Arrival] = set()
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -57,7 +56,7 @@ class BatchRoutes:
     async def upload(self, request: web.Request) -> web.Response:
         fields: dict[str, str] = {}
         async with self._batches.draft() as draft:
-            with Arrival(request, self._uploads) as form:
+            with Arrival(request) as form:
                 if not isinstance(form, Form):
                     raise Malformed("Send a multipart form, with `purpose` and `file`.")
                 async for part in form:
@@ -108,7 +107,7 @@ class BatchRoutes:
 
     async def create(self, request: web.Request) -> web.Response:
         """The file is read before the reply, so a batch is never seen `validating`."""
-        with Arrival(request, self._uploads) as sent:
+        with Arrival(request) as sent:
             body = _as_object(await _whole(decoded(request, sent)))
         asked, caller, intakes = _asked(body), request[CALLER], self._service.intakes
         lasts = _lasts(body.get("output_expires_after"), "output_expires_after")
