@@ -4,6 +4,7 @@
 #   export S3_ACCESS_KEY=... S3_SECRET_KEY=... REGISTRY_PASSWORD=... PG_PASSWORD=...
 #   export WEB_TOKEN=$(openssl rand -hex 32) OPS_TOKEN=$(openssl rand -hex 32)
 #   export HOOK_SECRET=whsec_$(openssl rand -base64 32)
+#   shepherd check -c config/gpu.yaml --gpu
 #   shepherd serve -c config/gpu.yaml
 #
 # $VAR and ${VAR} come from the environment; $$ is a dollar sign. docs/config.md has the defaults.
@@ -50,8 +51,9 @@ pools:
     memory: 64GiB             # the container's limit
     parked: 1                 # runners kept alive beside the awake one
   small:
-    type: docker
-    gpus: [2, 3]              # indices or UUIDs from `nvidia-smi -L`
+    type: [bare, docker]      # each sheep runs folders and images; a folder wins a tie
+    models_dir: /srv/models
+    gpus: [2, 3]              # indices or UUIDs from `nvidia-smi -L`; a card in MIG mode gives a sheep a slice
     gpu_memory: 24GiB         # of each card; without it, the driver is asked
     sheep_per_gpu: 2          # small-0 to small-3, with 12GiB each
     memory: 16GiB

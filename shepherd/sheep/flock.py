@@ -20,6 +20,7 @@ from shepherd.sheep.dispatch.reports import Report
 from shepherd.sheep.dispatch.warm import warm_targets
 from shepherd.sheep.driver import Driver
 from shepherd.sheep.files import JobFiles
+from shepherd.sheep.gpu_memory import GpuMemory
 from shepherd.sheep.live import LiveJobs
 from shepherd.sheep.prefetch import Prefetcher
 from shepherd.sheep.profiles import Profiles
@@ -74,6 +75,7 @@ class Flock:
             planner=dispatcher,
             prefetcher=prefetcher,
             profiles=profiles,
+            gpu_memory=GpuMemory(),
             settings=self.model_settings,
             new_files=partial(
                 JobFiles, store, transfers, scratch, ledger.writer, self.live_jobs, settings, tasks

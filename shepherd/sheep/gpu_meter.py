@@ -17,6 +17,8 @@ class Reading:
     used: int | None = None
     total: int | None = None
     utilization: float | None = None
+    processes: int | None = None
+    """That compute on it. Inside a container, those outside may not be counted."""
 
 
 class GpuMeter:
@@ -54,4 +56,6 @@ def _read(uuid: str) -> Reading:
         reading.used, reading.total = memory.used, memory.total
     with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
         reading.utilization = pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100
+    with suppress(pynvml.NVMLError):
+        reading.processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(device))
     return reading

@@ -20,6 +20,7 @@ from shepherd.scheduling import Assignment, SheepState, SheepView
 from shepherd.sheep.driver import Driver
 from shepherd.sheep.events import Disowned, Terms
 from shepherd.sheep.files import JobFiles
+from shepherd.sheep.gpu_memory import AFTER_SLEEP, AFTER_STOP, GpuMemory
 from shepherd.sheep.launchers.launcher import Pending
 from shepherd.sheep.logs import Log
 from shepherd.sheep.parking import Footprint, may_have_lacked_memory, to_evict
@@ -75,6 +76,7 @@ class Sheep:
         planner: Planner,
         prefetcher: Prefetcher,
         profiles: Profiles,
+        gpu_memory: GpuMemory,
         settings: Callable[[Target], ModelSettings],
         new_files: Callable[[Callable[[], None]], JobFiles],
         new_driver: Callable[..., Driver],
@@ -87,6 +89,7 @@ class Sheep:
         self._planner = planner
         self._prefetcher = prefetcher
         self._profiles = profiles
+        self._gpu_memory = gpu_memory
         self._settings = settings
         self._files = new_files(self._committed)
         self._new_driver = new_driver
@@ -265,11 +268,31 @@ class Sheep:
             leaving.set_awake(False)
             if not await self._becomes_ready(leaving, "sleep", _TO_SLEEP_OR_WAKE):
                 await self._stop(leaving)
+            self._gpu_memory.expect(leaving.recipe.gpus, AFTER_SLEEP)
+
+    async def _await_gpu_memory(self, target: Target) -> None:
+        """Stop parked runners, the latest first, for as long as the GPU is fuller than it should be."""
+        while self.slot.gpus and (
+            lack := await self._gpu_memory.wait(
+                self.slot,
+                self._footprint(target),
+                [self._footprint(each) for each in self._drivers],
+                lambda: self._may_hold(target),
+            )
+        ):
+            if not (parked := [driver for each, driver in self._drivers.items() if each != target]):
+                self._note(f"going on with {target}, though {lack}", logging.WARNING)
+                return
+            latest = max(parked, key=lambda driver: driver.idle_since).runner
+            self._note(f"{latest.recipe.target} cannot stay parked, as {lack}", logging.WARNING)
+            await self._stop(latest)
 
     async def _wake(self, target: Target) -> bool:
         if (driver := self._drivers.get(target)) is None:
             return False
         driver.idle_since = math.inf
+        if self._footprint(target).can_sleep:
+            await self._await_gpu_memory(target)
         if driver.runner.parks:  # Or else it has been awake all along.
             driver.runner.set_awake(True)
         if await self._becomes_ready(driver.runner, "wake", _TO_SLEEP_OR_WAKE):
@@ -279,7 +302,11 @@ class Sheep:
 
     async def _load(self, target: Target) -> bool:
         prefetcher = self._prefetcher
-        while self._may_hold(target) and (recipe := await prefetcher.renewed_recipe(self.slot, target)):
+        while True:
+            await self._await_gpu_memory(target)
+            recipe = await prefetcher.renewed_recipe(self.slot, target) if self._may_hold(target) else None
+            if recipe is None:
+                break
             try:
                 failure = await self._cold_start(recipe)
             except (BrokenVersion, Unavailable) as error:
@@ -355,6 +382,7 @@ class Sheep:
             await self._files.collected()
             await runner.stop()
             del self._drivers[runner.recipe.serves]
+            self._gpu_memory.expect(runner.recipe.gpus, AFTER_STOP)
 
     def _enter(self, state: SheepState, target: Target | None) -> None:
         self._state, self._target = state, target
@@ -436,6 +464,6 @@ class Sheep:
         can_sleep, parks = ready is not None and ready.can_sleep, runner is None or runner.parks
         return Footprint(target, memory, model.gpu_memory, can_sleep, parks)
 
-    def _note(self, line: str) -> None:
-        logger.info("%s: %s", self.slot.id, line, extra={"sheep": self.slot.id})
+    def _note(self, line: str, level: int = logging.INFO) -> None:
+        logger.log(level, "%s: %s", self.slot.id, line, extra={"sheep": self.slot.id})
         self.log.note(line)

@@ -20,6 +20,8 @@ class Slot:
 
     node: str = ""
     """Set where there may be several nodes."""
+    shares_gpus: bool = False
+    """With other sheep."""
 
     @property
     def name(self) -> str:

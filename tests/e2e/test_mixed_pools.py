@@ -1,9 +1,11 @@
 """With `type: [bare, docker]`, one sheep runs both folders and images."""
 
+import os
 import shutil
 
 import pytest
 
+from tests.classic.rig import ClassicNode, old_images
 from tests.fixtures.node import on_docker, storage_section, write_puppet
 from tests.fixtures.servers import mimic
 from tests.fixtures.support import until
@@ -66,3 +68,14 @@ def test_servers_of_both_kinds_and_tasks_run_on_it(request, serve, base_image, t
         assert reply.ok, reply.text
     job = node.run("2")
     assert (job["state"], node.get(f"/v1/jobs/{job['id']}/logs").text) == ("done", "from the image\n")
+
+
+def test_classic_folders_and_images_run_on_it(serve, tmp_path, docker_client, base_image, wheelhouse):
+    old, image = ClassicNode(tmp_path / "old"), f"mixed-classic-{os.getpid()}"
+    with old_images(docker_client, base_image, wheelhouse, image, {"1": ""}):
+        pool = {**BOTH, "models_dir": str(old.models)}
+        node = serve(pool=pool, models={image: {"mode": "classic"}}, environment=old.environment)
+        for model, containers in (("shout", 0), (image, 1), ("shout", 0)):
+            node.model = model
+            assert node.predict(data=b"baa").content == b"BAA"
+            assert len(node.containers(docker_client)) == containers

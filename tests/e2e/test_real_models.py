@@ -122,6 +122,7 @@ def test_a_folder_with_requirements_runs_in_an_environment_of_its_own(serve):
     assert node.predict().json()["label"] == "1.16.0,None"
 
 
+@pytest.mark.gpu
 def test_on_a_gpu_the_right_device_is_used_and_sleep_and_eviction_free_its_memory(serve):
     """It needs a GPU that nothing else is using. With torch installed here, it needs no network."""
     if not (gpus := discover_gpus()):

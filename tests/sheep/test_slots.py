@@ -118,6 +118,7 @@ def test_a_lost_gpu_does_not_hide_the_others(monkeypatch):
     assert discover_gpus() == [Gpu(1, "GPU-1", "L4", GiB), Gpu(2, "GPU-2", "L4", None)]
 
 
+@pytest.mark.gpu
 def test_discovery_agrees_with_nvidia_smi():
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
     if not shutil.which("nvidia-smi") or (shown := subprocess.run(query, capture_output=True)).returncode:

@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from shepherd.cli.check import cluster, machine, servers, services
+from shepherd.cli.check import cluster, gpus, machine, servers, services
 from shepherd.cli.check.findings import Finding
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import meter
@@ -18,7 +19,7 @@ from shepherd.errors import ConfigError
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@click.command(epilog=examples("shepherd check -c shepherd.yaml", "shepherd check -c shepherd.yaml --json"))
+@click.command(epilog=examples("shepherd check -c shepherd.yaml", "shepherd check -c shepherd.yaml --gpu"))
 @click.option("-c", "--config", type=LocalPath(path_type=Path), metavar="FILE", help="The config file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 @click.option(
@@ -26,7 +27,8 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
     default=None,
     help="Start each HTTP server. By default only where that takes no GPU or pull, and no node is running.",
 )
-def check(config: Path | None, as_json: bool, start: bool | None) -> None:
+@click.option("--gpu", is_flag=True, help="Also load, park, wake and stop a small runner on each idle GPU.")
+def check(config: Path | None, as_json: bool, start: bool | None, gpu: bool) -> None:
     """Try the config, GPUs, folders, secrets, engine, cluster, storage, database, registries and servers.
 
     It is safe beside a running node. It exits with 2 for a mistake in the config, with 1 if a part fails,
@@ -34,6 +36,8 @@ def check(config: Path | None, as_json: bool, start: bool | None) -> None:
     """
     try:
         settings = load_settings(config)
+        if gpu and config is None:
+            settings = replace(settings, pools=(replace(settings.pools[0], name="gpu", gpus="all"),))
         flock, of_sheep = machine.sheep(settings)
         findings = [Finding("config", "ok", f"{config or 'The default config'} is valid."), *of_sheep]
     except ConfigError as error:
@@ -44,6 +48,7 @@ def check(config: Path | None, as_json: bool, start: bool | None) -> None:
         shown.show("Checking")
         findings += [*machine.address(settings), *machine.files(settings), *asyncio.run(_services(settings))]
         beside_node = any(finding.detail.startswith(machine.NODE_FOUND) for finding in findings)
+        findings += asyncio.run(gpus.trials(settings, flock, shown.show)) if gpu else []
         findings += asyncio.run(servers.entries(settings, flock, start, shown.show, beside_node=beside_node))
     (_print_json if as_json else _print)(findings)
     if any(finding.verdict == "failed" for finding in findings):

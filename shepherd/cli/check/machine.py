@@ -30,7 +30,9 @@ _TO_ANSWER = 3.0
 def sheep(settings: Settings) -> tuple[list[Slot], list[Finding]]:
     """Raises `ConfigError` if two names turn out to be one GPU."""
     with _warnings_of(layout.logger) as warnings:
-        gpus = layout.discover_gpus() if any(map(has_gpus, settings.pools)) else []
+        gpus = layout.discover_gpus()
+        if not any(map(has_gpus, settings.pools)):
+            warnings.clear()  # It needs no driver.
         flock = layout.lay_out(settings.pools, gpus)
     return flock, list(_about_sheep(settings, flock, gpus, warnings))
 
@@ -46,11 +48,13 @@ def _about_sheep(
             yield Finding("pools", "ok", f"{pool.name} has {len(names)} {kind} sheep: {listed}.")
     for gpu in gpus:
         memory = f", {size(gpu.memory)}" if gpu.memory else ""
-        yield Finding("GPUs", "ok", f"{gpu.index} is {gpu.name}{memory}, {gpu.uuid}.")
-    advice = (
-        "Compare with `nvidia-smi -L`." if gpus else "Install the NVIDIA driver, so that `nvidia-smi` works."
-    )
-    yield from (Finding("GPUs", "warning", f"{warning.getMessage()}. {advice}") for warning in warnings)
+        verb, hidden = "has the slice" if gpu.card else "is", ", hidden by CUDA_VISIBLE_DEVICES" * gpu.hidden
+        yield Finding("GPUs", "ok", f"{gpu.index} {verb} {gpu.name}{memory}, {gpu.uuid}{hidden}.")
+    local = [pool for pool in settings.pools if not pool.pods]
+    if local and not any(map(has_gpus, local)) and not all(gpu.hidden for gpu in gpus):
+        yield Finding("GPUs", "warning", "No pool has `gpus`, so no model sees one. Give a pool `gpus: all`.")
+    advice = " Compare with `nvidia-smi -L`." if gpus else ""
+    yield from (Finding("GPUs", "warning", f"{warning.getMessage()}.{advice}") for warning in warnings)
 
     for key in settings.models.written if flock and not settings.database else ():
         name, _, version = key.partition(":")

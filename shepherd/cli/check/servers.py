@@ -1,31 +1,20 @@
 """Tries the HTTP servers that are entries of the config, with the runner that a node would use."""
 
-import asyncio
-import os
-import secrets
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from shepherd.cli.check.findings import Finding
+from shepherd.cli.check.runners import open_runners, settle, started, with_log
 from shepherd.config.settings import ModelSettings, Settings
 from shepherd.errors import ShepherdError
-from shepherd.images import Engine, open_images
 from shepherd.images.named import local_id
-from shepherd.jobs import Failure, FailureKind, Job, Pin, Target
-from shepherd.node.data_root import DataRoot
-from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
-from shepherd.sheep.launchers.kubernetes import Cluster, KubernetesLauncher
-from shepherd.sheep.logs import Log
-from shepherd.sheep.runners import Outlets, Recipe, RunnerFolders, Runners
+from shepherd.jobs import Failure, Pin, Target
+from shepherd.sheep.runners import Recipe, Runners
 from shepherd.sheep.slots import Slot
-
-_LAST_LINES = 8
 
 
 async def entries(
@@ -46,7 +35,7 @@ async def entries(
     if not fitting:
         return []
     async with AsyncExitStack() as stack:
-        trial = _Trial(await _runners(settings, stack), start, beside_node, show)
+        trial = _Trial(await open_runners(settings, stack), start, beside_node, show)
         findings = [await trial.entry(*each) for each in fitting]
     return findings + [finding for target, model, _ in fitting if (finding := _exposure(target, model))]
 
@@ -93,58 +82,12 @@ class _Trial:
             return Finding("servers", "failed", f"{target}: {error}")
         if failure is None:
             return Finding("servers", "ok", f"{target} gets ready on {slot.id} in {ready_at - began:.1f} s.")
-        log = " | ".join((failure.traceback or "").strip().splitlines()[-_LAST_LINES:])
-        return Finding("servers", "failed", f"{target}: {failure.message}{log and f' Its log ends: {log}'}")
+        return Finding("servers", "failed", f"{target}: {with_log(failure)}")
 
     async def _load(self, recipe: Recipe, slot: Slot, allowed: float) -> tuple[Failure | None, float]:
-        settled = asyncio.Event()
-        new_runner = await self.runners.kind(recipe, None)
-        runner = new_runner(Outlets(lambda event: None, lambda ticket: None, Log(), settled.set))
-        try:
-            await self.runners.start(runner, slot)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(allowed):
-                    while not settled.is_set():
-                        if runner.unready:
-                            self.show(f"Trying {recipe.target}. {runner.unready}")
-                        await asyncio.sleep(0.05)
-            if not settled.is_set():
-                runner.give_up(FailureKind.LOAD, runner.overdue("load", allowed))
+        async with started(self.runners, recipe, slot) as runner:
+            await settle(runner, "load", allowed, self.show)
             return runner.failure, time.monotonic()
-        finally:
-            await runner.stop()
-
-
-async def _runners(settings: Settings, stack: AsyncExitStack) -> Runners:
-    """Under an id of their own, or a running node's containers would be taken for leftovers."""
-    name, engine = f"check-{secrets.token_hex(8)}", Engine()
-    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-    stack.push_async_callback(engine.close)
-    images = await stack.enter_async_context(open_images(engine, None))
-    guard = await stack.enter_async_context(Guard.open(name))
-    caches = DataRoot(settings.data_root).caches  # So that what a server downloads is downloaded once.
-
-    def bare(models_dir: Path) -> BareLauncher:
-        return BareLauncher(models_dir, Environments(scratch), scratch, guard, settings.secret_variables)
-
-    async def holds(job: Job) -> bool:
-        return False
-
-    return Runners(
-        DockerLauncher(engine, images, name, guard, settings.registry),
-        bare,
-        partial(KubernetesLauncher, Cluster(), images, guard.own),
-        RunnerFolders(guard, scratch, caches if _is_ours(settings.data_root) else scratch),
-        lambda: settings,
-        holds,
-        await stack.enter_async_context(asyncio.TaskGroup()),
-    )
-
-
-def _is_ours(folder: Path) -> bool:
-    with suppress(OSError):
-        return folder.stat().st_uid == os.getuid()
-    return False
 
 
 def _program(word: str, folder: Path, model: ModelSettings) -> str | None:
