@@ -22,7 +22,7 @@ from shepherd.names import MODEL_NAME, new_key
 from shepherd.sheep.flock import Flock
 from shepherd.sheep.folders import remove, space_taken
 from shepherd.sheep.launchers import Environments
-from shepherd.sheep.launchers.requirements import environment_key
+from shepherd.sheep.launchers.environments import environment_key
 
 _ENVIRONMENT = re.compile(r"[0-9a-f]{24}(\.evicted|\.discarded-[0-9a-f]+)?")
 _PRUNED = ".pruned-"

@@ -10,6 +10,7 @@ from shepherd.errors import Unavailable
 from shepherd.jobs import Job, State
 from shepherd.ledger import Ledger
 from shepherd.sheep.sheep import Sheep
+from shepherd.signals import wait_at_most
 
 _EVERY = 1.0
 _SURELY_WRITTEN_AFTER = 15.0
@@ -21,16 +22,14 @@ class Cancellations:
     def __init__(self, sheep: Mapping[str, Sheep], ledger: Ledger) -> None:
         self._sheep = sheep
         self._ledger = ledger
-        self._doubt = asyncio.Event()
+        self._check_now = asyncio.Event()
         ledger.ended.connect(self._ended_here)
         ledger.cluster.ended_elsewhere.connect(self._ended_elsewhere)
 
     async def keep(self) -> NoReturn:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_EVERY):
-                    await self._doubt.wait()
-            self._doubt.clear()
+            await wait_at_most(self._check_now, _EVERY)
+            self._check_now.clear()
             if held := self._held():
                 with suppress(Unavailable):
                     await self._verify(held)
@@ -50,7 +49,7 @@ class Cancellations:
 
     def _ended_elsewhere(self, ids: set[str]) -> None:
         if any(job.id in ids for _, job in self._held()):
-            self._doubt.set()
+            self._check_now.set()
 
     def _held(self) -> list[tuple[Sheep, Job]]:
         return [(sheep, job) for sheep in self._sheep.values() for job in sheep.jobs()]

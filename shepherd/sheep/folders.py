@@ -42,6 +42,14 @@ def remove_tree(folder: Path) -> None:
                 subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, timeout=600)
 
 
+def open_to_all(folder: Path) -> None:
+    """For a container, whose user may be anyone. What keeps others out is a folder above. This blocks."""
+    for parent, _, names in os.walk(folder):
+        Path(parent).chmod(0o777)
+        for name in names:
+            Path(parent, name).chmod(0o644)
+
+
 def take_outputs(folder: Path, private: Path) -> dict[str, Path]:
     """Move a job's folder out of the runner's reach, and name its regular output files. This blocks."""
     taken = folder.rename(private / "job")

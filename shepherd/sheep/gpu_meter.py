@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pynvml
 
-from shepherd.sheep.launchers.waiting import in_own_thread
+from shepherd.sheep.launchers.threads import in_own_thread
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pytest
 
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import LaunchSpec
-from shepherd.sheep.runners.classic.container import container_options
+from shepherd.sheep.runners.classic.container import classic_options
 from tests.classic.rig import ClassicNode, old_images
 from tests.fixtures.support import free_port, missing, until
 
@@ -127,6 +127,6 @@ def test_a_stopped_node_leaves_only_the_containers_that_it_is_to_keep(node, dock
 )
 def test_gpus_are_given_as_the_engine_can(gpus, runtimes, runtime, requested):
     spec = LaunchSpec(Target("m", "1"), "a", Path(), Path(), Path(), gpus, None, {}, (), 1)
-    options = container_options(spec, 9001, None, [], runtimes)
+    options = classic_options(spec, 9001, None, [], runtimes)
     assert (options["runtime"], options["environment"]["NVIDIA_VISIBLE_DEVICES"]) == (runtime, ",".join(gpus))
     assert (options["device_requests"] and options["device_requests"][0]["DeviceIDs"]) == requested

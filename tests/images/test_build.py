@@ -256,7 +256,7 @@ def test_any_user_finds_the_images_home_and_can_write_there_and_in_the_folder(
     (folder / "data/log").touch()
     image = docker_client.images.get(own_build())
     spec = LaunchSpec(Target("m", "1"), "cpu-0", folder, folder, folder, (), None, {}, (), 1)
-    options = container_options(spec, image.attrs["Config"]["Env"], {})
+    options = container_options(spec, image.attrs["Config"]["Env"])
     script = f"touch ~/new {hub}/new scratch.wav data/new && echo >> data/log && cat $HF_HOME/hub/*/words"
     for user in ("4321:4321", "0:0"):
         kept = {key: options[key] for key in ("environment", "cap_drop")}

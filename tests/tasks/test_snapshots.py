@@ -12,7 +12,7 @@ import pytest
 
 from shepherd.errors import Unavailable
 from shepherd.images.snapshot import describe, load_whole
-from shepherd.sheep.runners.task.artifacts import insist
+from shepherd.sheep.runners.task.artifacts import retry_a_while
 from tests.fixtures.support import until
 from tests.images.shelf import Shelf
 from tests.tasks.conftest import NAME
@@ -98,7 +98,7 @@ async def test_an_outage_that_lasts_is_reported_in_the_end():
         raise Unavailable("It is down.")
 
     with pytest.raises(Unavailable, match="It is down"):
-        await insist(push, partial(asyncio.sleep, 0), (notes := []).append, tries=3, pause=0)
+        await retry_a_while(push, partial(asyncio.sleep, 0), (notes := []).append, tries=3, pause=0)
     assert notes == [f"It is down. Trying again, {count} more times at most." for count in (2, 1)]
 
 

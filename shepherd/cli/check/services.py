@@ -22,8 +22,8 @@ from shepherd.ledger.schema import MIGRATIONS
 from shepherd.ledger.sqlite import SQLite
 from shepherd.node.data_root import DataRoot
 from shepherd.references import References
+from shepherd.sheep.launchers.container_options import REMAPPED_FILES, as_node_user, has_option
 from shepherd.sheep.launchers.host_paths import HostPaths
-from shepherd.sheep.launchers.users import REMAPPED_FILES, as_node_user, has_option
 from shepherd.storage import open_objects, open_store
 
 

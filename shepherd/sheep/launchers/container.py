@@ -1,32 +1,38 @@
-"""A started container, as a `Process`."""
+"""A started container, as a `Process`, and its removal."""
 
 import asyncio
+import logging
 import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
+from http import HTTPStatus
 
 from docker import DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
 from shepherd.errors import Unavailable
 from shepherd.images import Engine
+from shepherd.sheep.launchers.guard import Guard
 from shepherd.sheep.launchers.launcher import KEPT_OUTPUT, Exit
-from shepherd.sheep.launchers.removals import Removals
-from shepherd.sheep.launchers.waiting import in_own_thread
+from shepherd.sheep.launchers.threads import in_own_thread
+
+log = logging.getLogger(__name__)
 
 WATCH_DEADLINE = 300
 """A connection that died in silence is replaced after this long."""
 OUTAGE_PAUSE = 0.5
 KILL_DEADLINE = 10.0
 OOM_LAG = 0.5
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 5.0
+REMOVE_DEADLINE = 20.0
 
 REMOVED = Exit(signal=signal.SIGKILL, output="The container was removed.")
 PAUSED = Exit(signal=signal.SIGKILL, output="The container was paused, and did not resume.")
 
 
 class Container:
-    def __init__(self, name: str, engine: Engine, removals: Removals) -> None:
+    def __init__(self, name: str, engine: Engine, removals: "Removals") -> None:
         self.name = name
         """What the engine is asked for it by: its id, which outlasts a `docker rename`."""
         self._engine = engine
@@ -124,3 +130,69 @@ class Container:
         # The stubs allow only whole seconds; the engine takes fractions too.
         events = client.api.events(self._started_at, time.time(), only)  # type: ignore[call-overload]
         return bool(list(events))
+
+
+class Removals:
+    """Removes containers: now if the engine answers, and otherwise as soon as it does."""
+
+    def __init__(self, engine: Engine, guard: Guard) -> None:
+        self._engine = engine
+        self._guard = guard
+        self._overdue: set[str] = set()
+
+    async def remove(self, name: str) -> None:
+        """Return once the container is gone, or the engine has failed to remove it. Outlasts a cancel."""
+        settled = asyncio.Event()
+        self._guard.own(self._keep_trying(name, settled))
+        await settled.wait()
+
+    async def catch_up(self) -> None:
+        """Raise `Unavailable` while an outage keeps a stopped runner alive: it may still hold a GPU."""
+        for name in list(self._overdue):
+            await self._try(name)
+
+    async def _keep_trying(self, name: str, settled: asyncio.Event) -> None:
+        pause = FIRST_PAUSE
+        try:
+            while True:
+                try:
+                    if (refusal := await self._try(name)) is None:
+                        return
+                except Unavailable as outage:
+                    self._overdue.add(name)
+                    refusal = str(outage)
+                if not settled.is_set():
+                    log.warning("Container %s will be removed later: %s", name, refusal)
+                    settled.set()
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, LONGEST_PAUSE)
+        finally:
+            settled.set()
+
+    async def _try(self, name: str) -> str | None:
+        try:
+            async with asyncio.timeout(REMOVE_DEADLINE):
+                refusal = await self._engine.call(lambda client: _remove(client, name))
+        except TimeoutError:
+            raise Unavailable(f"Docker has not removed {name} in {REMOVE_DEADLINE:g} s.") from None
+        self._overdue.discard(name)
+        if refusal is None:
+            self._guard.release(name)
+        return refusal
+
+
+def _remove(client: DockerClient, name: str) -> str | None:
+    """Return the engine's reason, if the container is still there."""
+    try:
+        try:
+            client.api.remove_container(name, force=True, v=True)
+        except APIError as error:
+            if error.status_code != HTTPStatus.CONFLICT:
+                raise
+            # Someone else is removing it already.
+            client.api.wait(name, timeout=10, condition="removed")
+    except NotFound:
+        pass
+    except APIError as error:
+        return str(error.explanation)
+    return None

@@ -14,11 +14,10 @@ from shepherd.errors import BrokenVersion, ShepherdError, Unavailable
 from shepherd.images import Engine, ImageSource
 from shepherd.images.named import fetch_named
 from shepherd.jobs import Target
-from shepherd.sheep.launchers.container import Container
+from shepherd.sheep.launchers.container import Container, Removals
 from shepherd.sheep.launchers.guard import Guard
 from shepherd.sheep.launchers.host_paths import HostPaths
 from shepherd.sheep.launchers.launcher import LaunchSpec
-from shepherd.sheep.launchers.removals import Removals
 
 NODE_LABEL, BOOT_LABEL = "shepherd.node", "shepherd.boot"
 
@@ -74,16 +73,20 @@ class Containers:
             except APIError as error:
                 raise _explain(error, spec) from error
 
-        self._guard.hold("container", name)
+        self._guard.hold(name)
         running = asyncio.ensure_future(self.engine.call(run))
         try:
             container_id = await asyncio.shield(running)
         except BaseException:
             await asyncio.shield(self._guard.own(self._undo(running, name)))
             raise
-        self._guard.hold("container", container_id)  # Anyone can change its name.
-        self._guard.release("container", name)
+        self._guard.hold(container_id)  # Anyone can change its name.
+        self._guard.release(name)
         return Container(container_id, self.engine, self._removals)
+
+    def keep(self, container: Container) -> None:
+        """Leave one that has ended in the engine, when the node stops too."""
+        self._guard.release(container.name)
 
     async def _on_host(self, mounts: list[dict[str, Any]], spec: LaunchSpec) -> list[dict[str, Any]]:
         """Name the node's folders as the engine knows them. A model's own `mounts` are the host's already."""

@@ -1,12 +1,15 @@
 """The cached Python environments of model folders that have requirements."""
 
 import asyncio
+import hashlib
 import os
+import re
 import secrets
 import shutil
+import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -14,15 +17,19 @@ from weakref import WeakValueDictionary
 from uv import find_uv_bin
 
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.launchers.installer import Installer
+from shepherd.images.requirements_file import all_lines, option
+from shepherd.sheep.launchers.installer import REQUIREMENTS, Installer
 from shepherd.sheep.launchers.launcher import Process
-from shepherd.sheep.launchers.requirements import REQUIREMENTS, environment_key
 
 INSTALL_DEADLINE = 3600.0
 AT_ONCE = 8
 UNFINISHED = ".unfinished"
 MARK_EVERY = 3600.0
 KEPT_UNUSED = 30 * 24 * 3600.0
+_LOCAL = re.compile(
+    r"(?:-f|-e|--find-links|--editable)[\s=]*(?P<option>[^\[;]+)"
+    r"|(?:\S+?\s*@\s*)?(?:file:(?://)?)?(?P<bare>[^\s\[;]*(?:[/.])[^\s\[;]*)"
+)
 
 
 class Environments:
@@ -138,3 +145,30 @@ def _evict_if_unused(folder: Path) -> None:
 def _evict(folder: Path) -> None:
     """Renamed first, as above."""
     shutil.rmtree(folder.rename(folder.with_suffix(".evicted")), ignore_errors=True)
+
+
+def environment_key(folder: Path) -> str | None:
+    """Equal for folders that can share an environment; `None` for one that needs none. This blocks."""
+    if not (folder / REQUIREMENTS).exists():
+        return None
+    facts = [sys.version, sys.base_prefix, *_facts(folder)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+def _facts(folder: Path) -> Iterator[str]:
+    """Yield all that decides what gets installed."""
+    for line in all_lines(folder / REQUIREMENTS):
+        yield line
+        if option(line)[0] not in ("requirement", "constraint") and (local := _LOCAL.match(line)):
+            name = (local["option"] or local["bare"]).strip("\"' ")
+            yield from _local_facts(folder / name)
+
+
+def _local_facts(path: Path) -> Iterator[str]:
+    """The same words, such as `./lib.whl`, mean other code in another folder or after a rebuild."""
+    try:
+        archives = sorted([*path.glob("*.whl"), *path.glob("*.tar.gz")]) if path.is_dir() else [path]
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in archives]
+    except (OSError, ValueError):
+        return
+    yield f"{path.resolve()} {stamps}"

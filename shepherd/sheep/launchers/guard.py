@@ -11,15 +11,13 @@ import tempfile
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from shepherd.sheep.launchers import guard_process
 from shepherd.sheep.launchers.host_paths import own_container
-from shepherd.sheep.launchers.waiting import in_own_thread
+from shepherd.sheep.launchers.threads import in_own_thread
 
 log = logging.getLogger(__name__)
-
-Kind = Literal["container"]
 
 CLOSE_DEADLINE = 10.0
 REPLACE_PAUSE = 1.0
@@ -35,7 +33,7 @@ class Guard:
         """Tells this run of the node from earlier and later ones."""
         self.temp = temp
         self._prefix = f"{node_prefix}{self.boot}-"
-        self._held: set[tuple[Kind, str]] = set()
+        self._held: set[str] = set()
         self._tasks: set[asyncio.Future[Any]] = set()
         self._spawn()
 
@@ -64,17 +62,17 @@ class Guard:
         """Make a private folder whose path is short enough for a Unix socket. This blocks."""
         return Path(tempfile.mkdtemp(prefix=self._prefix, dir=self.temp))
 
-    def hold(self, kind: Kind, name: str) -> None:
-        self._held.add((kind, name))
-        self._tell(f"hold {kind} {name}\n")
+    def hold(self, container: str) -> None:
+        self._held.add(container)
+        self._tell(f"hold {container}\n")
 
-    def release(self, kind: Kind, name: str) -> None:
-        self._held.discard((kind, name))
-        self._tell(f"release {kind} {name}\n")
+    def release(self, container: str) -> None:
+        self._held.discard(container)
+        self._tell(f"release {container}\n")
 
-    def own(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def own(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run clean-up that may outlast its caller. It is cancelled when the guard's process takes over."""
-        task = asyncio.create_task(chore)
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._disown)
         return task
@@ -104,8 +102,8 @@ class Guard:
         self._pipe = self._process.stdin
         os.set_blocking(self._pipe.fileno(), False)
         self._exited = in_own_thread(self._process.wait, "guard")
-        for kind, name in list(self._held):
-            self.hold(kind, name)
+        for container in list(self._held):
+            self.hold(container)
 
     async def _keep_alive(self) -> None:
         while True:

@@ -1,7 +1,7 @@
 """The guard's program: keeps a list of the node's containers, and removes them when the node is gone.
 
 It is run as a script, so that it loads none of the server. Its arguments are the folder and the prefix of
-the link folders. Each line of its standard input is `hold` or `release`, then `container NAME`.
+the link folders. Each line of its standard input is `hold` or `release`, then a container's name.
 """
 
 import json
@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-ENGINE_PATIENCE = 60.0
-CREATE_PATIENCE = 3.0
+ENGINE_DEADLINE = 60.0
+CREATE_DEADLINE = 3.0
 LOG_FORMAT = "SHEPHERD_LOG_FORMAT"
 """The variable by which the guard learns that the log that it shares with the node is JSON."""
 
@@ -23,17 +23,17 @@ def main(temp: str, prefix: str) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
-    held: dict[str, set[str]] = {"container": set()}
+    held: set[str] = set()
     for line in sys.stdin:
-        verb, kind, name = line.split()
+        verb, name = line.split()
         if verb == "hold":
-            held[kind].add(name)
+            held.add(name)
         else:
-            held[kind].discard(name)
+            held.discard(name)
 
     remove_link_folders(Path(temp), prefix)
-    if held["container"]:
-        remove_containers(held["container"])
+    if held:
+        remove_containers(held)
 
 
 def remove_link_folders(temp: Path, prefix: str) -> None:
@@ -59,10 +59,10 @@ def remove_container(name: str) -> None:
             return
         except docker.errors.NotFound:
             # The engine may still be creating it, on the node's last request.
-            if time.monotonic() - began > CREATE_PATIENCE:
+            if time.monotonic() - began > CREATE_DEADLINE:
                 return
         except (docker.errors.DockerException, OSError) as error:
-            if time.monotonic() - began > ENGINE_PATIENCE:
+            if time.monotonic() - began > ENGINE_DEADLINE:
                 warn(f"Container {name} is left for the node's next start: {error}")
                 return
         time.sleep(0.5)

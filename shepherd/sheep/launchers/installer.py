@@ -19,7 +19,8 @@ from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.requirements_file import all_lines, option, source_lines
 from shepherd.sheep.launchers.launcher import KEPT_OUTPUT
 from shepherd.sheep.launchers.process_group import ProcessGroup
-from shepherd.sheep.launchers.requirements import REQUIREMENTS
+
+REQUIREMENTS = "requirements.txt"
 
 _PIP_VARIABLES = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_USER": "0"}
 _ONLY_FOR_PIP = {"pre", "prefer-binary"}

@@ -14,7 +14,7 @@ from typing import IO
 
 from shepherd.sheep.launchers import supervisor
 from shepherd.sheep.launchers.launcher import KEPT_OUTPUT, Exit
-from shepherd.sheep.launchers.waiting import in_own_thread
+from shepherd.sheep.launchers.threads import in_own_thread
 
 log = logging.getLogger(__name__)
 

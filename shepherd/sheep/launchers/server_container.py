@@ -9,11 +9,9 @@ from typing import Any
 
 from docker import DockerClient
 from docker.errors import APIError, NotFound
-from docker.types import Mount
 
 from shepherd.errors import BrokenVersion
-from shepherd.sheep.launchers.container_options import CACHE, container_options
-from shepherd.sheep.launchers.foreign import FOLLOWED_LOG, SECRETS, write_secrets
+from shepherd.sheep.launchers.container_options import CACHE, SECRETS, bind, common_options, write_secrets
 from shepherd.sheep.launchers.launcher import LOOPBACK, LaunchSpec, ServerSpec, filled
 
 NETWORK = "shepherd-servers"
@@ -22,41 +20,25 @@ NETWORK = "shepherd-servers"
 _EVERYWHERE = "0.0.0.0"
 _VARIABLES = ".variables"
 _MTU = "com.docker.network.driver.mtu"
-_AS_FOR_ANY_RUNNER = ("labels", "init", "security_opt", "mem_limit", "memswap_limit", "shm_size")
 
 
 def server_options(
     spec: LaunchSpec, server: ServerSpec, image: Mapping[str, Any], network: str | None
 ) -> dict[str, Any]:
-    """The arguments of `containers.create`. `image` is its `Config`, and `network` the node's. This blocks.
-
-    It runs as its image's user, with Docker's default capabilities, as its makers expect.
-    """
+    """`image` is the image's `Config`, and `network` the node's. This blocks."""
     command, env = filled(spec, server, _EVERYWHERE, server.port)
-    common = container_options(spec, (), {})
     cache = spec.cache / "server"  # What root writes here must not be in the way of a bare runner.
     cache.mkdir(exist_ok=True)
     cache.chmod(0o777)
     has_home = any(entry.startswith("HF_HOME=") for entry in image.get("Env") or ()) or any(
         "huggingface" in mount.target for mount in spec.mounts
     )
+    home = {} if has_home else {"HF_HOME": f"{CACHE}/huggingface"}
     options = {
-        **{name: common[name] for name in (*_AS_FOR_ANY_RUNNER, "device_requests")},
+        **common_options(spec, [bind(cache, CACHE)], {**home, **env, "SHEPHERD_CACHE": CACHE}),
         "command": command or None,
-        "environment": {
-            **({} if has_home else {"HF_HOME": f"{CACHE}/huggingface"}),
-            "PYTHONUNBUFFERED": "1",
-            **env,
-            "SHEPHERD_CACHE": CACHE,
-            "NVIDIA_VISIBLE_DEVICES": common["environment"]["NVIDIA_VISIBLE_DEVICES"],
-        },
-        "mounts": [
-            Mount(CACHE, str(cache), type="bind"),
-            *(Mount(m.target, str(m.source), type="bind", read_only=m.read_only) for m in spec.mounts),
-        ],
         "network_mode": network or NETWORK,
         "ports": {} if network else {f"{server.port}/tcp": (LOOPBACK, None)},
-        "log_config": FOLLOWED_LOG,
     }
     program = [*(image.get("Entrypoint") or ()), *(command or image.get("Cmd") or ())]
     if not program:

@@ -60,7 +60,7 @@ class Runners:
         if recipe.models_dir is not None:
             return partial(ClassicProcess, self.bare(recipe.models_dir).run, classic, recipe)
         if recipe.mode is Mode.CLASSIC or self.settings().classic:
-            return partial(ClassicContainer, self.docker.containers, self.folders.guard, classic, recipe)
+            return partial(ClassicContainer, self.docker.containers, classic, recipe)
         raise BrokenVersion(
             f"The image {recipe.target} has no runner in it. Make it from its folder with `shepherd build`, "
             "or give its model `mode: http` or `mode: task`."

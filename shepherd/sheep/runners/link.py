@@ -113,12 +113,7 @@ class Link:
             self._loop.call_soon(self.read)
         self._read_output()
         for frame in frames:
-            try:
-                message: Message | ProtocolError | None = protocol.decode(frame)
-            except ProtocolError as error:
-                message = error
-            if message is not None:
-                self._received(message)
+            _pass_on(frame, self._received)
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
@@ -140,9 +135,8 @@ class RemoteLink:
         self, remote: Remote, output: OutputSplitter, received: Callable[[Message | ProtocolError], None]
     ) -> None:
         self._remote = remote
-        self._received = received
         remote.printed.connect(output.feed)
-        remote.received.connect(self._decode)
+        remote.received.connect(lambda frame: _pass_on(frame, received))
 
     def send(self, message: Message) -> None:
         self._remote.send(protocol.encode(message))
@@ -153,9 +147,11 @@ class RemoteLink:
     def close(self) -> None:
         """It ends with its process."""
 
-    def _decode(self, frame: bytes) -> None:
-        try:
-            if (message := protocol.decode(frame)) is not None:
-                self._received(message)
-        except ProtocolError as error:
-            self._received(error)
+
+def _pass_on(frame: bytes, received: Callable[[Message | ProtocolError], None]) -> None:
+    try:
+        message: Message | ProtocolError | None = protocol.decode(frame)
+    except ProtocolError as error:
+        message = error
+    if message is not None:
+        received(message)

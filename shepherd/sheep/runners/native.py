@@ -27,9 +27,9 @@ from shepherd.runner.protocol import (
 from shepherd.sheep.events import Capacity, Held
 from shepherd.sheep.launchers import Launcher, LaunchSpec, Process
 from shepherd.sheep.runners.link import Link, OutputSplitter, RemoteLink
-from shepherd.sheep.runners.runner import Outlets, Recipe, Runner
+from shepherd.sheep.runners.runner import TO_TERMINATE, Outlets, Recipe, Runner
 
-_TO_ASK, _TO_TERMINATE = 2.0, 2.0
+_TO_ASK = 2.0
 
 
 class NativeRunner(Runner):
@@ -67,7 +67,7 @@ class NativeRunner(Runner):
             self._link.send(message)
 
     async def _launch(self, spec: LaunchSpec) -> None:
-        output = OutputSplitter(self._printed, self._started)
+        output = OutputSplitter(self._transcript.write, self._started)
         self._link = Link(spec.link, output, self._received)
         if self._secrets:
             spec = replace(spec, env={**spec.env, protocol.HAS_SECRETS: "1"})
@@ -88,14 +88,14 @@ class NativeRunner(Runner):
         finally:
             if self._process is not None and self._exit is not None:
                 self._exit.cancel()
-                await self._process.stop(_TO_TERMINATE)
+                await self._process.stop(TO_TERMINATE)
             if self._link is not None:
                 self._link.close()
 
     async def _watch(self, process: Process, link: Link | RemoteLink) -> None:
         ending = await process.wait()
         link.read()
-        self._printed(ending.output.encode(errors="replace"))
+        self._transcript.write(ending.output.encode(errors="replace"))
         self._exited(ending, loaded=self.ready is not None)
 
     def _received(self, message: Message | ProtocolError) -> None:
@@ -119,7 +119,7 @@ class NativeRunner(Runner):
             self.capacity = Capacity(1 if lanes > 1 else message.max_batch, lanes, queues=lanes == 1)
             self._changed()
         elif isinstance(message, Broken):
-            self._printed(message.traceback.encode())
+            self._transcript.write(message.traceback.encode())
             self.give_up(FailureKind.CRASH if self.ready else FailureKind.LOAD, message.message)
         elif isinstance(message, ProtocolError):
             self.give_up(FailureKind.CRASH, f"The runner sent a message that cannot be read ({message}).")

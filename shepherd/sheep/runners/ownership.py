@@ -12,21 +12,23 @@ import re
 import stat
 import tarfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from docker import DockerClient
 from docker.errors import APIError
-from docker.types import Mount
 
+from shepherd.config.settings import MiB
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.names import new_key
 from shepherd.sheep.folders import remove
 from shepherd.sheep.launchers import Containers, LaunchSpec
-from shepherd.sheep.launchers.users import REMAPPED_FILES, has_option
+from shepherd.sheep.launchers.container_options import REMAPPED_FILES, bind, has_option
 
 _INSIDE = "/run/shepherd/folder"
 _AT_ONCE = 10_000
+_LARGEST_COPIED = 16 * MiB
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _DAC_OVERRIDE_AND_FOWNER = 0b1010
 _IDLE = {
     # The engine's own program, which prints a line and ends. Nothing of the image runs.
@@ -46,9 +48,9 @@ async def hand_back(containers: Containers, spec: LaunchSpec, image_id: str, fol
 
     No container may be able to put a link in the place of `folder` itself. Any image will do.
     """
-    if _is_mighty() or not await asyncio.to_thread(lambda: any(_foreign(folder))):
+    if _ignores_owners() or not await asyncio.to_thread(lambda: any(_of_other_users(folder))):
         return
-    options = {**_IDLE, "labels": {}, "mounts": [Mount(_INSIDE, str(folder), type="bind")]}
+    options = {**_IDLE, "labels": {}, "mounts": [bind(folder, _INSIDE)]}
     try:
         container = await containers.run(spec, image_id, options)
         try:
@@ -71,7 +73,7 @@ async def clear_leftovers(containers: Containers, spec: LaunchSpec, image_id: st
 
 
 @functools.cache
-def _is_mighty() -> bool:
+def _ignores_owners() -> bool:
     """Whether owners mean nothing to the node. Root in a container may lack the capabilities for that."""
     with suppress(OSError):
         if effective := re.search(rb"CapEff:\s*(\w+)", Path("/proc/self/status").read_bytes()):
@@ -86,7 +88,7 @@ def _take_over(client: DockerClient, container: str, folder: Path) -> None:
     owner = (0, 0) if has_option(info, "rootless") else (os.geteuid(), os.getegid())
     link, before = f".{new_key()}", None
     # What is in a closed folder shows only once that is ours.
-    while found := list(itertools.islice(_foreign(folder), _AT_ONCE)):
+    while found := list(itertools.islice(_of_other_users(folder), _AT_ONCE)):
         if found == before:
             raise Unavailable(f"Docker does not change the owner of the files in {folder}.")
         headers = [_header(name, None if is_folder else link, owner) for name, is_folder in found]
@@ -106,7 +108,7 @@ def _header(name: str, link: str | None, owner: tuple[int, int]) -> bytes:
     return header.tobuf(tarfile.GNU_FORMAT)
 
 
-def _foreign(folder: Path) -> Iterator[tuple[str, bool]]:
+def _of_other_users(folder: Path) -> Iterator[tuple[str, bool]]:
     """The files and folders of other users, parents first, and for each whether it is a folder."""
     waiting = [folder]
     while waiting:
@@ -120,3 +122,33 @@ def _foreign(folder: Path) -> Iterator[tuple[str, bool]]:
                 yield str(path.relative_to(folder)), True
             if is_folder:
                 waiting += path.iterdir()
+
+
+def copy_small_outputs(job: Path) -> None:
+    """Take over the plain files right in `outputs/` by copying, which is far quicker than asking Docker.
+
+    The runner is still there, so no link is followed. This blocks.
+    """
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(os.close, parent := os.open(job, _FOLDER))
+        stack.callback(os.close, outputs := os.open("outputs", _FOLDER, dir_fd=parent))
+        for name in os.listdir(outputs):  # noqa: PTH208 - A path could be made to lead elsewhere.
+            with suppress(OSError):
+                _copy(name, outputs)
+
+
+def _copy(name: str, folder: int) -> None:
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=folder)
+
+    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    if not stat.S_ISREG(status.st_mode) or status.st_uid == os.geteuid() or status.st_size > _LARGEST_COPIED:
+        return
+    copy = f".{new_key()}"
+    try:
+        with open(name, "rb", opener=opener) as theirs, open(copy, "xb", opener=opener) as ours:
+            ours.write(theirs.read(status.st_size) or b"")
+        os.rename(copy, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(copy, dir_fd=folder)

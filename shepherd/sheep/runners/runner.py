@@ -4,7 +4,6 @@ Its kinds differ in what they start, and how they speak to that.
 """
 
 import asyncio
-import copy
 import signal
 import tempfile
 from abc import ABC, abstractmethod
@@ -14,21 +13,24 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from shepherd.config.servers import HttpSettings
-from shepherd.config.settings import KiB, Mode, ModelSettings, Mount, PodSettings, TaskSettings
+from shepherd.config.settings import Mode, ModelSettings, Mount, PodSettings, TaskSettings
 from shepherd.config.units import format_size
 from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, FailureKind, Target
-from shepherd.runner.protocol import Answers, Fault, Ready, clean
+from shepherd.runner.protocol import VERSION, Answers, Fault, Ready, clean
 from shepherd.sheep.events import Capacity, Event, Held, Paused, Started
 from shepherd.sheep.folders import remove
 from shepherd.sheep.launchers import Exit, Guard, LaunchSpec, Process
 from shepherd.sheep.launchers.launcher import Remote
 from shepherd.sheep.live import Live
 from shepherd.sheep.logs import Log
+from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.secrets import Mask, read_secrets
+from shepherd.sheep.runners.transcript import Transcript
 from shepherd.sheep.slots import Slot
 
-_LAST_WORDS = 4 * KiB
+TO_TERMINATE = 2.0
+"""Seconds between SIGTERM and SIGKILL."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Runner(ABC):
     """It is final once the runner is ready."""
     work: Path
     """Holds a folder for each ticket, with `inputs/` and `outputs/`."""
+    _can_sleep = False
 
     def __init__(self, recipe: Recipe, outlets: Outlets) -> None:
         self.recipe = recipe
@@ -129,15 +132,10 @@ class Runner(ABC):
         """That is neither its fault, nor a job's."""
         self.remote: Remote | None = None
         self._report, self._live, self._sheep_log, self._changed = outlets
-        self._batch: list[int] = []
-        """The jobs whose log gets what is printed with no job's name on it."""
-        self._last_words = b""
-        """The end of that, since a job last started."""
+        self._transcript = Transcript(self._sheep_log, self._live)
         self._secrets: dict[str, bytes] = {}
-        self._masks: dict[int | None, Mask] = {}
-        """For each stream of text: a job's own by its ticket, and the rest under None."""
         self._folders: list[Path] = []
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     async def start(self, slot: Slot, folders: RunnerFolders, tasks: asyncio.TaskGroup) -> None:
         """Whatever comes of this, `stop` must follow."""
@@ -187,11 +185,12 @@ class Runner(ABC):
 
     def give_up(self, kind: FailureKind, message: str, traceback: str | None = None) -> None:
         if self.failure is None:
-            if mask := self._masks.get(None):
-                self._flush(*self._masks)
+            if mask := self._transcript.mask:
+                self._transcript.flush_all()
                 message, traceback = mask.hide(message), mask.hide(traceback or "")
             self.lost |= self.remote is not None and self.remote.out_of_touch
-            self.failure = Failure(kind, message, clean(traceback or "") or self._last_text() or None)
+            traceback = clean(traceback or "") or self._transcript.last_words()
+            self.failure = Failure(kind, message, traceback or None)
             self._sheep_log.note(f"{self.recipe.target}: {message}")
         self._changed()
 
@@ -202,10 +201,10 @@ class Runner(ABC):
     async def stop(self) -> None:
         """End what it has started; then remove all that it had."""
         try:
-            for chore in self._chores:
-                chore.cancel()
-            if self._chores:
-                await asyncio.wait(self._chores)
+            for task in self._background:
+                task.cancel()
+            if self._background:
+                await asyncio.wait(self._background)
         finally:
             try:
                 await self._end()
@@ -223,9 +222,9 @@ class Runner(ABC):
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run it in the background, until the runner is stopped."""
-        self._chores.add(chore := self._tasks.create_task(work))
-        chore.add_done_callback(self._chores.discard)
-        return chore
+        self._background.add(task := self._tasks.create_task(work))
+        task.add_done_callback(self._background.discard)
+        return task
 
     def _note_remote(self, process: Process) -> None:
         if isinstance(process, Remote):
@@ -238,21 +237,31 @@ class Runner(ABC):
             exact = self.secrets_are_files
             self._secrets = await asyncio.to_thread(read_secrets, self.recipe.secrets, exact=exact)
             values = [value.rstrip(b"\r\n") for value in self._secrets.values()]
-            self._masks[None] = await asyncio.to_thread(Mask, values)
+            self._transcript.mask = await asyncio.to_thread(Mask, values)
+
+    def _say_ready(self) -> None:
+        """For a kind whose program does not say so itself."""
+        self.ready = Ready(VERSION, max_batch=1, can_sleep=self._can_sleep)
+        self._changed()
+
+    async def _lay_out(self, held: Held) -> Path:
+        """Make a job's folder for a program that reads all inputs as files."""
+        folder = self.work / str(held.ticket)
+        await retrying(lambda: asyncio.to_thread(_write_inputs, held, folder))
+        return folder
 
     def _started(self, batches: list[list[int]]) -> None:
         if self.capacity.max_in_flight == 1:
-            if self._masks:  # What is held back was printed by the job before.
-                self._flush(None)
-            self._batch = batches[-1]
+            self._transcript.flush()  # What is held back was printed by the job before.
+            self._transcript.batch = batches[-1]
         if not self.keeps_last_words:
-            self._last_words = b""
+            self._transcript.tail = b""
         self._report(Started(batches))
 
     def _answered(self, message: Answers) -> None:
-        if mask := self._masks.get(None):
-            own = self.capacity.max_in_flight > 1
-            self._flush(*([answer.ticket for answer in message.answers] if own else [None]))
+        if mask := self._transcript.mask:
+            for answer in message.answers:
+                self._transcript.flush(answer.ticket if self.capacity.max_in_flight > 1 else None)
             message = _masked(message, mask)
         self._report(message)
 
@@ -264,39 +273,8 @@ class Runner(ABC):
         else:
             self.give_up(*_explain(ending, self.recipe, loaded=loaded))
 
-    def _printed(self, data: bytes, ticket: int | None = None) -> None:
-        """With a ticket, it is that job's alone, or no job's if that one is not running."""
-        if self._masks:
-            ticket = ticket if ticket is None or self._live(ticket) else 0
-            if ticket not in self._masks:
-                self._masks[ticket] = copy.copy(self._masks[None])
-                self._masks[ticket].flush()
-            data = self._masks[ticket].feed(data)
-        self._show(data, ticket)
 
-    def _flush(self, *streams: int | None) -> None:
-        for ticket in streams:
-            if mask := self._masks[None] if ticket is None else self._masks.pop(ticket, None):
-                self._show(mask.flush(), ticket)
-
-    def _show(self, data: bytes, ticket: int | None) -> None:
-        if not data:
-            return
-        self._sheep_log.write(data)
-        if ticket is None:
-            self._last_words = (self._last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
-        if lives := list(filter(None, map(self._live, self._batch if ticket is None else [ticket]))):
-            log = lives[0].log or Log()
-            log.write(data)
-            for live in lives:
-                live.log = log
-
-    def _last_text(self) -> str:
-        return clean(self._last_words.decode(errors="replace"))
-
-
-def lay_out(held: Held, folder: Path) -> None:
-    """Make a job's folder for a program that reads all inputs as files. This blocks."""
+def _write_inputs(held: Held, folder: Path) -> None:
     for name in ("inputs", "outputs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, data in held.inputs.items():

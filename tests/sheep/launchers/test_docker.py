@@ -114,11 +114,11 @@ hang()
 
 
 def test_image_may_choose_hf_home(bare):
-    assert "HF_HOME" not in container_options(bare.spec(""), ["HF_HOME=/baked"], {})["environment"]
+    assert "HF_HOME" not in container_options(bare.spec(""), ["HF_HOME=/baked"])["environment"]
 
 
 def test_container_is_given_its_sheeps_gpus_by_name(bare):
-    options = container_options(bare.spec("", gpus=("GPU-a", "GPU-b")), ["NVIDIA_VISIBLE_DEVICES=all"], {})
+    options = container_options(bare.spec("", gpus=("GPU-a", "GPU-b")), ["NVIDIA_VISIBLE_DEVICES=all"])
     [request] = options["device_requests"]
     assert (request.device_ids, request.capabilities, request.count) == (["GPU-a", "GPU-b"], [["gpu"]], 0)
     assert options["environment"]["NVIDIA_VISIBLE_DEVICES"] == "GPU-a,GPU-b"

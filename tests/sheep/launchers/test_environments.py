@@ -12,7 +12,7 @@ import pytest
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import Environments
-from shepherd.sheep.launchers.requirements import environment_key
+from shepherd.sheep.launchers.environments import environment_key
 from tests.fixtures.packages import make_wheel
 from tests.fixtures.support import eventually
 

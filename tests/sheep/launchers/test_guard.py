@@ -93,7 +93,7 @@ async def test_late_guard_spares_the_restarted_node(start_node, image, docker):
 async def test_dead_guard_is_reported_and_replaced(node_id, docker_client, image, caplog):
     async with Guard.open(node_id) as guard:
         container = docker_client.containers.create(image.digest, labels={"shepherd.node": node_id})
-        guard.hold("container", container.name)
+        guard.hold(container.name)
         first = guard.pid
         os.kill(first, signal.SIGKILL)
         await eventually(lambda: guard.pid != first)

@@ -6,8 +6,8 @@ import pytest
 
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import Environments
+from shepherd.sheep.launchers.environments import environment_key
 from shepherd.sheep.launchers.installer import pip_settings
-from shepherd.sheep.launchers.requirements import environment_key
 from tests.fixtures.packages import make_wheel
 
 VERSIONS = "import wool, pyzmq; say([wool.VERSION, pyzmq.VERSION])"

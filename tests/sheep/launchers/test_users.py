@@ -5,7 +5,7 @@ import os
 import pytest
 
 from shepherd.cli.check.services import user_findings
-from shepherd.sheep.launchers.users import as_node_user
+from shepherd.sheep.launchers.container_options import as_node_user
 
 
 def engine(option, folder="/"):

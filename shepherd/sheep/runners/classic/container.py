@@ -9,20 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from docker.types import DeviceRequest, Mount
+from docker.types import Mount
 
 from shepherd.config.settings import ClassicSheep, KiB
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.sheep.launchers import Containers, Guard, LaunchSpec, Process
+from shepherd.sheep.launchers import Containers, LaunchSpec, Process
 from shepherd.sheep.launchers.container import Container
-from shepherd.sheep.launchers.foreign import FOLLOWED_LOG, follow_output, write_secrets
+from shepherd.sheep.launchers.container_options import bind, common_options, gpu_requests, write_secrets
+from shepherd.sheep.launchers.container_output import follow_output
 from shepherd.sheep.launchers.host_paths import own_network
+from shepherd.sheep.launchers.launcher import LOOPBACK
 from shepherd.sheep.launchers.server_container import find_address
 from shepherd.sheep.retry import retrying
-from shepherd.sheep.runners.classic.outputs import copy_small_outputs
-from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
-from shepherd.sheep.runners.ownership import clear_leftovers, hand_back
-from shepherd.sheep.runners.runner import Outlets, Recipe
+from shepherd.sheep.runners.classic.runner import ClassicRunner
+from shepherd.sheep.runners.ownership import clear_leftovers, copy_small_outputs, hand_back
+from shepherd.sheep.runners.runner import TO_TERMINATE, Outlets, Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,9 @@ class ClassicContainer(ClassicRunner):
     _container: Container | None = None
     _last_output = b""
 
-    def __init__(
-        self, containers: Containers, guard: Guard, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets
-    ) -> None:
+    def __init__(self, containers: Containers, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets) -> None:
         super().__init__(sheep, recipe, outlets)
         self._containers = containers
-        self._guard = guard
 
     async def _begin(self, spec: LaunchSpec) -> Process:
         containers = self._containers
@@ -52,9 +50,9 @@ class ClassicContainer(ClassicRunner):
         self._hand_back = partial(hand_back, containers, spec, image_id, self._root)
         secrets = await asyncio.to_thread(write_secrets, self._secrets, spec.link / "secrets")
         info = await self._engine.ask(lambda client: client.info()) if spec.gpus else {}
-        mounts = [Mount(ROOT, str(self._root), type="bind"), *secrets]
+        mounts = [bind(self._root, ROOT), *secrets]
         port, self._network = self._sheep.port, await self._engine.ask(own_network)
-        options = container_options(spec, port, self._network, mounts, list(info.get("Runtimes") or ()))
+        options = classic_options(spec, port, self._network, mounts, list(info.get("Runtimes") or ()))
         try:
             self._container = container = await containers.run(spec, image_id, options)
         except (BrokenVersion, Unavailable) as error:
@@ -97,7 +95,7 @@ class ClassicContainer(ClassicRunner):
         finally:
             self._follower.cancel()
             if kept:
-                self._guard.release("container", container.name)
+                self._containers.keep(container)
             else:
                 await container.stop(TO_TERMINATE)
         try:
@@ -106,7 +104,7 @@ class ClassicContainer(ClassicRunner):
             logger.warning("%s may stay until the node's next start: %s", self._root, error)
 
     def _hear(self, data: bytes) -> None:
-        self._printed(data)
+        self._transcript.write(data)
         self._last_output = self._last_output[-32 * KiB :] + data
         self._heard.set()
 
@@ -123,31 +121,17 @@ class ClassicContainer(ClassicRunner):
         )
 
 
-def container_options(
+def classic_options(
     spec: LaunchSpec, port: int | None, network: str | None, mounts: Sequence[Mount], runtimes: Sequence[str]
 ) -> dict[str, Any]:
-    """The arguments of `containers.create`. Old images expect Docker's default capabilities."""
     runtime = "nvidia" if spec.gpus and "nvidia" in runtimes else None
     # Asking for a GPU that the driver does not show would keep a config from being tried elsewhere.
     shown = [gpu for gpu in spec.gpus if not gpu.isdigit()]
-    return {
-        "labels": {"shepherd.sheep": spec.sheep, "shepherd.model": str(spec.target)},
-        # Empty and not `void`: old runners count the names in it.
-        "environment": {"PYTHONUNBUFFERED": "1", **spec.env, "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpus)},
-        "mounts": [
-            *mounts,
-            *(Mount(m.target, str(m.source), type="bind", read_only=m.read_only) for m in spec.mounts),
-        ],
+    options = common_options(spec, mounts, spec.env)
+    options["environment"]["NVIDIA_VISIBLE_DEVICES"] = ",".join(spec.gpus)  # Old runners would count `void`.
+    return options | {
         "ports": {f"{PORT}/tcp": (LOOPBACK, port)},
         "network_mode": network,
-        "init": True,
-        "security_opt": ["no-new-privileges"],
-        "mem_limit": spec.memory,
-        "memswap_limit": spec.memory,
-        "shm_size": spec.shm_size,
-        "log_config": FOLLOWED_LOG,
         "runtime": runtime,
-        "device_requests": (
-            [DeviceRequest(device_ids=shown, capabilities=[["gpu"]])] if shown and not runtime else None
-        ),
+        "device_requests": None if runtime else gpu_requests(shown),
     }

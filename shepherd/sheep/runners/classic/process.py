@@ -14,8 +14,9 @@ from pathlib import Path
 from shepherd.config.settings import ClassicSheep
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import LaunchSpec, Process
-from shepherd.sheep.runners.classic.runner import LOOPBACK, TO_TERMINATE, ClassicRunner
-from shepherd.sheep.runners.runner import Outlets, Recipe
+from shepherd.sheep.launchers.launcher import LOOPBACK
+from shepherd.sheep.runners.classic.runner import ClassicRunner
+from shepherd.sheep.runners.runner import TO_TERMINATE, Outlets, Recipe
 from shepherd.sheep.runners.secrets import Mask
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class ClassicProcess(ClassicRunner):
         pipes = (spec.link / "stdout", spec.link / "stderr")
         for pipe, file in zip(pipes, (self._sheep.stdout_file, self._sheep.stderr_file), strict=True):
             mask = Mask(self._secrets.values()) if self._secrets and file else None
-            self._streams += (_Stream(pipe, self._printed, file, mask),)
+            self._streams += (_Stream(pipe, self._transcript.write, file, mask),)
         secrets = {name: os.fsdecode(value) for name, value in self._secrets.items()}
         command = [*_REDIRECTED, *map(str, pipes), program, "-p", str(port), config]
         self._group = self._run_program(replace(spec, env={**spec.env, **secrets}), command)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 from abc import abstractmethod
-from functools import partial
 from pathlib import Path
 
 import zmq
@@ -12,15 +11,13 @@ import zmq.asyncio
 
 from shepherd.config.settings import ClassicSheep, MiB
 from shepherd.jobs import FailureKind
-from shepherd.runner.protocol import VERSION, Answer, Answers, Fault, Ready
+from shepherd.runner.protocol import Answer, Answers, Fault
 from shepherd.sheep.events import Held
+from shepherd.sheep.folders import open_to_all
 from shepherd.sheep.launchers import LaunchSpec, Process
-from shepherd.sheep.retry import retrying
 from shepherd.sheep.runners.classic.messages import input_message, read_answer
-from shepherd.sheep.runners.runner import Outlets, Recipe, Runner, lay_out
+from shepherd.sheep.runners.runner import Outlets, Recipe, Runner
 
-LOOPBACK = "127.0.0.1"
-TO_TERMINATE = 2.0
 _LONGEST_MESSAGE = 64 * MiB
 
 
@@ -30,7 +27,6 @@ class ClassicRunner(Runner):
     _root: Path
     """Holds the folder of the job in hand, under the job's id."""
     _socket: zmq.asyncio.Socket | None = None
-    _listening = False
 
     def __init__(self, sheep: ClassicSheep, recipe: Recipe, outlets: Outlets) -> None:
         super().__init__(recipe, outlets)
@@ -82,20 +78,19 @@ class ClassicRunner(Runner):
         async def greet() -> None:
             await self._handshakes.recv_multipart()
             dealer.disable_monitor()
-            self.ready, self._listening = Ready(VERSION, max_batch=1, can_sleep=False), True
-            self._changed()
+            self._say_ready()
 
         self._spawn(greet())
         self._spawn(self._watch())
 
     async def _run(self, held: Held) -> None:
         assert self._socket is not None
-        began, job_id, folder = time.monotonic(), held.job.id, self.work / str(held.ticket)
-        await retrying(partial(asyncio.to_thread, lay_out, held, folder))
-        job = self._root / job_id
+        began, job_id = time.monotonic(), held.job.id
+        folder, job = await self._lay_out(held), self._root / job_id
         self._started([[held.ticket]])
         try:
-            await asyncio.to_thread(_lend, folder, job)
+            await asyncio.to_thread(open_to_all, folder)
+            await asyncio.to_thread(folder.rename, job)
             await self._socket.send(input_message(job_id, self._root_inside()))
             fault = await self._answer(self._socket, job_id)
             await self._catch_up()
@@ -127,16 +122,7 @@ class ClassicRunner(Runner):
     async def _watch(self) -> None:
         ending = await self._process.wait()
         await self._catch_up()
-        self._exited(ending, loaded=self._listening)
-
-
-def _lend(folder: Path, job: Path) -> None:
-    """An image may run as any user. What keeps others out is the runner's folder, further up."""
-    for parent, _, names in os.walk(folder):
-        Path(parent).chmod(0o777)
-        for name in names:
-            Path(parent, name).chmod(0o644)
-    folder.rename(job)
+        self._exited(ending, loaded=self.ready is not None)
 
 
 def _take_back(job: Path, folder: Path) -> None:

@@ -12,15 +12,14 @@ import aiohttp
 from shepherd.config.settings import Settings
 from shepherd.errors import Malformed, TooLarge
 from shepherd.jobs import FailureKind
-from shepherd.runner import protocol
-from shepherd.runner.protocol import Answer, Answers, Fault, Ready
+from shepherd.runner.protocol import Answer, Answers, Fault
 from shepherd.sheep.events import Capacity, Held
 from shepherd.sheep.launchers import Launcher, LaunchSpec, Server, ServerSpec
 from shepherd.sheep.live import Live
 from shepherd.sheep.runners.http.answer import Output, passed_headers, read_start, refusal
 from shepherd.sheep.runners.http.connection import BROKEN, Connections, Health, cause, is_garbage
 from shepherd.sheep.runners.http.request import Request, make_request
-from shepherd.sheep.runners.runner import Outlets, Recipe, Runner
+from shepherd.sheep.runners.runner import TO_TERMINATE, Outlets, Recipe, Runner
 
 TO_RECOVER = 10.0
 """A server in doubt that fails `ready` for this long has crashed."""
@@ -30,7 +29,6 @@ _BUSY_IN_PASSING = 0.5
 _QUICK_START = 2.0
 _TO_NOTICE_HANGUP = 1.5
 _TO_EXIT = 0.1
-_TO_TERMINATE = 2.0
 
 
 class HttpRunner(Runner):
@@ -45,6 +43,7 @@ class HttpRunner(Runner):
         super().__init__(recipe, outlets)
         assert recipe.http is not None
         self._http = recipe.http
+        self._can_sleep = self._http.sleep is not None
         # Any caller can draw a 500 from most servers. Only `ready` says that one has gone bad.
         self.capacity = Capacity(max_in_flight=self._http.max_in_flight, goes_bad=False)
         self._launcher = launcher
@@ -53,7 +52,7 @@ class HttpRunner(Runner):
         self._evidence = ""
         """Why it was last found unready."""
         self._check: asyncio.Task[None] | None = None
-        """While it is in doubt. No request goes out meanwhile."""
+        """While its health is in doubt. No request goes out meanwhile."""
         self._jobs: dict[int, asyncio.Timeout] = {}
         """By ticket: what hangs up on the job."""
         self._requests = 0
@@ -78,12 +77,10 @@ class HttpRunner(Runner):
             return f"The server did not answer POST {self._http.sleep} within {allowed:g} s."
         return f"The server was not ready within {allowed:g} s (`load_timeout`). {self._evidence}".strip()
 
-    # The server
-
     async def _launch(self, spec: LaunchSpec) -> None:
         http = self._http
         wanted = ServerSpec(
-            http.command or (), http.image, http.port, http.folder, self._printed, self._secrets
+            http.command or (), http.image, http.port, http.folder, self._transcript.write, self._secrets
         )
         self._server = server = await self._launcher.serve(spec, wanted)
         self._spawn(self._watch(server))
@@ -103,7 +100,7 @@ class HttpRunner(Runner):
                 if hasattr(self, "_connections"):
                     await self._connections.close()
             finally:
-                await server.stop(_TO_TERMINATE)
+                await server.stop(TO_TERMINATE)
 
     async def _watch(self, server: Server) -> None:
         self._exited(await server.wait(), loaded=self._loaded)
@@ -123,7 +120,7 @@ class HttpRunner(Runner):
         return self._say_ready()
 
     async def _sleep(self) -> None:
-        await self._out_of_doubt()
+        await self._recovered()
         if self._http.sleep:
             # A server that still works on a job that was hung up on may not survive being put to sleep.
             await asyncio.sleep(self._hung_up_at + _TO_NOTICE_HANGUP - time.monotonic())
@@ -137,18 +134,14 @@ class HttpRunner(Runner):
         if self._http.ready and self._http.wake:
             return await self._become_ready()
         if self._http.ready:  # It has been awake all along, and so has nothing to load.
-            self._doubt()
-            await self._out_of_doubt()
+            self._check_health()
+            await self._recovered()
         return self._say_ready()
 
-    def _say_ready(self) -> None:
-        self.ready = Ready(protocol.VERSION, 1, can_sleep=self._http.sleep is not None)
-        self._changed()
-
-    def _doubt(self, pause: float = 0) -> None:
+    def _check_health(self, pause: float = 0) -> None:
         self._check = self._check or self._spawn(self._await_recovery(pause))
 
-    async def _out_of_doubt(self) -> None:
+    async def _recovered(self) -> None:
         """Never returns if the server has crashed: the session then has its jobs."""
         while self._check is not None:
             await asyncio.shield(self._check)
@@ -165,10 +158,8 @@ class HttpRunner(Runner):
             await asyncio.sleep(0.25)
         self._check = None
 
-    # A job
-
     async def _run(self, held: Held) -> None:
-        await self._out_of_doubt()
+        await self._recovered()
         ticket, began = held.ticket, time.monotonic()
         output = Output(self.work, ticket)
         try:
@@ -178,7 +169,7 @@ class HttpRunner(Runner):
         except TimeoutError:
             answer, self._hung_up_at = Answer(ticket, Fault("model", "It was stopped.", "")), time.monotonic()
             if self._http.ready and not self._requests:  # It may have timed out because the server hangs.
-                self._doubt()
+                self._check_health()
         self._jobs.pop(ticket, None)
         if not self._unreported:
             asyncio.get_running_loop().call_soon(self._report_answers)
@@ -191,16 +182,15 @@ class HttpRunner(Runner):
 
     async def _answer(self, held: Held, output: Output) -> Answer:
         try:
-            return await self._insist(held, make_request(held, self._http, self.work), output)
+            return await self._send_until_taken(held, make_request(held, self._http, self.work), output)
         except BROKEN as error:
-            self._doubt(_TO_EXIT)
-            await self._out_of_doubt()
+            self._check_health(_TO_EXIT)
+            await self._recovered()
+            printed = self._transcript.last_words()
             if is_garbage(error):
-                fault = Fault("model", f"The server's answer is not HTTP: {cause(error)}", self._last_text())
+                fault = Fault("model", f"The server's answer is not HTTP: {cause(error)}", printed)
             else:
-                fault = Fault(
-                    "crash", f"The connection to the server broke: {cause(error)}", self._last_text()
-                )
+                fault = Fault("crash", f"The connection to the server broke: {cause(error)}", printed)
         except (Malformed, ValueError) as error:
             fault = Fault("input", str(error), "")
         except TooLarge as error:
@@ -209,7 +199,7 @@ class HttpRunner(Runner):
             fault = Fault("disk", f"The server's answer cannot be stored: {error}.", "")
         return Answer(held.ticket, fault)
 
-    async def _insist(self, held: Held, request: Request, output: Output) -> Answer:
+    async def _send_until_taken(self, held: Held, request: Request, output: Output) -> Answer:
         """Try again for as long as the server is busy."""
         began, pause, told = time.monotonic(), _FIRST_PAUSE, False
         last_try = began + GATEWAY_PATIENCE if held.job.options.gateway else math.inf
@@ -226,13 +216,15 @@ class HttpRunner(Runner):
             finally:
                 self._requests -= 1
             if not status or time.monotonic() - began + asked > _BUSY_IN_PASSING:
-                self._doubt()
+                self._check_health()
                 if status and not told:
-                    self._printed(b"The server is busy (%d), so the job waits.\n" % status, held.ticket)
+                    self._transcript.write(
+                        b"The server is busy (%d), so the job waits.\n" % status, held.ticket
+                    )
                     told = True
             await asyncio.sleep(min(max(asked, pause * random.uniform(0.5, 1)), last_try - time.monotonic()))
             pause = min(2 * pause, _LONGEST_PAUSE)
-            await self._out_of_doubt()
+            await self._recovered()
 
     async def _take(self, ticket: int, response: aiohttp.ClientResponse, output: Output) -> Answer:
         live, headers = self._live(ticket) or Live(""), passed_headers(response)
@@ -241,7 +233,7 @@ class HttpRunner(Runner):
             live.respond(response.status, headers)
             live.write(body)
             if response.status >= 500 and self._http.ready:
-                self._doubt()
+                self._check_health()
             return Answer(ticket, refusal(response.status, body))
         live.respond(response.status, headers)
         await output.receive(response, live, self._settings().limits.output_size)

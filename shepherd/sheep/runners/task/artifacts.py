@@ -50,14 +50,14 @@ class Artifacts:
         return None
 
     async def _archive(self, path: str, job_folder: Path, room: int) -> None:
-        await self._insist(
+        await self._retry_a_while(
             partial(save_archive, self.containers.engine, self.container, path, job_folder / ARCHIVE, room)
         )
 
     async def _publish(self, name: str) -> None:
         model, version, _ = Reference.parse(name)
         self.note(f"Committing the container as {name}.")
-        image = await self._insist(
+        image = await self._retry_a_while(
             partial(take_snapshot, self.containers.engine, self.container, self.image_id)
         )
 
@@ -67,13 +67,13 @@ class Artifacts:
                 raise Conflict("The job has been cancelled, or given to another node.")
             await self.containers.images.publish(image, model, version or "", self.note)
 
-        await self._insist(publish)
+        await self._retry_a_while(publish)
 
-    async def _insist(self, step: Callable[[], Awaitable[T]]) -> T:
-        return await insist(step, self.containers.engine.check, self.note)
+    async def _retry_a_while(self, step: Callable[[], Awaitable[T]]) -> T:
+        return await retry_a_while(step, self.containers.engine.check, self.note)
 
 
-async def insist(
+async def retry_a_while(
     step: Callable[[], Awaitable[T]],
     check_engine: Callable[[], Awaitable[None]],
     note: Callable[[str], None],

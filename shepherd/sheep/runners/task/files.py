@@ -11,7 +11,7 @@ from pathlib import Path
 from shepherd.config.settings import MiB
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name
-from shepherd.sheep.folders import DEEPEST, MOST_OUTPUTS
+from shepherd.sheep.folders import DEEPEST, MOST_OUTPUTS, open_to_all
 from shepherd.sheep.workdir import Workdir
 
 ARCHIVE = "archive.tar"
@@ -21,16 +21,12 @@ _MOST_FILES = MOST_OUTPUTS - 2
 
 
 def fill(workdir: Workdir, job_folder: Path, params: str) -> None:
-    """The container's user may be anyone. What keeps the machine's other users out is the folder above."""
     root = workdir.path
     root.mkdir()
     (job_folder / "inputs").rename(root / "in")
     (job_folder / "outputs").rename(root / "out")
     (root / "params.json").write_text(params, encoding="utf-8")
-    for parent, _, names in os.walk(root):
-        Path(parent).chmod(0o777)
-        for name in names:
-            Path(parent, name).chmod(0o644)
+    open_to_all(root)
 
 
 def collect(workdir: Workdir, job_folder: Path, notes: list[str]) -> bool:

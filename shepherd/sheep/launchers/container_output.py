@@ -1,44 +1,20 @@
-"""What a container with nothing of Shepherd's in it needs: secrets as files, and a reader of its output."""
+"""Reads what a container prints, through the engine, if it has no link to the node."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from docker import DockerClient
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
 
 from shepherd.config.settings import KiB
 from shepherd.errors import Unavailable
 from shepherd.images import Engine
 
-SECRETS = "/run/secrets"
-FOLLOWED_LOG = LogConfig(type="json-file", config={"max-size": "64m", "max-file": "2"})
-"""A `log_config` that any engine can read back, with room for a burst that the reader has yet to see."""
-
 _MOST_UNREAD = 256 * KiB
 _OUTAGE_PAUSE = 0.5
-
-
-def write_secrets(secrets: Mapping[str, bytes], folder: Path) -> list[Mount]:
-    """Make `folder` hold these and no others, and give what mounts it. This blocks.
-
-    The container's user may be anyone, so what keeps others out is the folder above. Use a runner's link
-    folder for that, which goes even if the node is killed.
-    """
-    for file in folder.glob("*"):
-        file.unlink()
-    if not secrets:
-        return []
-    folder.mkdir(exist_ok=True)
-    folder.chmod(0o755)
-    for name, value in secrets.items():
-        (folder / name).write_bytes(value)
-        (folder / name).chmod(0o444)
-    return [Mount(SECRETS, str(folder), type="bind", read_only=True)]
 
 
 async def follow_output(engine: Engine, container: str, printed: Callable[[bytes], None]) -> None:
