@@ -54,11 +54,12 @@ def _shed_excess(draft: Draft) -> None:
 def _keep_reserves(draft: Draft) -> None:
     """First those that have the version or load it; then free ones, or busy ones after a least turn."""
     wishes = [wish for wish in draft.policy.warm if wish.reserved]
-    in_all, lacking = sum(wish.reserved for wish in wishes), []
+    lacking = []
     for wish in wishes:
         model = wish.target.model
         holders = list(draft.holders(wish.target, wish.sheep))
         holders.sort(key=lambda sheep: (sheep.state not in AWAKE, sheep.id))
+        in_all = sum(other.reserved for other in wishes if not other.sheep.isdisjoint(wish.sheep))
         if in_all >= len(wish.sheep):  # Its other versions can run nowhere else, so they may borrow them.
             siblings = (sheep for sheep in draft.flock if sheep.target and sheep.target.model == model)
             holders += [sheep for sheep in siblings if sheep.id in wish.sheep and sheep.target != wish.target]

@@ -8,6 +8,7 @@ HALF_LIFE = 1200.0
 VISIT = 60.0
 """Use after a pause of this many seconds counts as one whole visit, and so does steady use for as long."""
 RETURNS = 2
+"""A version that had to be loaded again so often keeps coming back."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ def test_reserve_stays_on_the_sheep_that_is_ready_while_another_loads():
     assert moves([jobs(B)], [loading("x", A), idle("y", A)], warm=reserve(A)) == {}
 
 
+def test_reserve_of_another_pool_does_not_let_an_old_version_keep_this_one():
+    flock = [idle("x", A2), busy("y", B, turn=1), idle("z", C)]
+    assert moves([], flock, warm=reserve(A, on="xy") + reserve(C, on="z")) == {"x": A}
+
+
 def test_reserve_is_taken_from_any_work_after_its_least_turn():
     demand = [jobs(B, 99, priority=1000)]
     assert moves(demand, [busy("x", B, turn=39)], warm=reserve(A)) == {}

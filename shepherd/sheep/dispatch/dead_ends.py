@@ -27,22 +27,24 @@ class DeadEnds:
         self._probes = probes
         self._place = place
         self._tasks = tasks
-        self._homeless_since: dict[Route, float] = {}
+        self._unschedulable_since: dict[Route, float] = {}
         self._failing: set[Route] = set()
 
-    def close(self, now: float, seen_at: Mapping[Route, float], max_wait: float) -> None:
+    def check(self, now: float, seen_at: Mapping[Route, float], max_wait: float) -> None:
         """`seen_at` says since when this node has known of each line."""
-        self._homeless_since = {
-            route: self._homeless_since.get(route, now) for route in seen_at if self._place(*route).homeless
+        self._unschedulable_since = {
+            route: self._unschedulable_since.get(route, now)
+            for route in seen_at
+            if self._place(*route).unschedulable
         }
 
         def verdict(line: Backlog) -> Failure | None:
             route = (line.target, line.pin)
             placement = self._place(*route)
-            if placement.homeless:
+            if placement.unschedulable:
                 # A folder may be in the middle of being replaced, and a reload may be a slip that is undone.
-                grace = _GRACE_FOR_FOLDERS if placement.homeless.kind is FailureKind.LOAD else max_wait
-                return placement.homeless if now - self._homeless_since[route] >= grace else None
+                grace = _GRACE_FOR_FOLDERS if placement.unschedulable.kind is FailureKind.LOAD else max_wait
+                return placement.unschedulable if now - self._unschedulable_since[route] >= grace else None
             waiting_since = max(line.oldest, seen_at[route])  # A retried job is old, but has just come.
             return placement.failure if waiting_since <= placement.failed_at else None
 

@@ -22,7 +22,7 @@ from shepherd.sheep.profiles import Profiles
 from shepherd.sheep.sheep import Duty, Sheep
 from shepherd.sheep.slots import Slot
 
-_COURTESY = 0.5
+_LEFT_TO_PEERS = 0.5
 """For this long, a node leaves new work to another node's sheep if that is the better choice. After that
 it counts only on sheep that have the version, since two nodes might each be leaving it to the other."""
 _LONGEST_PLAN = 10.0
@@ -76,16 +76,14 @@ class Dispatcher:
         self._closed = True
         self._pace.stop()
 
-    # What it is told
-
     def reconsider(self) -> None:
         """Where versions can run has changed."""
         self._census, self._placements = None, {}
-        if self._has_business():
+        if self._needs_plan():
             self._pace.urgent()
 
     def queue_changed(self) -> None:
-        if self._has_business():
+        if self._needs_plan():
             (self._pace.routine if self._lines.edition == self._edition else self._pace.urgent)()
 
     def sheep_changed(self) -> None:
@@ -114,16 +112,15 @@ class Dispatcher:
         return {*some, *unsettled} & self._placements.keys()
 
     def look_at(self, routes: Collection[Route]) -> None:
+        """Place them anew, and plan if that changes anything."""
         changed, self._has_worked = self._has_worked and bool(self.warm), False
         if not all(self._placements[route].settled for route in routes if route in self._placements):
             self._census = None
         for route in routes:
             before = self._placements.pop(route, None)
-            changed |= (placement := self._place(*route)) != before or placement.homeless is not None
-        if changed and self._has_business():
+            changed |= (placement := self._place(*route)) != before or placement.unschedulable is not None
+        if changed and self._needs_plan():
             self._pace.routine()
-
-    # What it is asked
 
     def deployed(self, target: Target) -> Deployed | None:
         return self._ledger.aliases.deployed.get(target)
@@ -170,9 +167,7 @@ class Dispatcher:
             eta = round(eta, 2)
         return replace(self._reasons[level], position=position, eta=eta)
 
-    # Planning
-
-    def _has_business(self) -> bool:
+    def _needs_plan(self) -> bool:
         """A sheep with room is handed its jobs by the ledger, so an empty queue needs no plan."""
         return not self._closed and bool(
             not self._idle or self._lines.targets or self._probes.open or self.warm
@@ -188,7 +183,7 @@ class Dispatcher:
             if route[0] not in self.warm:
                 del self._placements[route]
         self._answer_probes()
-        self._dead_ends.close(now, self._seen_at, self._settings().max_wait)
+        self._dead_ends.check(now, self._seen_at, self._settings().max_wait)
         kinds: dict[Kind, list[Backlog]] = {}
         for line in backlog:
             kinds.setdefault(line.kind, []).append(line)
@@ -210,10 +205,10 @@ class Dispatcher:
         self._give_orders(
             self.plans, [(each, assignments.get(each.slot.name)) for each in self._sheep.values()]
         )
-        polite = (
-            at + _COURTESY for at in self._seen_at.values() if self._peers.sheep and now < at + _COURTESY
-        )
-        return min(outlook.valid_until, *polite, math.inf if self._idle else now + _LONGEST_PLAN) - now
+        ends = [outlook.valid_until, math.inf if self._idle else now + _LONGEST_PLAN]
+        if self._peers.sheep:
+            ends += (at + _LEFT_TO_PEERS for at in self._seen_at.values() if now < at + _LEFT_TO_PEERS)
+        return min(ends) - now
 
     def _give_orders(self, plan: int, orders: list[tuple[Sheep, Assignment | None]]) -> None:
         """Switches begin a few at a time, since each takes its time in the loop's next pass."""
@@ -251,7 +246,7 @@ class Dispatcher:
         first = lines[0]
         placement = self._place(first.target, first.pin)
         sheep = placement.sheep
-        if placement.others and (not sheep or now < self._seen_at.get(first[:2], 0) + _COURTESY):
+        if placement.others and (not sheep or now < self._seen_at.get(first[:2], 0) + _LEFT_TO_PEERS):
             sheep = joined(sheep, placement.others)
         if self._dead_ends.is_failing(first):
             sheep = frozenset()

@@ -19,6 +19,7 @@ from shepherd.sheep.dispatch import reports
 from shepherd.sheep.dispatch.probes import Probes
 from shepherd.sheep.dispatch.reports import NodeReport, Report
 from shepherd.sheep.live import LiveJobs
+from shepherd.signals import wait_at_most
 
 _EVERY = 0.25
 _LIST_FOLDERS_EVERY = 2.0
@@ -94,9 +95,7 @@ class Peers:
     async def keep_publishing(self) -> NoReturn:
         listed_at = time.monotonic()
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_EVERY):
-                    await self._hurried.wait()
+            await wait_at_most(self._hurried, _EVERY)
             self._hurried.clear()
             if time.monotonic() - listed_at > _LIST_FOLDERS_EVERY:
                 await self._list_folders()
@@ -138,13 +137,15 @@ class Peers:
 
     def _read(self) -> None:
         peers = self._cluster.peers
-        self.sheep = [sheep for peer in peers for sheep in reports.decode(peer.name, peer.report).sheep]
+        self.sheep = [sheep for peer in peers for sheep in _report_of(peer).sheep]
         elsewhere = defaultdict(set)
         for name in frozenset().union(*{sheep.folders for sheep in self.sheep}):
             model, _, version = name.partition(":")
             elsewhere[model].add(version)
         self._catalog.elsewhere = dict(elsewhere)
-        told = (reports.decode(peer.name, peer.report) for peer in sorted(peers, key=lambda peer: peer.live))
+        told = map(
+            _report_of, sorted(peers, key=lambda peer: peer.live)
+        )  # A live node's word comes last, and wins.
         self._catalog.entries.hear({name: http for far in told for name, http in far.servers.items()})
         self._probes.hear(
             {key: target for report in _live(peers) for key, target in report.probes.items()},
@@ -152,8 +153,12 @@ class Peers:
         )
 
 
+def _report_of(peer: Peer) -> NodeReport:
+    return reports.decode(peer.name, peer.report)
+
+
 def _live(peers: list[Peer]) -> list[NodeReport]:
-    return [reports.decode(peer.name, peer.report) for peer in peers if peer.live]
+    return [_report_of(peer) for peer in peers if peer.live]
 
 
 def _holders(peers: list[Peer], model: str) -> set[tuple[str, Target]]:

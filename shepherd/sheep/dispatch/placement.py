@@ -26,7 +26,7 @@ class Placement:
     others: frozenset[str] = frozenset()
     """The other nodes' sheep that could load it."""
     obstacle: Waiting | None = None
-    homeless: Failure | None = None
+    unschedulable: Failure | None = None
     """No sheep could ever run it, as things stand."""
     failure: Failure | None = None
     """It has failed to load wherever it could run. That ends the jobs that were queued by `failed_at`."""
@@ -48,7 +48,7 @@ class Census:
     """The flock at one moment, arranged so that placing a version does not take a look at every sheep."""
 
     def __init__(self, sheep: Collection[Sheep], far: Sequence[Report]) -> None:
-        self._own = [(each.slot, each.slot) for each in sheep if each.duty in (Duty.SERVE, Duty.DRAIN)]
+        self._own = [(each.slot, each.slot) for each in sheep if _stays(each)]
         self._far = [(each.slot, each) for each in far]
         self._kinds = _alike(self._own), _alike(self._far)
         self.holders = defaultdict[Target | None, set[str]](set)
@@ -131,7 +131,7 @@ class Placer:
         )
         if not recipes and not others and (message := self.refusal(target, pin)):
             kind = FailureKind.LOAD if allowed and not target.plain.digest else FailureKind.UNSCHEDULABLE
-            return Placement(obstacle=Waiting("unschedulable", message), homeless=Failure(kind, message))
+            return Placement(obstacle=Waiting("unschedulable", message), unschedulable=Failure(kind, message))
 
         holders = joined(others, *recipes).intersection(census.holders.get(target, ()))
         if not recipes:
@@ -183,13 +183,14 @@ class Placer:
         )
 
     def _candidates(self, target: Target) -> Iterator[tuple[Slot, bool]]:
-        for sheep in self._staying():
+        for sheep in filter(_stays, self.sheep.values()):
             yield sheep.slot, self.prefetcher.recipe(sheep.slot, target) is not None
         for far in self.peers.sheep:
             yield far.slot, far.has(target, self.settings(target))
 
-    def _staying(self) -> list[Sheep]:
-        return [sheep for sheep in self.sheep.values() if sheep.duty in (Duty.SERVE, Duty.DRAIN)]
+
+def _stays(sheep: Sheep) -> bool:
+    return sheep.duty in (Duty.SERVE, Duty.DRAIN)
 
 
 def _some(names: list[str]) -> str:
