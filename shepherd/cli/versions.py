@@ -133,7 +133,8 @@ def deploy(
 def rollback(client: Client, name: str, alias: str, dry_run: bool, as_json: bool) -> None:
     """Undo the last deployment, with its queued jobs. With VERSION, only if it is of that version."""
     model, version, written = Reference.parse(name)
-    alias = written or alias
+    if written and "@" in name:  # A bare name parses as the default alias, which must not outrank --alias.
+        alias = written
     if version is None and (surprise := _after_withdrawal(client.deployments(model), alias)):
         say(f"Warning: {surprise}", "yellow")
         if not dry_run and sys.stdin.isatty() and sys.stderr.isatty():

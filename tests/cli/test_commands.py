@@ -124,6 +124,15 @@ def test_deploy_and_rollback(cli, client, node):
     assert json.loads(cli("models", "--json").stdout)["models"][0]["aliases"] == {"default": {"1": 100}}
 
 
+@pytest.mark.parametrize("arguments", [["puppet", "--alias", "staging"], ["puppet@staging"]])
+def test_a_rollback_of_one_alias_leaves_the_default_alone(cli, client, arguments):
+    for alias in ("default", "staging"):
+        for version in ("1", "2"):
+            client.deploy("puppet", version, alias=alias)
+    assert cli("rollback", *arguments).stdout == "Undid puppet:2. puppet@staging now runs version 1.\n"
+    assert client.rollback("puppet")["undone"]["version"] == "2"
+
+
 def test_hostile_text_stays_text(cli):
     script = told(("print", HOSTILE), ("raise", HOSTILE))
     shown = [
