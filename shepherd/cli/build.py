@@ -12,10 +12,9 @@ from shepherd.cli.terminal import examples
 from shepherd.config import load_settings
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import ConfigError, Malformed
-from shepherd.images.build import DEFAULT_BASE, build_image
+from shepherd.images.build import DEFAULT_BASE, build_image, push_image
 from shepherd.images.engine import connect
 from shepherd.images.names import Location
-from shepherd.images.push import push_image
 from shepherd.names import check_model, check_version
 
 # Committing or compiling large requirements is silent work.

@@ -15,7 +15,7 @@ from shepherd.client import Client
 from shepherd.client.streams import parse_events
 from shepherd.config import load_settings
 from shepherd.errors import ConfigError, ShepherdError
-from shepherd.images.mirroring import Need, Outcome, Progress, Tell, copy_all, named_version, open_mirror
+from shepherd.images.mirror import Need, OnEvent, Outcome, Progress, copy_all, named_version, open_mirror
 
 
 @click.command(
@@ -44,36 +44,36 @@ def mirror(client: Client, versions: tuple[str, ...], config: Path | None) -> No
     with ExitStack() as screen:
         shown: Meter | None = None
 
-        def tell(news: Progress | Outcome) -> None:
+        def on_event(event: Progress | Outcome) -> None:
             nonlocal shown
-            if isinstance(news, Progress):
+            if isinstance(event, Progress):
                 shown = shown or screen.enter_context(meter())
-                transfer(shown, f"Mirroring {news.name}")(news.done, news.total)
+                transfer(shown, f"Mirroring {event.name}")(event.done, event.total)
             else:
                 shown = None
                 screen.close()  # A bar would overwrite the line.
-                outcomes.append(news)
-                _show(news)
+                outcomes.append(event)
+                _show(event)
 
         if config and versions:
-            asyncio.run(_copy_here(config, versions, tell))
+            asyncio.run(_copy_here(config, versions, on_event))
         else:
-            _have_node_copy(client, versions, tell)
+            _have_node_copy(client, versions, on_event)
     if not outcomes:
         say("Nothing is deployed. To copy a version all the same, name it.")
     elif failed := sum(outcome.state == "failed" for outcome in outcomes):
         raise ShepherdError(f"{count(failed, 'image')} could not be mirrored.")
 
 
-async def _copy_here(config: Path, versions: Sequence[str], tell: Tell) -> None:
+async def _copy_here(config: Path, versions: Sequence[str], on_event: OnEvent) -> None:
     registry = load_settings(config).registry
     if registry is None or registry.fallback is None:
         raise ConfigError(f"{config} has no `registry.fallback` to copy to. Add one, with its `url`.")
     async with open_mirror(registry, registry.fallback) as copier:
-        await copy_all(copier, dict.fromkeys(map(named_version, versions), Need.REQUIRED), tell)
+        await copy_all(copier, dict.fromkeys(map(named_version, versions), Need.REQUIRED), on_event)
 
 
-def _have_node_copy(client: Client, versions: Sequence[str], tell: Tell) -> None:
+def _have_node_copy(client: Client, versions: Sequence[str], on_event: OnEvent) -> None:
     with client.request(
         "POST", "/v1/mirrors", {"versions": ",".join(versions) or None}, stream=True
     ) as reply:
@@ -81,7 +81,7 @@ def _have_node_copy(client: Client, versions: Sequence[str], tell: Tell) -> None
             if event and event.kind == "end":
                 return
             if event:
-                tell(Outcome(**event.data) if event.kind == "image" else Progress(**event.data))
+                on_event(Outcome(**event.data) if event.kind == "image" else Progress(**event.data))
     raise ShepherdError("The node's answer ended early. Run the command again, and it resumes.")
 
 

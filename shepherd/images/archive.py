@@ -1,26 +1,25 @@
 """Copies a path out of a container, as a tar file."""
 
 import threading
-from contextlib import closing
 from pathlib import Path
 
+from docker import DockerClient
 from docker.errors import APIError, NotFound
 
 from shepherd.config.units import format_size
 from shepherd.errors import Malformed, TooLarge, Unavailable
-from shepherd.images.engine import Engine, connect
-from shepherd.images.progress import cause
+from shepherd.images.engine import Engine, cause
 
 _SILENCE = 600
 
 
 async def save_archive(engine: Engine, container: str, path: str, file: Path, most: int) -> None:
     """`file` is there only once it is whole."""
-    abandoned, partial = threading.Event(), file.with_suffix(".partial")
+    partial = file.with_suffix(".partial")
 
-    def copy(_: object) -> None:
+    def copy(client: DockerClient, abandoned: threading.Event) -> None:
         try:
-            with closing(connect(_SILENCE)) as client, partial.open("wb") as tar:
+            with partial.open("wb") as tar:
                 for chunk in client.api.get_archive(container, path)[0]:
                     if abandoned.is_set():
                         return
@@ -33,10 +32,8 @@ async def save_archive(engine: Engine, container: str, path: str, file: Path, mo
             partial.unlink(missing_ok=True)
 
     try:
-        await engine.call(copy)
+        await engine.call_long(copy, _SILENCE)
     except NotFound as error:
         raise Malformed("The container has no such path. Mend the model's `archive`.") from error
     except APIError as error:
         raise Unavailable(f"Docker reports an error: {cause(error)}") from error
-    finally:
-        abandoned.set()

@@ -1,22 +1,22 @@
-"""Turns a model's folder into an image: a base, then the requirements, then the runner and the model.
+"""Turns a model's folder into an image (a base, the requirements, the runner and the model), and pushes it.
 
 It blocks, as it serves the command line and not the node.
 """
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import docker
 from docker.errors import APIError
 
+from shepherd.config.settings import RegistrySettings
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import buildkit
 from shepherd.images.context import archive, model_files, tree
-from shepherd.images.engine import reporting_outages
-from shepherd.images.local import find_image
-from shepherd.images.names import MODEL_FOLDER, RUNNER_FOLDER
-from shepherd.images.progress import Log, StreamError, cause, lines
+from shepherd.images.engine import Log, StreamError, cause, find_image, lines, reporting_outages
+from shepherd.images.names import MODEL_FOLDER, RUNNER_FOLDER, Location, credentials
 from shepherd.images.requirements import install_requirements
 from shepherd.runner.bundle import copy_runner
 
@@ -54,6 +54,31 @@ def build_image(
             return _build(client, context, log, tag=tag, writable=f"root{MODEL_FOLDER}")
     except (StreamError, APIError, OSError) as error:
         raise BrokenVersion(f"{folder} could not be built: {cause(error)}") from error
+
+
+def push_image(client: docker.DockerClient, tag: str, registry: RegistrySettings, *, log: Log) -> str:
+    """Push `NAME:VERSION`, and return its name there. With no username, `docker login` counts."""
+    model, version = tag.split(":")
+    repository = Location.parse(registry.url).repository(model)
+    remote = f"{repository}:{version}"
+    with reporting_outages():
+        try:
+            client.api.tag(tag, repository, version)
+            login = credentials(registry)
+            for line in lines(
+                client.api.push(repository, version, stream=True, decode=True, auth_config=login)
+            ):
+                log(line)
+        except (StreamError, APIError) as error:
+            raise Unavailable(
+                f"`{tag}` is built, but could not be pushed as {remote}: {cause(error)}. "
+                "Check the registry's address, and the login."
+            ) from error
+        finally:
+            # Left in place, the second name would show up as a model among the local images.
+            with suppress(APIError):
+                client.api.remove_image(remote)
+    return remote
 
 
 def _obtain(client: docker.DockerClient, base: str, log: Log) -> str:

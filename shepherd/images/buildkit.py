@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from shepherd.images.context import archive
-from shepherd.images.progress import Log, StreamError
+from shepherd.images.engine import Log, StreamError
 
 _BEYOND_THE_OLD_BUILDER = re.compile(
     r"^\s*(?:RUN|COPY|ADD)\s.*(?<!<)<<-?[\"']?[A-Za-z_]"

@@ -1,17 +1,17 @@
-"""The one door from the event loop to the Docker SDK, whose every call blocks."""
+"""The Docker SDK, whose every call blocks: how the event loop reaches it, and how its answers are read."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import docker
 import requests
 import urllib3
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, NotFound
 
 from shepherd.errors import Unavailable
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 CHECK_TIMEOUT = 5
 PULLS_AT_ONCE = 8
+
+Log = Callable[[str], None]
 
 
 def connect(timeout: int = 60) -> docker.DockerClient:
@@ -88,6 +90,19 @@ class Engine:
 
         return await in_thread(work)
 
+    async def call_long(self, fn: Callable[[docker.DockerClient, threading.Event], T], silence: int) -> T:
+        """As `call`, on a connection that may be silent that long. The event says the caller has left."""
+        abandoned = threading.Event()
+
+        def work() -> T:
+            with reporting_outages(), closing(connect(silence)) as client:
+                return fn(client, abandoned)
+
+        try:
+            return await in_thread(work)
+        finally:
+            abandoned.set()
+
     async def ask(self, fn: Callable[[docker.DockerClient], T]) -> T:
         """As `call`, for a quick question on which a request waits: any trouble is an outage, and soon."""
         try:
@@ -97,6 +112,17 @@ class Engine:
             raise _down(f"nothing in {CHECK_TIMEOUT} s") from None
         except APIError as error:
             raise Unavailable(f"Docker reports an error: {error.explanation}") from error
+
+    async def image_id(self, reference: str) -> str | None:
+        return await self.ask(lambda client: find_image(client, reference))
+
+    async def tag(self, image_id: str, repository: str, tag: str) -> None:
+        try:
+            await self.call(lambda client: client.api.tag(image_id, repository, tag))
+        except APIError as error:
+            raise Unavailable(
+                f"Docker could not tag an image as {repository}:{tag}: {cause(error)}"
+            ) from error
 
     async def check(self) -> None:
         await self.ask(lambda client: client.ping())
@@ -117,3 +143,33 @@ class Engine:
         if client is not fresh:
             fresh.close()
         return client
+
+
+class StreamError(Exception):
+    """The engine answered 200, and then reported a failure."""
+
+
+def cause(error: Exception) -> str:
+    """Give the engine's own words, without the request that the SDK puts around them."""
+    return str(error.explanation if isinstance(error, APIError) else error)
+
+
+def lines(events: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """A pull's, a push's or a build's events as text: a line for each stage of a layer, not for each tick."""
+    stages: dict[str, str] = {}
+    for event in events:
+        if error := event.get("errorDetail", {}).get("message") or event.get("error"):
+            raise StreamError(error)
+        yield from filter(str.strip, event.get("stream", "").splitlines())
+        layer, status = event.get("id", ""), event.get("status")
+        if status and stages.get(layer) != status:
+            stages[layer] = status
+            yield f"{layer}: {status}" if layer else status
+
+
+def find_image(client: docker.DockerClient, reference: str) -> str | None:
+    """Give the engine's id for an image, if it has it."""
+    try:
+        return client.images.get(reference).id
+    except NotFound:
+        return None

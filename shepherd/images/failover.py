@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images.breaker import Breaker
+from shepherd.images.engine import Log
 from shepherd.images.known_tags import Known, KnownTags
 from shepherd.images.listings import Listings
 from shepherd.images.names import is_version
-from shepherd.images.progress import Log
 from shepherd.images.registry import Registry
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Failover:
         try:
             digest = await self._ask(self._main, lambda main: main.digest(model, version))
         except Unavailable as outage:
-            return await self._stand_in(model, version, outage)
+            return await self._digest_in_outage(model, version, outage)
         known = self._known.get(model, version)
         if digest != (known and known.digest):
             await self._known.set(model, version, Known(digest) if digest else None)
@@ -152,7 +152,7 @@ class Failover:
             )
         return names
 
-    async def _stand_in(self, model: str, version: str, outage: Unavailable) -> str:
+    async def _digest_in_outage(self, model: str, version: str, outage: Unavailable) -> str:
         """What the tag stood for when last heard of, provided that the image can be had."""
         mirrored, trouble = await self._ask_fallback(lambda fallback: fallback.digest(model, version))
         known = self._known.get(model, version)

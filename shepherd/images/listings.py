@@ -54,9 +54,8 @@ class Listings:
             listing.error = error
         finally:
             took = time.monotonic() - listing.began
-            listing.good_until = (
-                time.monotonic() + took
-            )  # So it keeps the registry busy half the time at most.
+            # So it keeps the registry busy half the time at most.
+            listing.good_until = time.monotonic() + took
             if listing.error or took < patience or len(self._listings) > MOST_KEPT:
                 del self._listings[key]
             listing.done.set()

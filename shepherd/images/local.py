@@ -2,29 +2,10 @@
 
 from collections.abc import Callable
 
-import docker
-from docker.errors import APIError, NotFound
-
-from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.images.engine import Engine
+from shepherd.errors import BrokenVersion
+from shepherd.images.engine import Engine, Log
 from shepherd.images.names import REQUIREMENTS, RUNNER_LABEL
-from shepherd.images.progress import cause
 from shepherd.names import MODEL_NAME
-
-
-def find_image(client: docker.DockerClient, reference: str) -> str | None:
-    """Give the engine's id for an image, if it has it."""
-    try:
-        return client.images.get(reference).id
-    except NotFound:
-        return None
-
-
-async def tag_image(engine: Engine, image_id: str, repository: str, tag: str) -> None:
-    try:
-        await engine.call(lambda client: client.api.tag(image_id, repository, tag))
-    except APIError as error:
-        raise Unavailable(f"Docker could not tag an image as {repository}:{tag}: {cause(error)}") from error
 
 
 class LocalImages:
@@ -46,16 +27,16 @@ class LocalImages:
     async def digest(self, model: str, version: str) -> str | None:
         return (await self._tags()).get((model, version))
 
-    async def fetch(self, model: str, digest: str, report: Callable[[str], None]) -> str:
-        if image := await self._engine.ask(lambda client: find_image(client, digest)):
+    async def fetch(self, model: str, digest: str, report: Log) -> str:
+        if image := await self._engine.image_id(digest):
             return image
         raise BrokenVersion(
             f"The image {digest} of `{model}` is no longer in Docker. A deployment keeps to its image, so "
             f"build the tag if need be, deploy it (`shepherd deploy {model}:VERSION`), and retry the job."
         )
 
-    async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
-        await tag_image(self._engine, image_id, model, version)
+    async def publish(self, image_id: str, model: str, version: str, report: Log) -> None:
+        await self._engine.tag(image_id, model, version)
 
     async def check(self) -> None:
         await self._engine.check()

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack
-from typing import NamedTuple
+from contextlib import AsyncExitStack, asynccontextmanager
+from enum import Enum, auto
+from typing import Literal, NamedTuple
 
 from yarl import URL
 
-from shepherd.errors import NotFound, Unavailable
+from shepherd.config.settings import RegistrySettings
+from shepherd.errors import Malformed, NotFound, ShepherdError, Unavailable
 from shepherd.images.manifests import Manifest
 from shepherd.images.names import KEPT
-from shepherd.images.registry_client import Body, RegistryClient, Reply
+from shepherd.images.registry_client import Body, RegistryClient, Reply, open_session
+from shepherd.jobs import Reference, Target
 
 TO_ANSWER = 30
 _TO_LOG_IN = 4.5
@@ -23,6 +26,32 @@ OnBytes = Callable[[int, int], None]
 """Is told how many bytes of how many have been sent."""
 
 
+class Need(Enum):
+    """What it means if the registry lacks an image."""
+
+    REQUIRED = auto()
+    FOR_A_ROLLBACK = auto()
+    UNLESS_A_FOLDER = auto()
+    NOTHING = auto()
+
+
+class Progress(NamedTuple):
+    name: str
+    done: int = 0
+    total: int = 0
+
+
+class Outcome(NamedTuple):
+    name: str
+    state: Literal["copied", "present", "skipped", "failed"]
+    digest: str | None = None
+    sent: int = 0
+    detail: str | None = None
+
+
+OnEvent = Callable[[Progress | Outcome], None]
+
+
 class Copied(NamedTuple):
     digest: str
     sent: int | None
@@ -33,7 +62,7 @@ class Mirror:
     def __init__(self, source: RegistryClient, target: RegistryClient) -> None:
         self._source = source
         self._target = target
-        self._homes: dict[str, str] = {}
+        self._model_with: dict[str, str] = {}
         """By blob: a model under which the target has it."""
 
     async def check(self) -> None:
@@ -78,7 +107,7 @@ class Mirror:
                 await self._send_blob(model, blob, size, upload, on_part)
                 sent += size
             done += size
-        self._homes |= dict.fromkeys(blobs, model)
+        self._model_with |= dict.fromkeys(blobs, model)
         for manifest in manifests:
             await self._put_manifest(model, manifest.digest, manifest)
         return sent if manifests else None
@@ -101,7 +130,7 @@ class Mirror:
         """Say where to send it; nowhere if the target could take it from another model of its own."""
         url = self._target.url(model, "blobs/uploads/")
         async with self._target.within(TO_ANSWER):
-            if home := self._homes.get(blob):
+            if home := self._model_with.get(blob):
                 mount = url.with_query({"mount": blob, "from": self._target.location.path(home)})
                 reply = await self._target.request("POST", mount, model)
                 if reply.status == 201:
@@ -185,6 +214,59 @@ class Mirror:
                 "Check that it has room, and that the login of `registry.fallback` may push there."
             )
         return reply
+
+
+def named_version(text: str) -> Target:
+    model, version, _ = Reference.parse(text)
+    if version is None:
+        raise Malformed(f"say which version, as in `{model}:2`, or name none to copy all that is deployed.")
+    return Target(model, version)
+
+
+@asynccontextmanager
+async def open_mirror(main: RegistrySettings, fallback: RegistrySettings) -> AsyncIterator[Mirror]:
+    """Raises `Unavailable` unless both registries accept their logins."""
+    async with open_session() as session:
+        mirror = Mirror(
+            RegistryClient(main, "registry", session), RegistryClient(fallback, "registry.fallback", session)
+        )
+        await mirror.check()
+        yield mirror
+
+
+async def copy_all(mirror: Mirror, wanted: Mapping[Target, Need], on_event: OnEvent) -> None:
+    """A target with a digest is that very image; one without is whatever its tag stands for now.
+
+    One that fails does not keep the rest from being copied.
+    """
+    copied = set[Target]()
+    # Tags go first, since most of them still stand for the image that was deployed.
+    for target in sorted(wanted, key=lambda target: bool(target.digest)):
+        if target not in copied and (outcome := await _copy_one(mirror, target, wanted[target], on_event)):
+            copied.add(target._replace(digest=outcome.digest or ""))
+            on_event(outcome)
+
+
+async def _copy_one(mirror: Mirror, target: Target, need: Need, on_event: OnEvent) -> Outcome | None:
+    name = f"{target.model}:{target.version}"
+
+    def on_bytes(done: int, total: int) -> None:
+        on_event(Progress(name, done, total))
+
+    on_bytes(0, 0)
+    try:
+        if target.digest:
+            digest, sent = await mirror.copy_digest(*target, on_bytes)
+        else:
+            digest, sent = await mirror.copy_tag(target.model, target.version, on_bytes)
+    except ShepherdError as error:
+        if need is Need.REQUIRED or not isinstance(error, NotFound):
+            return Outcome(name, "failed", detail=str(error))
+        if need is Need.NOTHING:
+            return None
+        why = "Only a rollback would need it." if need is Need.FOR_A_ROLLBACK else "It is taken for a folder."
+        return Outcome(name, "skipped", detail=f"{error} {why}")
+    return Outcome(name, "present" if sent is None else "copied", digest, sent or 0)
 
 
 def _kept(digest: str) -> str:

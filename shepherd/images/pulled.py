@@ -9,9 +9,7 @@ import docker
 from docker.errors import APIError, NotFound
 
 from shepherd.errors import Conflict
-from shepherd.images.engine import Engine
-from shepherd.images.local import find_image
-from shepherd.images.progress import cause
+from shepherd.images.engine import Engine, cause, find_image
 
 
 class Pulled(NamedTuple):

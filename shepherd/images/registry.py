@@ -1,7 +1,6 @@
 """One registry: tags are looked up over HTTP, and the engine pulls by digest."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,23 +8,14 @@ from weakref import WeakValueDictionary
 from yarl import URL
 
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.images.engine import Engine
-from shepherd.images.local import find_image, tag_image
+from shepherd.images.engine import Engine, Log, StreamError
 from shepherd.images.manifests import Manifest
 from shepherd.images.names import is_attachment, is_version
-from shepherd.images.progress import StreamError
 from shepherd.images.registry_client import RegistryClient
 from shepherd.images.source import Refused
-from shepherd.images.transfer import pull, push
+from shepherd.images.transfer import HOPELESS, pull, push
 from shepherd.names import MODEL_NAME
 
-# The engine has only words to say that an image is at fault, and that trying again will not help.
-HOPELESS = (
-    "no matching manifest",
-    "cannot be used on this platform",
-    "unknown blob",
-    "unsupported media type",
-)
 LISTING_DEADLINE = 60
 MOST_LISTED = 100_000
 """A public registry's catalog has next to no end."""
@@ -78,9 +68,9 @@ class Registry:
 
     async def pulled(self, model: str, digest: str) -> str | None:
         """The engine's id for the image, if it has it from this registry."""
-        return await self._engine.ask(lambda client: find_image(client, self.reference(model, digest)))
+        return await self._engine.image_id(self.reference(model, digest))
 
-    async def pull(self, model: str, digest: str, report: Callable[[str], None]) -> str:
+    async def pull(self, model: str, digest: str, report: Log) -> str:
         reference = self.reference(model, digest)
         try:
             await pull(self._engine, self._location.repository(model), digest, self._client.logins, report)
@@ -92,12 +82,12 @@ class Registry:
             return image
         raise Unavailable(f"Docker's pull of {reference} ended without the image.")
 
-    async def publish(self, image_id: str, model: str, version: str, report: Callable[[str], None]) -> None:
+    async def publish(self, image_id: str, model: str, version: str, report: Log) -> None:
         repository = self._location.repository(model)
         remote = f"{repository}:{version}"
         # The engine pushes by name, so a second image must not take the name meanwhile.
         async with self._pushing.setdefault(remote, asyncio.Lock()):
-            await tag_image(self._engine, image_id, model, version)
+            await self._engine.tag(image_id, model, version)
             try:
                 await self.check()  # The engine would keep trying a dead registry for a minute.
                 await self._push(image_id, repository, version, report)
@@ -107,9 +97,9 @@ class Registry:
                     f"The image is kept in this node's Docker as `{model}:{version}`."
                 ) from error
 
-    async def _push(self, image_id: str, repository: str, tag: str, report: Callable[[str], None]) -> None:
+    async def _push(self, image_id: str, repository: str, tag: str, report: Log) -> None:
         # This name stays after a push: without it, the engine forgets the image's digest too.
-        await tag_image(self._engine, image_id, repository, tag)
+        await self._engine.tag(image_id, repository, tag)
         try:
             await push(self._engine, repository, tag, await self._client.logins.renewed(), report)
         except StreamError as error:

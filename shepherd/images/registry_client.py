@@ -67,7 +67,7 @@ class RegistryClient:
         self._key = key
         self._session = session
         self._authorizations: dict[str, str] = {}
-        self._serves_strangers = False
+        self._serves_anonymously = False
 
     def url(self, model: str, rest: str) -> URL:
         return self.api / f"{self.location.path(model)}/{rest}"
@@ -116,14 +116,14 @@ class RegistryClient:
         """None if there is no such thing. Raises `ValueError` if the answer makes no sense."""
         reply = await self.request(method, url, scope)
         if reply.status == 200:
-            self._serves_strangers |= self.logins.is_stale or self.logins.current is None
+            self._serves_anonymously |= self.logins.is_stale or self.logins.current is None
             return reply
         if reply.status not in (400, 401, 403, 404, 405):
             raise ValueError(f"it answered {reply.status} to {url.path}")
         # Registries deny what does not exist, and many deny the catalog. A wrong login or address looks
         # the same, and must not pass for a missing model.
         await self.check_login()
-        lacks_login = self.logins.trouble or (self.logins.is_stale and not self._serves_strangers)
+        lacks_login = self.logins.trouble or (self.logins.is_stale and not self._serves_anonymously)
         if lacks_login and reply.status in (401, 403):
             raise self.refusal()
         return None

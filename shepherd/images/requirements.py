@@ -20,9 +20,8 @@ from docker.utils.json_stream import split_buffer
 from shepherd.errors import BrokenVersion
 from shepherd.images import open_home
 from shepherd.images.context import archive
-from shepherd.images.local import find_image
+from shepherd.images.engine import Log, find_image
 from shepherd.images.names import MODEL_FOLDER, REQUIREMENTS, RUNNER_FOLDER, RUNNER_LABEL
-from shepherd.images.progress import Log
 from shepherd.images.requirements_file import all_lines, option, read_lines, source_lines
 
 WHEELS = "/mnt/wheelhouse"

@@ -1,6 +1,6 @@
 """Reads a requirements file as pip does, for images and for bare sheep alike. Mistakes are left for pip."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -11,17 +11,13 @@ _SOURCES = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-h
 
 _SHORT = {"i": "index-url", "f": "find-links", "r": "requirement", "c": "constraint", "e": "editable"}
 _OPTION = re.compile(r"(?:--(?P<long>[a-z-]+)|-(?P<short>[a-z]))[\s=]*(?P<value>.*)")
-_MARKS = {  # UTF-32's first, since one of them starts as one of UTF-16's does.
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 
 
 def read_lines(file: Path) -> list[str]:
     """Less comments and blank lines, and with continued lines joined."""
     content = file.read_bytes()
-    encoding = next((name for name, marks in _MARKS.items() if content.startswith(marks)), "utf-8-sig")
-    lines = (re.sub(r"(^|\s)#.*", "", line) for line in content.decode(encoding, "replace").splitlines())
+    text = content.decode(json.detect_encoding(content), "replace")  # PowerShell's `>` writes UTF-16.
+    lines = (re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines())
     return list(filter(None, map(str.strip, "\n".join(lines).replace("\\\n", "").split("\n"))))
 
 

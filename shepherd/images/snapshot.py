@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from docker import DockerClient
@@ -20,8 +20,7 @@ from docker.errors import APIError
 
 from shepherd.config.settings import MiB
 from shepherd.errors import Unavailable
-from shepherd.images.engine import Engine, connect
-from shepherd.images.progress import StreamError, cause, lines
+from shepherd.images.engine import Engine, StreamError, cause, lines
 
 _SILENCE = 3600
 """The engine says nothing while it commits."""
@@ -36,31 +35,26 @@ _SETTINGS = (
 async def take_snapshot(engine: Engine, container: str, original: str) -> str:
     """Give the id of the new image, which has no name yet. `original` is that of the container's image."""
 
-    abandoned = threading.Event()
-
-    def take(_: object) -> str:
-        with closing(connect(_SILENCE)) as client:
-            with suppress(APIError):  # What killed nodes have left, and no other can still be using.
-                client.images.prune({"dangling": True, "label": _UNFINISHED, "until": "24h"})
-            committed = client.api.commit(container, pause=False, conf={"Labels": {_UNFINISHED: "1"}})["Id"]
+    def take(client: DockerClient, abandoned: threading.Event) -> str:
+        with suppress(APIError):  # What killed nodes have left, and no other can still be using.
+            client.images.prune({"dangling": True, "label": _UNFINISHED, "until": "24h"})
+        committed = client.api.commit(container, pause=False, conf={"Labels": {_UNFINISHED: "1"}})["Id"]
+        try:
+            if abandoned.is_set():
+                return ""
+            described = describe(*map(client.api.inspect_image, (committed, original)))
             try:
-                if abandoned.is_set():
-                    return ""
-                described = describe(*map(client.api.inspect_image, (committed, original)))
-                try:
-                    return load_beside(client, described)
-                except (StreamError, APIError):
-                    return load_whole(client, described, committed)
-            finally:
-                with suppress(APIError):
-                    client.api.remove_image(committed, noprune=True)
+                return load_beside(client, described)
+            except (StreamError, APIError):
+                return load_whole(client, described, committed)
+        finally:
+            with suppress(APIError):
+                client.api.remove_image(committed, noprune=True)
 
     try:
-        return await engine.call(take)
+        return await engine.call_long(take, _SILENCE)
     except (StreamError, APIError, tarfile.TarError, LookupError) as error:
         raise Unavailable(f"Docker could not commit the container: {cause(error)}") from error
-    finally:
-        abandoned.set()
 
 
 def describe(committed: Mapping[str, Any], original: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,15 +8,36 @@ from contextlib import suppress
 from functools import partial
 
 import docker
-from docker.auth import encode_header
+from docker.auth import encode_header, resolve_repository_name
+from docker.errors import DockerException
+from docker.utils import parse_repository_tag
 
+from shepherd.config.settings import RegistrySettings
+from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import pulled
-from shepherd.images.engine import Engine
+from shepherd.images.engine import Engine, Log, StreamError, lines
 from shepherd.images.logins import Login, Logins
-from shepherd.images.progress import Log, StreamError, lines
+from shepherd.images.names import Location, credentials
 
 # The engine says nothing while it registers a layer, which for gigabytes on a slow disk takes minutes.
 SILENCE = 300
+
+# The engine has only words to say that an image is at fault, and that trying again will not help.
+HOPELESS = (
+    "no matching manifest",
+    "cannot be used on this platform",
+    "unknown blob",
+    "unsupported media type",
+)
+_REFUSED = (
+    *HOPELESS,
+    "not found",
+    "manifest unknown",
+    "denied",
+    "unauthorized",
+    "credentials",
+    "reference format",
+)
 
 
 async def pull(engine: Engine, repository: str, digest: str, logins: Logins, report: Log) -> None:
@@ -70,3 +91,33 @@ async def _transfer(engine: Engine, route: str, query: dict[str, str], login: Lo
         await engine.call(work)
     finally:
         abandoned.set()
+
+
+async def fetch_named(engine: Engine, image: str, registry: RegistrySettings | None, report: Log) -> str:
+    """Give the engine's id for an image that the config names in full. It is pulled only if it is missing.
+
+    The login is that of `registry` for its host, and else Docker's own.
+    """
+    if found := await engine.image_id(image):
+        return found
+    name, at, digest = image.partition("@")
+    repository, tag = parse_repository_tag(name)
+    try:
+        logins = _logins(repository, registry)
+        await pull(engine, repository, digest if at else tag or "latest", logins, report)
+    except (StreamError, DockerException) as error:
+        if isinstance(error, DockerException) or any(words in str(error) for words in _REFUSED):
+            raise BrokenVersion(
+                f"Docker cannot pull {image}: {error}. Mend `image`, or `docker login` as the node's user."
+            ) from error
+        raise Unavailable(f"Docker could not pull {image}: {error}") from error
+    if found := await engine.image_id(image):
+        return found
+    raise Unavailable(f"Docker's pull of {image} ended without the image.")
+
+
+def _logins(repository: str, registry: RegistrySettings | None) -> Logins:
+    host, _ = resolve_repository_name(repository)
+    known = (each for each in (registry, registry and registry.fallback) if each and each.username)
+    same = next((each for each in known if Location.parse(each.url).login_host == host), None)
+    return Logins(host, credentials(same) if same else None)

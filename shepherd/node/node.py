@@ -19,7 +19,6 @@ from shepherd.config.reloading import reloaded
 from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, Unavailable
 from shepherd.images import Engine, open_images
-from shepherd.images.named import local_id
 from shepherd.jobs import Target
 from shepherd.ledger import open_ledger
 from shepherd.node.data_root import DataRoot
@@ -127,7 +126,7 @@ class Node:
             images,
             ledger.aliases,
             None if ledger.shared else engine.check,
-            partial(local_id, engine),
+            engine.image_id,
             root.known_folders,
         )
         self._uploads = Uploads(store, settings.inline_below, tasks)

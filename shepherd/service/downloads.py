@@ -14,7 +14,6 @@ from shepherd.config.settings import Settings
 from shepherd.errors import BrokenVersion, Conflict, NotFound, Unavailable
 from shepherd.groups import GroupState
 from shepherd.images import Engine, pulled
-from shepherd.images.named import local_id
 from shepherd.images.names import Location
 from shepherd.jobs import Target
 from shepherd.ledger import Ledger
@@ -171,7 +170,7 @@ class Downloads:
         for model, versions in rules.entries.items():
             for version, entry in versions.items():
                 if entry.http and entry.http.image:
-                    users[await local_id(self.engine, entry.http.image) or ""] = f"{model}:{version}"
+                    users[await self.engine.image_id(entry.http.image) or ""] = f"{model}:{version}"
         return {name: user for name, user in users.items() if name}
 
     def _model_of(self, reference: str) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import Conflict
-from shepherd.images.mirroring import Need, Outcome, Progress, copy_all, named_version, open_mirror
+from shepherd.images.mirror import Need, Outcome, Progress, copy_all, named_version, open_mirror
 from shepherd.jobs import Target
 from shepherd.ledger import DeploymentState
 from shepherd.ledger.aliases import Aliases

@@ -10,8 +10,7 @@ from pathlib import Path
 import docker
 
 import shepherd
-from shepherd.images.build import build_image
-from shepherd.images.push import push_image
+from shepherd.images.build import build_image, push_image
 from tests.chaos.orders import DEEP_MODEL, GATEWAY_MODEL, HTTP_MODEL, INLINE_BELOW, MODEL, TARGETS
 from tests.fixtures.disk import Disk
 from tests.fixtures.docker import LocalRegistry, locked, provide_base, provide_wheelhouse

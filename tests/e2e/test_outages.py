@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shepherd.images.push import push_image
+from shepherd.images.build import push_image
 from tests.fixtures.docker import LocalRegistry
 from tests.fixtures.node import on_docker, storage_section, write_puppet
 from tests.fixtures.relay import EngineRelay

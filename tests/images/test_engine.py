@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from shepherd.errors import Unavailable
 from shepherd.images import open_images
-from shepherd.images.progress import StreamError
+from shepherd.images.engine import StreamError
 from shepherd.images.transfer import pull
 from tests.fixtures.support import free_port
 

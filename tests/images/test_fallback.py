@@ -8,8 +8,8 @@ import pytest
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import open_images
+from shepherd.images.build import push_image
 from shepherd.images.mirror import Mirror
-from shepherd.images.push import push_image
 from shepherd.images.registry_client import RegistryClient, open_session
 from tests.fixtures.support import eventually
 from tests.images.shelf import Shelf

@@ -3,7 +3,7 @@
 from click.testing import CliRunner
 
 from shepherd.cli import main as shepherd
-from shepherd.images.push import push_image
+from shepherd.images.build import push_image
 from tests.fixtures.docker import registry_section
 from tests.images.shelf import Shelf
 

@@ -15,10 +15,10 @@ from shepherd.catalog import Catalog
 from shepherd.config.settings import PoolSettings, PoolType, RegistrySettings
 from shepherd.errors import NotFound, Unavailable
 from shepherd.images import Engine, open_images
+from shepherd.images.build import push_image
+from shepherd.images.engine import StreamError
 from shepherd.images.logins import Logins
 from shepherd.images.names import Location
-from shepherd.images.progress import StreamError
-from shepherd.images.push import push_image
 from shepherd.images.registry_client import RegistryClient, open_session
 from shepherd.images.transfer import pull
 from shepherd.jobs import Reference

@@ -7,7 +7,7 @@ import pytest
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import open_images
-from shepherd.images.push import push_image
+from shepherd.images.build import push_image
 
 NO_IMAGE = "sha256:" + "0" * 64
 

@@ -11,7 +11,6 @@ from shepherd.cli.check.findings import Finding
 from shepherd.cli.check.runners import open_runners, settle, started, with_log
 from shepherd.config.settings import ModelSettings, Settings
 from shepherd.errors import ShepherdError
-from shepherd.images.named import local_id
 from shepherd.jobs import Failure, Pin, Target
 from shepherd.sheep.runners import Recipe, Runners
 from shepherd.sheep.slots import Slot
@@ -67,7 +66,7 @@ class _Trial:
                 "servers", "failed", f"{target}: there is no program `{http.command[0]}`. {advice}"
             )
         try:
-            absent = http.image and not await local_id(self.runners.docker.containers.engine, http.image)
+            absent = http.image and not await self.runners.docker.containers.engine.image_id(http.image)
             if absent and not self.start:
                 advice = "A node pulls it when it is first needed, and `--start` now."
                 return Finding("servers", "warning", f"{target}: Docker has no {http.image} yet. {advice}")

@@ -12,7 +12,7 @@ from docker.errors import APIError, NotFound
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import BrokenVersion, ShepherdError, Unavailable
 from shepherd.images import Engine, ImageSource
-from shepherd.images.named import fetch_named
+from shepherd.images.transfer import fetch_named
 from shepherd.jobs import Target
 from shepherd.sheep.launchers.container import Container, Removals
 from shepherd.sheep.launchers.guard import Guard

@@ -12,8 +12,8 @@ import pytest
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.images import Engine
-from shepherd.images.named import fetch_named
-from shepherd.images.push import push_image
+from shepherd.images.build import push_image
+from shepherd.images.transfer import fetch_named
 from shepherd.sheep.launchers import BareLauncher, ServerSpec
 from tests.fixtures.support import eventually, free_port
 from tests.sheep.launchers.rig import containers
