@@ -42,12 +42,12 @@ SECTIONS = {
         "tensorboard": ("tensorboard", "Open a task's event files in TensorBoard."),
     },
     "Operate": {
-        "status": ("status", "Show what each sheep is doing, and why jobs wait."),
+        "status": ("sheep", "Show what each sheep is doing, and why jobs wait."),
         "models": ("versions", "List models, versions and aliases."),
         "deploy": ("versions", "Move an alias to a version, once that has loaded."),
         "rollback": ("versions", "Undo the last deployment."),
-        "drain": ("maintenance", "Take sheep out of service."),
-        "resume": ("maintenance", "Put drained sheep back."),
+        "drain": ("sheep", "Take sheep out of service."),
+        "resume": ("sheep", "Put drained sheep back."),
         "usage": ("sharing", "Show who has used the sheep, and for which models."),
         "disk": ("sharing", "Show what takes space."),
         "prune": ("sharing", "Free what nothing needs."),
@@ -98,7 +98,7 @@ class _Commands(click.Group):
         if args == ["-h"]:
             args = ["--help"]
         elif args and _CLASSIC.fullmatch(args[0]) and not ctx.resilient_parsing:
-            with _reporting(ctx), _load("classic", "classic").make_context(ctx.info_name, args) as classic:
+            with _reporting(ctx), _load("serve", "classic").make_context(ctx.info_name, args) as classic:
                 classic.command.invoke(classic)
             ctx.exit()
         return super().parse_args(ctx, args)

@@ -1,24 +1,30 @@
 """`shepherd build`: a model's folder becomes an image."""
 
-from contextlib import closing
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
 
-from shepherd.cli.engine_log import engine_log
-from shepherd.cli.folders import version_folder, written_out
-from shepherd.cli.paths import LocalPath
-from shepherd.cli.terminal import examples
+from shepherd.cli.paths import LocalPath, version_folder, written_out
+from shepherd.cli.progress import Meter, meter
+from shepherd.cli.terminal import examples, is_screen, say
 from shepherd.config import load_settings
 from shepherd.config.settings import RegistrySettings
 from shepherd.errors import ConfigError, Malformed
 from shepherd.images.build import DEFAULT_BASE, build_image, push_image
-from shepherd.images.engine import connect
+from shepherd.images.engine import Log, connect
 from shepherd.images.names import Location
 from shepherd.names import check_model, check_version
 
 # Committing or compiling large requirements is silent work.
 SILENCE = 3600
+
+_STEP = re.compile(r"Step (\d+)/([1-9]\d*) : ")
+_LAYER = re.compile(r"([0-9a-f]{12}): (.*)")
+_SETTLED = ("Pull complete", "Already exists", "Pushed", "Layer already exists", "Mounted from")
 
 
 @click.command(
@@ -58,10 +64,10 @@ def build(
         raise click.UsageError("--registry says where --push goes; add --push.")
     registry = _registry(config, url) if push else None
     with closing(connect(SILENCE)) as client:
-        with engine_log(f"Building {tag}") as log:
+        with _engine_log(f"Building {tag}") as log:
             build_image(client, folder, tag, base=base, wheelhouse=wheelhouse, log=log)
         if registry:
-            with engine_log(f"Pushing {tag}") as log:
+            with _engine_log(f"Pushing {tag}") as log:
                 tag = push_image(client, tag, registry, log=log)
     click.echo(tag)
 
@@ -87,3 +93,36 @@ def _registry(config: Path | None, url: str | None) -> RegistrySettings:
     if registry := load_settings(config).registry:
         return registry
     raise ConfigError(f"{config} has no `registry` to push to. Add one, or give --registry URL.")
+
+
+@contextmanager
+def _engine_log(doing: str) -> Iterator[Log]:
+    """In a terminal, the lines about layers become a bar. All else is printed, since a failure needs it."""
+    if not is_screen(sys.stderr):
+        yield say
+        return
+    with meter() as shown:
+        shown.show(doing)
+        yield EngineLog(shown, doing)
+
+
+class EngineLog:
+    """Shows what the engine says during a build or a push."""
+
+    def __init__(self, shown: Meter, doing: str) -> None:
+        self._shown = shown
+        self._doing = doing
+        self._layers: dict[str, bool] = {}
+
+    def __call__(self, line: str) -> None:
+        if layer := _LAYER.fullmatch(line):
+            self._layers[layer[1]] = layer[2].startswith(_SETTLED)
+            done, total = sum(self._layers.values()), len(self._layers)
+            self._shown.show(self._doing, done / total, f"{done} of {total} layers; {line}")
+            return
+        say(line)
+        if step := _STEP.match(line):
+            self._layers.clear()
+            self._shown.show(self._doing, (int(step[1]) - 1) / int(step[2]), line)
+        elif line.startswith(("Successfully built", "Status: ")):
+            self._shown.show(self._doing)

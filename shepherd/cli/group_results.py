@@ -1,27 +1,27 @@
 """Waits for a group, shows how far it is, and hands over its results."""
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from shepherd.cli.progress import Meter, meter
+from shepherd.cli.remote import polling
 from shepherd.cli.tables import seconds_between
 from shepherd.cli.terminal import count, one_line, print_json, print_result, say, span
-from shepherd.client import CauseInfo, Client, Group, GroupInfo, GroupTimeout, Unreachable, WaitTimeout
+from shepherd.client import CauseInfo, Client, Group, GroupInfo, Unreachable
 from shepherd.client.downloads import place, saving
 from shepherd.errors import ShepherdError
 
-_GLANCE = 1.0
+_POLL = 1.0
 _CAUSES_SHOWN = 10
 _NOT_IN_ITS_LINE = b'"state": "done", "output": null, "url": "'
 
 
-def prepare(output: str | None) -> Path | None:
+def prepare_output(output: str | None) -> Path | None:
     """Find out now, and not after an hour's work. Only a name that ends in `/` makes a new folder."""
     if output is None or output == "-":
         return None
@@ -93,19 +93,12 @@ def _carrying_on(group: Group) -> Iterator[None]:
 
 
 def _await_group(client: Client, group: Group, limit: float | None) -> None:
-    deadline = None if limit is None else time.monotonic() + limit
     before = None
     with meter() as shown:
-        while not group.final:
-            is_stuck, before = ended(group.info) == before and not group.counts["running"], ended(group.info)
-            _describe(group, shown, _why_it_waits(client, group) if is_stuck and deadline is None else "")
-            if deadline is None:
-                group.refresh(_GLANCE)
-            elif time.monotonic() >= deadline:
-                raise GroupTimeout(group.info)
-            else:  # This one returns in time during an outage too.
-                with suppress(WaitTimeout):
-                    group.wait(min(_GLANCE, deadline - time.monotonic()))
+        for _ in polling(group, _POLL, limit):
+            is_stuck = ended(group.info) == before and not group.counts["running"]
+            before = ended(group.info)
+            _describe(group, shown, _why_it_waits(client, group) if is_stuck and limit is None else "")
 
 
 def _check_not_empty(group: GroupInfo) -> None:

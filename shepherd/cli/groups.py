@@ -6,8 +6,9 @@ from typing import get_args
 import click
 
 from shepherd.cli.group_results import cause_lines, ended, items, outcomes
-from shepherd.cli.remote import check_group, complete_group, json_option, remote_glance
-from shepherd.cli.tables import print_table, seconds_between
+from shepherd.cli.options import list_options
+from shepherd.cli.remote import check_group, complete_group, json_option, remote_fail_fast
+from shepherd.cli.tables import print_facts, print_table, seconds_between
 from shepherd.cli.terminal import examples, one_line, print_json, say, span
 from shepherd.client import Client, Group, GroupInfo
 from shepherd.client.records import GroupState
@@ -24,13 +25,9 @@ from shepherd.client.records import GroupState
     "group_id", metavar="[ID]", required=False, callback=check_group, shell_complete=complete_group
 )
 @click.option("-s", "--state", type=click.Choice(get_args(GroupState)), help="Only groups in this state.")
-@click.option(
-    "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
-)
-@click.option("-a", "--all", "everything", is_flag=True, help="All of them.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only their ids.")
+@list_options
 @json_option
-@remote_glance
+@remote_fail_fast
 def groups(
     client: Client,
     group_id: str | None,
@@ -101,8 +98,6 @@ def _print_group(group: Group) -> None:
         "Expires": not group.final and info["expires_at"],
         "Took": group.final and span(seconds_between(info["created_at"], info["finished_at"])),
     }
-    for name, value in facts.items():
-        if value:
-            click.echo(f"{name:<10} {one_line(str(value))}")
+    print_facts(facts)
     if counts["failed"]:
         click.echo("\n".join(["", *cause_lines(group.failures())]))

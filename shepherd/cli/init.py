@@ -7,8 +7,7 @@ from string import Template
 
 import click
 
-from shepherd.cli.folders import MODELS, written_out
-from shepherd.cli.paths import LocalPath
+from shepherd.cli.paths import MODELS, LocalPath, written_out
 from shepherd.cli.terminal import examples, plain, say
 from shepherd.errors import Conflict, Malformed
 from shepherd.names import check_model, check_version

@@ -4,12 +4,13 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from shepherd.cli.options import F
-from shepherd.cli.paths import LocalPath, PathOrBucket, in_bucket
+from shepherd.cli.paths import LocalPath, in_bucket
 from shepherd.cli.terminal import say
 from shepherd.client import Content
 from shepherd.client.uploads import files_under
@@ -17,17 +18,17 @@ from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
 
-def input_options(command: F, kind: type[LocalPath] = LocalPath) -> F:
+def input_options(kind: type[LocalPath]) -> Callable[[F], F]:
     """The command is given `files`, `text` and `named`."""
-    click.option(
-        "-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name."
-    )(command)
-    click.option("-t", "--text", help="Send this text as the input.")(command)
-    return click.argument("files", nargs=-1, type=kind(allow_dash=True), callback=_existing)(command)
 
+    def add(command: F) -> F:
+        click.option(
+            "-i", "--input", "named", multiple=True, metavar="NAME=FILE", help="Send FILE under this name."
+        )(command)
+        click.option("-t", "--text", help="Send this text as the input.")(command)
+        return click.argument("files", nargs=-1, type=kind(allow_dash=True), callback=_existing)(command)
 
-def remote_input_options(command: F) -> F:
-    return input_options(command, PathOrBucket)
+    return add
 
 
 def gather(

@@ -7,35 +7,27 @@ from typing import Any, get_args
 
 import click
 
-from shepherd.cli.options import span_options
+from shepherd.cli.options import list_options, span_options
 from shepherd.cli.remote import (
     checked,
-    complete_job,
     complete_sheep,
     complete_version,
     group_option,
+    job_argument,
     json_option,
+    owner_option,
     remote,
-    remote_glance,
+    remote_fail_fast,
     reworded,
 )
-from shepherd.cli.tables import print_table, seconds_between, why_it_waits
+from shepherd.cli.tables import print_facts, print_table, seconds_between, why_it_waits
 from shepherd.cli.terminal import count, examples, one_line, plain, plain_stream, print_json, say, size, span
 from shepherd.client import Client, FileInfo, Group, Job, JobInfo, RequestFailed
 from shepherd.client.records import JobState
 from shepherd.jobs import MAX_PRIORITY, MIN_PRIORITY, Reference
-from shepherd.names import check_job_id, check_owner
 
-_job_ids = click.argument(
-    "job_ids",
-    metavar="[JOB]...",
-    nargs=-1,
-    callback=checked(check_job_id),
-    shell_complete=complete_job,
-)
-_job_id = click.argument(
-    "job_id", metavar="[JOB]", required=False, callback=checked(check_job_id), shell_complete=complete_job
-)
+_job_ids = job_argument("job_ids", metavar="[JOB]...", nargs=-1)
+_job_id = job_argument("job_id", metavar="[JOB]", required=False)
 _model_option = partial(
     click.option,
     "-m",
@@ -44,7 +36,6 @@ _model_option = partial(
     callback=checked(Reference.parse),
     shell_complete=complete_version,
 )
-_owner_option = partial(click.option, "--owner", metavar="NAME", callback=checked(check_owner))
 
 
 @click.command(
@@ -57,7 +48,7 @@ _owner_option = partial(click.option, "--owner", metavar="NAME", callback=checke
 @_job_id
 @click.option("-s", "--state", type=click.Choice(get_args(JobState)), help="Only jobs in this state.")
 @_model_option(help="Only this model's jobs.")
-@_owner_option(help="Only this token's jobs.")
+@owner_option(help="Only this token's jobs.")
 @click.option(
     "--priority",
     type=click.IntRange(MIN_PRIORITY, MAX_PRIORITY),
@@ -66,13 +57,9 @@ _owner_option = partial(click.option, "--owner", metavar="NAME", callback=checke
 )
 @span_options
 @group_option("Only this group's items.")
-@click.option(
-    "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
-)
-@click.option("-a", "--all", "everything", is_flag=True, help="All of them.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only their ids.")
+@list_options
 @json_option
-@remote_glance
+@remote_fail_fast
 def jobs(
     client: Client,
     job_id: str | None,
@@ -140,7 +127,7 @@ def logs(
 )
 @_job_ids
 @group_option("Stop this group. What has finished keeps its result.")
-@_owner_option(help="Stop all of this token's jobs and groups.")
+@owner_option(help="Stop all of this token's jobs and groups.")
 @_model_option(help="Stop all of this model's; with --owner, only that token's.")
 @json_option
 @remote
@@ -265,9 +252,7 @@ def _print_job(job: JobInfo) -> None:
         "Inputs": _files(job["inputs"]),
         "Outputs": _files(job["outputs"]),
     }
-    for name, value in facts.items():
-        if value:
-            click.echo(f"{name:<10} {one_line(str(value))}")
+    print_facts(facts)
     click.echo()
     history = [
         (change["at"], change["state"], change["sheep"], change["reason"]) for change in job["history"]

@@ -9,7 +9,7 @@ import click
 
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
-from shepherd.cli.remote import checked, complete_version, remote_glance
+from shepherd.cli.remote import checked, complete_version, remote_fail_fast
 from shepherd.cli.terminal import count, examples, one_line, say, size
 from shepherd.client import Client
 from shepherd.client.streams import parse_events
@@ -34,7 +34,7 @@ from shepherd.images.mirror import Need, OnEvent, Outcome, Progress, copy_all, n
     type=LocalPath(path_type=Path),
     help="Copy the named versions from here, between this config's registries, with no node.",
 )
-@remote_glance
+@remote_fail_fast
 def mirror(client: Client, versions: tuple[str, ...], config: Path | None) -> None:
     """Have the node copy versions to its `registry.fallback`, digests and all.
 

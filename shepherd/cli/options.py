@@ -1,4 +1,4 @@
-"""Options that say what a job is given."""
+"""Options that several commands have: a job's parameters, times, and the length of a list."""
 
 import json
 import math
@@ -43,6 +43,15 @@ def span_options(command: F) -> F:
     click.option("--until", metavar="TIME", callback=_moment, help="Up to then.")(command)
     since = "From then on: an age such as 7d, or a date or time, by default in UTC."
     return click.option("--since", metavar="TIME", callback=_moment, help=since)(command)
+
+
+def list_options(command: F) -> F:
+    """The command is given `limit`, `everything` and `quiet`."""
+    click.option("-q", "--quiet", is_flag=True, help="Print only their ids.")(command)
+    click.option("-a", "--all", "everything", is_flag=True, help="All of them.")(command)
+    return click.option(
+        "-n", "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
+    )(command)
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:

@@ -1,6 +1,8 @@
-"""The type of every argument that names a file or a folder."""
+"""Files, folders and buckets, as they are written on the command line."""
 
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +10,8 @@ import click
 from shepherd.names import quoted
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+MODELS = Path("models")
 
 
 class LocalPath(click.Path):
@@ -28,3 +32,23 @@ class PathOrBucket(LocalPath):
 
 def in_bucket(argument: str | None) -> bool:
     return argument is not None and argument.startswith("s3://")
+
+
+def written_out(folder: Path) -> Path:
+    """Absolute, but not resolved: a link keeps its own name."""
+    return Path(os.path.normpath(folder.absolute()))
+
+
+def version_folder(context: click.Context, parameter: click.Parameter, folder: Path) -> Path:
+    """An argument's callback. `hello:1` means models/hello/1, and so does `hello` if it has no other."""
+    if context.resilient_parsing:
+        return folder
+    found = folder if folder.is_dir() else MODELS / str(folder).replace(":", "/")
+    if not found.is_dir():
+        raise click.BadParameter(f"there is no folder {folder}. Name one such as models/hello/1.")
+    if (found / "model.py").exists() or (found / "Dockerfile").exists():
+        return found
+    versions = sorted(file.parent for file in found.glob("*/model.py"))
+    if len(versions) > 1:
+        raise click.BadParameter(f"say which version: {', '.join(map(str, versions))}.")
+    return versions[0] if versions else found

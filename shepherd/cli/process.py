@@ -4,21 +4,20 @@ import io
 import json
 import logging
 import os
-import re
 import resource
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from shepherd.api.connections import most_connections
+from shepherd.cli.terminal import escape_controls
+from shepherd.documents import timestamp
 from shepherd.sheep.launchers.guard_process import LOG_FORMAT
 
 logger = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**17
 """Not the hard limit, which may be a billion: runners inherit this, and some programs close every number."""
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _BUILT_IN = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 
 
@@ -29,17 +28,15 @@ class LogFormatter(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)s %(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], super().format(record))
-        return text.replace("\n", "\n  | ")
+        return escape_controls(super().format(record)).replace("\n", "\n  | ")
 
 
 class JsonFormatter(logging.Formatter):
     """One object a line, in ASCII. What a record was given as `extra`, such as `job`, becomes fields."""
 
     def format(self, record: logging.LogRecord) -> str:
-        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line: dict[str, object] = {
-            "time": at.replace("+00:00", "Z"),
+            "time": timestamp(record.created),
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),

@@ -13,10 +13,10 @@ import click
 
 from shepherd.cli.options import F
 from shepherd.cli.terminal import say
-from shepherd.client import Client, RequestFailed, Unreachable
+from shepherd.client import Client, Group, Job, RequestFailed, Unreachable, WaitTimeout
 from shepherd.client.client import DEFAULT_URL
 from shepherd.errors import Malformed, ShepherdError
-from shepherd.names import check_job_id
+from shepherd.names import check_job_id, check_owner
 
 _PATIENCE, _FIRST_PATIENCE = 120.0, 2.0
 _TO_COMPLETE = 1.0
@@ -72,22 +72,20 @@ def remote(command: Callable[..., None], usual_patience: float = _PATIENCE) -> C
     return connected
 
 
-def remote_glance(command: Callable[..., None]) -> Callable[..., None]:
+def remote_fail_fast(command: Callable[..., None]) -> Callable[..., None]:
     """As `remote`, for a command that only shows something: it reports an outage, and does not sit it out."""
     return remote(command, _FIRST_PATIENCE)
 
 
 def reworded(error: RequestFailed) -> str:
     """Where the node points to a route, point to the command."""
-    text = (
-        str(error)
-        .replace("`GET /v1/jobs`", "`shepherd jobs`")
-        .replace("`GET /v1/groups`", "`shepherd groups`")
-    )
+    text = str(error).replace("this route needs", "this needs")
+    for route, command in (("jobs", "jobs"), ("groups", "groups"), ("sheep", "status")):
+        text = text.replace(f"`GET /v1/{route}`", f"`shepherd {command}`")
     context = click.get_current_context(silent=True)
     if error.code == "unknown_job" and context and context.command.name in ("result", "cancel", "retry"):
         text += " A group's id goes after --group."
-    return text.replace("`GET /v1/sheep`", "`shepherd status`").replace("this route needs", "this needs")
+    return text
 
 
 def checked(check: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Any], Any]:
@@ -130,6 +128,11 @@ complete_version = completing(
     )
 )
 check_group = checked(lambda group_id: check_job_id(group_id, "group"))
+job_argument = functools.partial(click.argument, callback=checked(check_job_id), shell_complete=complete_job)
+job_option = functools.partial(
+    click.option, metavar="JOB", callback=checked(check_job_id), shell_complete=complete_job
+)
+owner_option = functools.partial(click.option, "--owner", metavar="NAME", callback=checked(check_owner))
 
 
 def group_option(meaning: str) -> Callable[[F], F]:
@@ -142,6 +145,21 @@ def group_option(meaning: str) -> Callable[[F], F]:
         shell_complete=complete_group,
         help=meaning,
     )
+
+
+def polling(handle: Job | Group, every: float, limit: float | None) -> Iterator[None]:
+    """Yield each time that it is found unfinished. After `limit` seconds, raise `WaitTimeout`."""
+    deadline = time.monotonic() + (limit or 0)
+    while not handle.final:
+        yield
+        if limit is None:
+            handle.refresh(every)
+            continue
+        try:
+            handle.wait(min(every, deadline - time.monotonic()))  # It returns in time during an outage too.
+        except WaitTimeout:
+            if time.monotonic() >= deadline:
+                raise
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
@@ -12,21 +11,20 @@ from typing import Any
 
 import click
 
-from shepherd.cli.group_results import collect, prepare
+from shepherd.cli.group_results import collect, prepare_output
 from shepherd.cli.options import duration
 from shepherd.cli.paths import LocalPath
 from shepherd.cli.progress import Meter, meter, transfer
-from shepherd.cli.remote import checked, complete_job, group_option, remote
+from shepherd.cli.remote import checked, group_option, job_argument, polling, remote
 from shepherd.cli.tables import why_it_waits
 from shepherd.cli.terminal import count, examples, plain_stream, print_json, print_result, say
-from shepherd.client import Client, Job, JobFailed, StreamBroken, WaitTimeout
+from shepherd.client import Client, Job, JobFailed, StreamBroken
 from shepherd.errors import ShepherdError
-from shepherd.names import check_file_name, check_job_id
+from shepherd.names import check_file_name
 
 follow_option = click.option("-f", "--follow", is_flag=True, help="Show the job's log while waiting.")
-job_json_option = click.option("--json", "as_json", is_flag=True, help="Print the job, and not its result.")
 
-_GLANCE = 0.5
+_POLL = 0.5
 """How long each request for a job waits. Why it is queued changes with no event, so it has to be asked."""
 
 
@@ -38,9 +36,7 @@ _GLANCE = 0.5
         "shepherd result --group $GROUP -o results.jsonl",
     )
 )
-@click.argument(
-    "job_id", metavar="[JOB]", required=False, callback=checked(check_job_id), shell_complete=complete_job
-)
+@job_argument("job_id", metavar="[JOB]", required=False)
 @group_option("Wait for this group, and print a line of JSON for each item.")
 @click.option(
     "-o",
@@ -51,7 +47,7 @@ _GLANCE = 0.5
 @click.option("--name", callback=checked(check_file_name), help="Only the output with this name.")
 @click.option("--wait", callback=duration, metavar="TIME", help="Give up after this long.  [default: never]")
 @follow_option
-@job_json_option
+@click.option("--json", "as_json", is_flag=True, help="Print the job, and not its result.")
 @remote
 def result(
     client: Client,
@@ -67,7 +63,7 @@ def result(
     if group_id is not None and job_id is None:
         if name or follow:
             raise click.UsageError("--name and --follow are for one job, and cannot go with --group.")
-        collect(client, client.group(group_id), prepare(output), as_json=as_json, limit=wait)
+        collect(client, client.group(group_id), prepare_output(output), as_json=as_json, limit=wait)
         return
     if job_id is None or group_id is not None:
         raise click.UsageError("Name either a job or a --group.")
@@ -85,18 +81,12 @@ def as_folder(output: str | None) -> Path | None:
 
 
 def await_job(job: Job, *, follow: bool = False, limit: float | None = None) -> None:
-    deadline = None if limit is None else time.monotonic() + limit
     with _carrying_on(job):
         with meter() as shown:
-            while not job.final and not (follow and job.state == "running"):
-                if deadline is not None and time.monotonic() >= deadline:
-                    raise WaitTimeout(job.info)
+            for _ in polling(job, _POLL, limit):
+                if follow and job.state == "running":
+                    break
                 _describe(job, shown)
-                if deadline is None:
-                    job.refresh(_GLANCE)
-                else:  # This one returns in time during an outage too.
-                    with suppress(WaitTimeout):
-                        job.wait(min(_GLANCE, deadline - time.monotonic()))
         for text in plain_stream(job.follow()) if follow else ():
             click.echo(text, err=True, nl=False)
 

@@ -10,10 +10,9 @@ from typing import Any
 
 import click
 
-from shepherd.cli.folders import version_folder
 from shepherd.cli.inputs import gather, input_options
 from shepherd.cli.options import params_options
-from shepherd.cli.paths import LocalPath
+from shepherd.cli.paths import LocalPath, version_folder
 from shepherd.cli.terminal import examples, plain, print_result, say
 from shepherd.client import Content
 from shepherd.runner import try_model
@@ -28,7 +27,7 @@ from shepherd.runner.results import describe
     )
 )
 @click.argument("folder", type=LocalPath(file_okay=False, path_type=Path), callback=version_folder)
-@input_options
+@input_options(LocalPath)
 @params_options
 @click.option(
     "-o", "--output", type=LocalPath(file_okay=False, path_type=Path), help="Save all outputs here."

@@ -1,4 +1,4 @@
-"""`shepherd serve`: runs a node until it is told to stop."""
+"""`shepherd serve`, and the classic `shepherd -c FILE`: they run a node until it is told to stop."""
 
 import asyncio
 import gc
@@ -33,10 +33,27 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this port; 0 picks a free one.")
 def serve(config: Path | None, host: str | None, port: int | None) -> None:
     """Run a node. With no config: one bare sheep over ./models, and data in ./shepherd-data."""
-    run_node(partial(load_settings, config, host=host, port=port))
+    _run_node(partial(load_settings, config, host=host, port=port))
 
 
-def run_node(read: Callable[[], Settings]) -> None:
+@click.command(epilog=examples("shepherd -c config.yml", "shepherd -c config.yml -h 127.0.0.1 -p 8000"))
+@click.option(
+    "-c",
+    "--config",
+    "--config-file",
+    required=True,
+    type=LocalPath(path_type=Path),
+    metavar="FILE",
+    help="The config file.",
+)
+@click.option("-h", "--host", help="Listen on this address. [default: 0.0.0.0]")
+@click.option("-p", "--port", type=click.IntRange(0, 65535), help="Listen on this port. [default: 5000]")
+def classic(config: Path, host: str | None, port: int | None) -> None:
+    """Run a node for classic clients. Without `auth.tokens`, anyone who can reach it may use their routes."""
+    _run_node(partial(load_settings, config, host=host, port=port, classic_start=True))
+
+
+def _run_node(read: Callable[[], Settings]) -> None:
     settings = read()
     start_logging(settings.log_level, settings.log_format)
     if settings.classic_is_open:

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from shepherd.cli.options import duration, span_options
-from shepherd.cli.remote import checked, complete_model, json_option, remote, remote_glance
+from shepherd.cli.remote import checked, complete_model, json_option, owner_option, remote, remote_fail_fast
 from shepherd.cli.tables import print_table
 from shepherd.cli.terminal import count, examples, one_line, print_json, say, size, span
 from shepherd.client import Client, UsageInfo
-from shepherd.names import check_model, check_owner
+from shepherd.names import check_model
 
 _BY = ("day", "hour", "owner", "model")
 _model_option = click.option(
@@ -45,10 +45,10 @@ def _keys(context: click.Context, parameter: click.Parameter, given: tuple[str, 
     callback=_keys,
     help="Any of owner, model, day and hour.  [default: owner,model]",
 )
-@click.option("--owner", metavar="NAME", callback=checked(check_owner), help="Only this token's.")
+@owner_option(help="Only this token's.")
 @_model_option
 @json_option
-@remote_glance
+@remote_fail_fast
 def usage(client: Client, by: list[str], as_json: bool, **filters: Any) -> None:
     """Show who has used the sheep, by default in the last 7 days. Hours count whole."""
     rows = client.usage(by=by, **filters)

@@ -5,12 +5,12 @@ from typing import Any, cast
 
 import click
 
-from shepherd.cli.group_results import collect, prepare
-from shepherd.cli.inputs import gather, is_piped, remote_input_options
+from shepherd.cli.group_results import collect, prepare_output
+from shepherd.cli.inputs import gather, input_options, is_piped
 from shepherd.cli.options import duration, params_options
 from shepherd.cli.paths import PathOrBucket, in_bucket
 from shepherd.cli.progress import meter, transfer
-from shepherd.cli.remote import checked, complete_job, complete_sheep, complete_version, remote
+from shepherd.cli.remote import checked, complete_sheep, complete_version, job_option, remote
 from shepherd.cli.result import as_folder, await_job, deliver, follow_option, print_pieces
 from shepherd.cli.terminal import examples, print_json, say
 from shepherd.client import Client, GroupOptions, SubmitOptions, Unreachable
@@ -45,7 +45,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
     )
 )
 @click.argument("model", callback=checked(Reference.parse), shell_complete=complete_version)
-@remote_input_options
+@input_options(PathOrBucket)
 @params_options
 @click.option(
     "-o",
@@ -79,13 +79,7 @@ _ONLY_WITH_EACH = ("match", "parallel", "fresh")
 @click.option("--expires", callback=duration, metavar="TIME", help="Fail it if it has not started by then.")
 @click.option("--pool", help="Run only in this pool.")
 @click.option("--sheep", shell_complete=complete_sheep, help="Run only on this sheep.")
-@click.option(
-    "--after",
-    metavar="JOB",
-    callback=checked(check_job_id),
-    shell_complete=complete_job,
-    help="Wait for that job, and take its outputs as inputs.",
-)
+@job_option("--after", help="Wait for that job, and take its outputs as inputs.")
 @click.option("--webhook", metavar="URL", help="Have the node tell this URL how the job ended.")
 @click.option("--snapshot", metavar="NAME:VERSION", help="Keep a task's container as this version.")
 @click.option("--path", metavar="/PATH", help="Where on an HTTP model's server the job goes.")
@@ -126,15 +120,15 @@ def _submit_group(
     options: GroupOptions,
     given: dict[str, Any],
 ) -> None:
-    from shepherd.cli import bulk
+    from shepherd.cli.submit_group import submit_files, submit_list, submit_prefix
 
-    place = prepare(f"{as_folder(output)}/" if output and given["each"] else output)
+    place = prepare_output(f"{as_folder(output)}/" if output and given["each"] else output)
     if given["lines"]:
-        group = bulk.submit_list(client, model, files[0] if files else "-", options)
+        group = submit_list(client, model, files[0] if files else "-", options)
     elif files:
-        group = bulk.submit_files(client, model, files, given["match"], given["parallel"], options)
+        group = submit_files(client, model, files, given["match"], given["parallel"], options)
     else:
-        group = bulk.submit_prefix(client, model, {**options, "match": given["match"]})
+        group = submit_prefix(client, model, {**options, "match": given["match"]})
     if not given["detach"]:
         if not group.final:
             say(f"Submitted group {group.id}. It carries on if you leave.")
@@ -154,7 +148,7 @@ def _submit_job(
     given: dict[str, Any],
 ) -> None:
     inputs = gather(files, given["text"], given["named"], may_read=not (given["after"] or "from_" in options))
-    prepare(None if folder is None else f"{folder}/")
+    prepare_output(None if folder is None else f"{folder}/")
     body = inputs["input"] if inputs.keys() == {"input"} else inputs or None
     try:
         with meter() as shown:
@@ -211,15 +205,13 @@ def _check_usage(files: tuple[str, ...], given: dict[str, Any]) -> None:
 
 def _way(files: tuple[str, ...], given: dict[str, Any]) -> str:
     from_bucket = any(map(in_bucket, files))
-    if not given["each"]:
-        return "--lines" if given["lines"] else "an s3:// input" if from_bucket else ""
-    return (
-        "--each from a bucket"
-        if from_bucket
-        else "--each into a bucket"
-        if in_bucket(given["output"])
-        else "--each"
-    )
+    if given["each"]:
+        if from_bucket:
+            return "--each from a bucket"
+        return "--each into a bucket" if in_bucket(given["output"]) else "--each"
+    if given["lines"]:
+        return "--lines"
+    return "an s3:// input" if from_bucket else ""
 
 
 def _check_list(files: tuple[str, ...], output: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import click
@@ -31,6 +31,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
             colour = _COLOURS.get(row[column]) if headings[column] == "STATE" else None
             parts.append(coloured(text, sys.stdout, colour, bold=row is headings))
         click.echo("  ".join(parts))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """A line for each that has a value."""
+    for name, value in facts.items():
+        if value:
+            click.echo(f"{name:<10} {one_line(str(value))}")
 
 
 def seconds_between(start: str, end: str | None = None) -> float:

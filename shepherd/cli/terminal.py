@@ -19,8 +19,11 @@ _UNFINISHED = re.compile(r"(?:\r|\x1b(?:\[[0-9;]{0,40})?)\Z")
 
 
 def plain(text: str) -> str:
-    """Spell out control characters. A carriage return starts a new line, and so hides nothing."""
-    text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    """Without colours or other control codes. A carriage return starts a new line, and so hides nothing."""
+    return escape_controls(_COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

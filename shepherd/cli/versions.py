@@ -8,19 +8,19 @@ import click
 from shepherd.cli.progress import meter
 from shepherd.cli.remote import (
     checked,
-    complete_job,
     complete_model,
     complete_version,
+    job_option,
     json_option,
     remote,
-    remote_glance,
+    remote_fail_fast,
 )
 from shepherd.cli.tables import print_table, seconds_between
 from shepherd.cli.terminal import examples, one_line, print_json, say, span
 from shepherd.client import Client, DeploymentInfo, ModelInfo
 from shepherd.errors import Malformed, NotFound
 from shepherd.jobs import DEFAULT_ALIAS, Reference
-from shepherd.names import check_job_id, check_model, check_version
+from shepherd.names import check_model, check_version
 
 _MOST_VERSIONS, _MOST_DEPLOYMENTS = 8, 20
 
@@ -42,7 +42,7 @@ def _check_target(text: str) -> None:
 @click.command(epilog=examples("shepherd models", "shepherd models whisper"))
 @click.argument("name", required=False, callback=checked(check_model), shell_complete=complete_model)
 @json_option
-@remote_glance
+@remote_fail_fast
 def models(client: Client, name: str | None, as_json: bool) -> None:
     """List the models, their versions, and where their aliases point. With NAME, also its deployments."""
     known = client.models()
@@ -81,13 +81,7 @@ def models(client: Client, name: str | None, as_json: bool) -> None:
     metavar="PERCENT",
     help="Make it a canary with this share of the jobs.",
 )
-@click.option(
-    "--smoke",
-    metavar="JOB",
-    callback=checked(check_job_id),
-    shell_complete=complete_job,
-    help="First run this earlier job's inputs on it.",
-)
+@job_option("--smoke", help="First run this earlier job's inputs on it.")
 @click.option("-d", "--detach", is_flag=True, help="Do not wait for it to load.")
 @json_option
 @remote

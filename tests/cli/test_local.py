@@ -12,7 +12,7 @@ import pytest
 
 from shepherd import __version__
 from shepherd.cli import main
-from shepherd.cli.engine_log import EngineLog
+from shepherd.cli.build import EngineLog
 from shepherd.cli.terminal import plain, plain_stream
 from tests.fixtures.support import ROOT
 

@@ -15,10 +15,10 @@ WRITER = (FOLDER / "tickets-train/1/events.py").read_text()
 TRAINING = """
 attempt = 10 * (1 + Path("/gates/again").exists())
 gate("start")
-live_jobs = EventFile(out / "logs" / "a run #1%")
+board = EventFile(out / "logs" / "a run #1%")
 EventFile(out / "elsewhere").add(1, loss=0)
 for step in (1, 2, 200):
-    live_jobs.add(step, loss=attempt + step / 4)
+    board.add(step, loss=attempt + step / 4)
     if step == 2 and attempt == 10:
         gate("middle")
 sys.exit(attempt == 10)
@@ -33,11 +33,11 @@ def node(start):
 
 def test_scalars_are_followed_live_across_a_restart_and_a_retry(node, tmp_path):
     job = node.begin(WRITER + TRAINING)
-    with watching(tmp_path, "tensorboard", job, "--logdir", "./logs/", "--url", node.url) as live_jobs:
+    with watching(tmp_path, "tensorboard", job, "--logdir", "./logs/", "--url", node.url) as board:
         node.open(job, "start")
-        assert live_jobs.await_scalars("a run #1%", 2) == [(1, 10.25), (2, 10.5)]
+        assert board.await_scalars("a run #1%", 2) == [(1, 10.25), (2, 10.5)]
         assert node.job(job)["state"] == "running"
-        sockets = [each for child in live_jobs.children() for each in child.net_connections()]
+        sockets = [each for child in board.children() for each in child.net_connections()]
         assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} <= {
             "127.0.0.1",
             "::1",
@@ -45,17 +45,17 @@ def test_scalars_are_followed_live_across_a_restart_and_a_retry(node, tmp_path):
         assert len(list(tmp_path.rglob("*tfevents*"))) == 1
 
         node.open(job, "middle")
-        assert live_jobs.await_scalars("a run #1%", 3)[-1] == (200, 60)
+        assert board.await_scalars("a run #1%", 3)[-1] == (200, 60)
         assert node.wait(job)["state"] == "failed"
-        assert "afresh" not in live_jobs.said()
+        assert "afresh" not in board.said()
 
         node.stop()
-        until(lambda: "does not answer" in live_jobs.said())
+        until(lambda: "does not answer" in board.said())
         node.start()
         (node.gates / "again").touch()
         assert node.post(f"/v1/jobs/{job}/retry").ok
-        until(lambda: "afresh" in live_jobs.said())
-        until(lambda: live_jobs.await_scalars("a run #1%", 3) == [(1, 20.25), (2, 20.5), (200, 70)])
+        until(lambda: "afresh" in board.said())
+        until(lambda: board.await_scalars("a run #1%", 3) == [(1, 20.25), (2, 20.5), (200, 70)])
 
 
 def test_mistakes_are_named(node, monkeypatch):
@@ -70,6 +70,6 @@ def test_mistakes_are_named(node, monkeypatch):
     assert "no-such-job" in refusal("no-such-job")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in refusal(job, "--port", str(taken.getsockname()[1]))
-    monkeypatch.setattr("shepherd.cli.live_jobs.find_spec", lambda name: None)
+    monkeypatch.setattr("shepherd.cli.tensorboard.find_spec", lambda name: None)
     monkeypatch.setenv("PATH", "")
     assert "`pip install tensorboard`" in refusal(job)

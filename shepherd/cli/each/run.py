@@ -7,13 +7,10 @@ from pathlib import Path
 
 import click
 
-from shepherd.cli.each.files import Sources
-from shepherd.cli.each.group import RunGroup
-from shepherd.cli.each.journal import Journal
-from shepherd.cli.each.results import Results
+from shepherd.cli.each.results import Journal, Results
+from shepherd.cli.each.sources import Sources, for_each
 from shepherd.cli.each.tally import Tally
-from shepherd.cli.each.threads import for_each
-from shepherd.cli.each.work import Work
+from shepherd.cli.each.work import RunGroup, Work
 from shepherd.cli.progress import meter
 from shepherd.cli.terminal import count, print_json, say, span
 from shepherd.client import Client, SubmitOptions

@@ -6,14 +6,14 @@ import stat
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from shepherd.cli.each.files import Source
-from shepherd.cli.each.group import RunGroup
-from shepherd.cli.each.journal import Entry, Journal
-from shepherd.cli.each.results import Results
+from shepherd.cli.each.results import Entry, Journal, Results
+from shepherd.cli.each.sources import Source
 from shepherd.cli.each.tally import Failure, Tally
 from shepherd.client import (
     Client,
+    Group,
     Job,
     JobFailed,
     RequestFailed,
@@ -24,11 +24,45 @@ from shepherd.client import (
 from shepherd.client.client import new_job_id
 from shepherd.errors import Malformed
 from shepherd.jobs import Reference
-from shepherd.names import check_file_name
+from shepherd.names import check_file_name, check_job_id
 
-_GLANCE = 5.0
-_OF_ONE_FILE = ("too_large", "upload_stalled", "unknown_job", "unknown_file", "not_found")
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE)
+_SHARED = ("params", "priority", "timeout", "pool", "path", "webhook")
+
+_POLL = 5.0
+_CODES_OF_ONE_FILE = ("too_large", "upload_stalled", "unknown_job", "unknown_file", "not_found")
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE)
+
+
+class RunGroup:
+    """The group that a run's jobs form. It is made for the first of them, so an idle rerun makes none."""
+
+    def __init__(self, client: Client, options: SubmitOptions, journal: Journal) -> None:
+        self.current: Group | None = None
+        self._client = client
+        self._options: dict[str, Any] = {name: options.get(name) for name in _SHARED}
+        self._journal = journal
+        self._lock = threading.Lock()
+
+    def open(self, model: str, *, instead_of: Group | None = None) -> Group:
+        """A group closes after an hour with no new item, as when jobs are slow. Then another is made."""
+        with self._lock:
+            if self.current is instead_of:
+                if instead_of is not None and instead_of.refresh().state == "cancelled":
+                    raise ShepherdError(
+                        f"The run was stopped, since its group `{instead_of.id}` was cancelled."
+                    )
+                self.close()
+                self._journal.remember("group", group_id := new_job_id())
+                self.current = self._client.submit_group(model, open=True, id=group_id, **self._options)
+            assert self.current is not None
+            return self.current
+
+    def close(self) -> None:
+        """Also that of a run that was killed. If this fails, the node closes it within the hour."""
+        if group_id := self._journal.recall("group"):
+            with suppress(ShepherdError):
+                self._client.request("POST", f"/v1/groups/{check_job_id(group_id)}/close", patient=False)
+                self._journal.remember("group", None)
 
 
 class Stopped(Exception):
@@ -75,11 +109,11 @@ class Work:
                 why = (error.traceback or error.message).rstrip()
                 raise ShepherdError(f"The run was stopped, since the model does not load.\n{why}") from None
         except (RequestFailed, TransferFailed) as error:
-            if isinstance(error, RequestFailed) and error.code not in _OF_ONE_FILE:
+            if isinstance(error, RequestFailed) and error.code not in _CODES_OF_ONE_FILE:
                 raise
             self._tally.fail(Failure(_shown(source.path), "transfer", str(error)))
         except OSError as error:
-            if error.errno in _OF_THE_DISK:
+            if error.errno in _DISK_ERRORS:
                 raise
             own = error.filename in (None, str(source.path))
             what = "It cannot be read" if own else "Its result cannot be saved"
@@ -96,7 +130,7 @@ class Work:
             self._results.remove(entry)
             entry = self._journal.write(entry._replace(job=new_job_id(), outputs=None))
             job = self._submit(source.path, entry)
-        self._results.save(entry, job.check(), self._go_on)
+        self._results.save(entry, job.check(), self._check_not_stopped)
         self._note_revision(job.info["revision"])
         self._journal.write(entry._replace(outputs=[file["name"] for file in job.outputs]))
         self._tally.succeed(earlier=False)
@@ -118,7 +152,7 @@ class Work:
         with path.open("rb") as file:
             while block := file.read(2**18):
                 digest.update(block)
-                self._go_on()
+                self._check_not_stopped()
         if digest.hexdigest() == entry.digest:
             return self._journal.write(entry._replace(stamp=stamp))
         self._results.remove(entry)
@@ -137,12 +171,11 @@ class Work:
 
     def _submit(self, path: Path, entry: Entry) -> Job:
         with self._pinning:
-            self._go_on()
+            self._check_not_stopped()
             if not self.pinned:
                 version = self.version or self._stable_version()
-                (target,) = self._group.open(f"{self._name}:{version}" if version else self._written).info[
-                    "models"
-                ]
+                group = self._group.open(f"{self._name}:{version}" if version else self._written)
+                (target,) = group.info["models"]
                 self.version = Reference.parse(target).version
                 self._journal.remember("version", self.version)
                 self.pinned = True
@@ -156,11 +189,13 @@ class Work:
                 "name": _item_name(entry),
             }
             try:
-                return self._client.submit(model, path, wait=_GLANCE, on_bytes=self._go_on, **options)
+                return self._client.submit(
+                    model, path, wait=_POLL, on_bytes=self._check_not_stopped, **options
+                )
             except RequestFailed as error:
                 if error.code != "group_closed":
                     raise
-            self._go_on()
+            self._check_not_stopped()
             closed = group
 
     def _stable_version(self) -> str | None:
@@ -173,13 +208,13 @@ class Work:
 
     def _await(self, job: Job) -> Job:
         while not job.final:
-            self._go_on()
+            self._check_not_stopped()
             self.waiting = waiting["detail"] if (waiting := job.info["waiting"]) else self.waiting
-            job.refresh(_GLANCE)
+            job.refresh(_POLL)
         self.waiting = ""
         return job
 
-    def _go_on(self, *_: int) -> None:
+    def _check_not_stopped(self, *_: int) -> None:
         if self.stopping.is_set():
             raise Stopped
 

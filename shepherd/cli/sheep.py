@@ -1,22 +1,26 @@
-"""`shepherd status`: what each sheep is doing, and why jobs wait."""
+"""`shepherd status`, `drain` and `resume`: what each sheep is doing, and whether it is given work."""
 
+import time
 from typing import Any
 
 import click
 
-from shepherd.cli.remote import json_option, remote_glance
+from shepherd.cli.progress import meter
+from shepherd.cli.remote import complete_sheep, json_option, remote, remote_fail_fast
 from shepherd.cli.tables import print_table, seconds_between
 from shepherd.cli.terminal import count, examples, one_line, print_json, span
 from shepherd.client import Client, JobInfo, RequestFailed, SheepInfo
 
 _MOST_RUNNING, _SAMPLE = 1000, 100
 
+_names = click.argument("names", metavar="SHEEP...", nargs=-1, required=True, shell_complete=complete_sheep)
+
 
 @click.command(
     epilog=examples("shepherd status", "watch shepherd status", "shepherd status --json | jq .queues")
 )
 @json_option
-@remote_glance
+@remote_fail_fast
 def status(client: Client, as_json: bool) -> None:
     """Show what each sheep is doing, and why jobs wait."""
     flock = client.sheep()
@@ -49,7 +53,43 @@ def status(client: Client, as_json: bool) -> None:
         click.echo("\nNo job is waiting.")
 
 
-def shown_state(sheep: SheepInfo) -> str:
+@click.command(epilog=examples("shepherd drain gpu-0", "shepherd drain barn.gpu-0 barn.gpu-1 --wait"))
+@_names
+@click.option("--wait", is_flag=True, help="Return only when they hold no model any more.")
+@json_option
+@remote
+def drain(client: Client, names: tuple[str, ...], wait: bool, as_json: bool) -> None:
+    """Let sheep finish their jobs, and give them no more. Among several nodes, write NODE.ID."""
+    flock = [client.drain(name) for name in names]
+    places = {(sheep["node"], sheep["id"]) for sheep in flock}
+    with meter() as shown:
+        while wait and (busy := [sheep for sheep in flock if _shown_state(sheep) == "draining"]):
+            shown.show("Draining", None, ", ".join(sheep["id"] for sheep in busy))
+            time.sleep(0.25)
+            flock = [sheep for sheep in client.sheep() if (sheep["node"], sheep["id"]) in places]
+    _report(flock, as_json)
+
+
+@click.command(epilog=examples("shepherd resume gpu-0"))
+@_names
+@json_option
+@remote
+def resume(client: Client, names: tuple[str, ...], as_json: bool) -> None:
+    """Give drained sheep work again."""
+    _report([client.resume(name) for name in names], as_json)
+
+
+def _report(flock: list[SheepInfo], as_json: bool) -> None:
+    if as_json:
+        print_json({"sheep": flock})
+        return
+    for sheep in flock:
+        state = _shown_state(sheep)
+        words = state if sheep["state"] == "draining" else f"back in service, and {state}"
+        click.echo(one_line(f"{sheep['id']} is {words}"))
+
+
+def _shown_state(sheep: SheepInfo) -> str:
     """The node says `draining` until a sheep is resumed. A person wants to know when it has let go."""
     drained = sheep["state"] == "draining" and not (sheep["model"] or sheep["parked"])
     return "drained" if drained else sheep["state"]
@@ -106,7 +146,7 @@ def _row(sheep: SheepInfo, flock: list[SheepInfo], running: list[JobInfo]) -> tu
     gpus = ",".join(gpu[:12] for gpu in sheep["gpus"])
     doing = _doing([job for job in running if (job["node"], job["sheep"]) == (sheep["node"], sheep["id"])])
     parked = ",".join(sheep["parked"])
-    return _name(sheep, flock), gpus, shown_state(sheep), sheep["model"], sheep["loads"], parked, doing
+    return _name(sheep, flock), gpus, _shown_state(sheep), sheep["model"], sheep["loads"], parked, doing
 
 
 def _doing(jobs: list[JobInfo]) -> str:

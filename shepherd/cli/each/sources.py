@@ -1,14 +1,17 @@
-"""Which files a run reads, and what their results are called."""
+"""Which files a run reads, what their results are called, and the threads that take them."""
 
 import os
-from collections.abc import Iterator, Sequence
+import resource
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from shepherd.cli.folders import written_out
+from shepherd.cli.paths import written_out
 from shepherd.client.uploads import walk
 from shepherd.names import quoted
 
@@ -54,3 +57,49 @@ class Sources:
     def _walk(self, folder: Path) -> Iterator[Path]:
         files = walk(folder, enter=lambda inner: inner.resolve() != self._results)
         return (file for file in files if fnmatchcase(file.name, self._pattern or "*"))
+
+
+def for_each(
+    sources: Iterable[Source],
+    do: Callable[[Source], None],
+    parallel: int,
+    stopping: threading.Event,
+    show: Callable[[], None],
+) -> None:
+    """The first error stops all threads, and is raised. `show` is called ten times a second."""
+    _allow_open_files(3 * parallel + 64)
+    files, taking = iter(sources), threading.Lock()
+    errors: list[Exception] = []
+
+    def keep_working() -> None:
+        try:
+            while not stopping.is_set():
+                with taking:
+                    source = next(files, None)
+                if source is None:
+                    return
+                do(source)
+        except Exception as error:  # noqa: BLE001 - The first is raised again in the main thread.
+            errors.append(error)
+            stopping.set()
+
+    # Daemons, since an interrupted run has nothing to wait for: whatever they do can be repeated.
+    threads = [threading.Thread(target=keep_working, daemon=True) for _ in range(parallel)]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive() and not errors:
+                show()
+                thread.join(0.1)
+    finally:
+        stopping.set()
+    if errors:
+        raise errors[0]
+
+
+def _allow_open_files(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import click
 
-from shepherd.cli.each.files import Source, Sources
-from shepherd.cli.each.threads import for_each
+from shepherd.cli.each.sources import Source, Sources, for_each
 from shepherd.cli.progress import meter, transfer
 from shepherd.cli.terminal import count, say
 from shepherd.client import Client, Group, GroupOptions, RequestFailed, Unreachable
