@@ -21,7 +21,6 @@ from shepherd.client.errors import (
 )
 from shepherd.client.group import AsyncGroup
 from shepherd.client.job import AsyncJob, AsyncStream, JobView
-from shepherd.client.lists import Items, ItemsFile, each_of
 from shepherd.client.records import (
     DeploymentInfo,
     GroupState,
@@ -35,7 +34,7 @@ from shepherd.client.records import (
 )
 from shepherd.client.streams import KEEP_ALIVE
 from shepherd.client.transport import LONGEST_WAIT, AsyncReply, Transport
-from shepherd.client.uploads import Body, Content, Inputs, Json
+from shepherd.client.uploads import Body, Content, Inputs, Items, ItemsFile, Json, each_of
 from shepherd.client.wire import Wire
 from shepherd.errors import Malformed, ShepherdError
 from shepherd.jobs import DEFAULT_ALIAS, Reference
@@ -44,7 +43,7 @@ from shepherd.names import check_job_id, quoted
 DEFAULT_URL = "http://127.0.0.1:5000"
 _PAGE = 1000
 _FOR_A_DEPLOYMENT = 86400.0
-_FOR_A_CHORE = 3600.0
+_FOR_SLOW_WORK = 3600.0
 _TO_BEGIN = 1.0
 """The wait of the request that begins a deployment. If a proxy cut it, its repeat would begin another."""
 
@@ -164,10 +163,8 @@ class AsyncClient:
         **options: Unpack[SubmitOptions],
     ) -> AsyncJob:
         """Return once the job is committed; with `wait`, once it is final or that many seconds later."""
-        deadline, query = (
-            time.monotonic() + wait,
-            _query(model, options, wait=min(wait, LONGEST_WAIT) or None),
-        )
+        deadline = time.monotonic() + wait
+        query = _query(model, options, wait=min(wait, LONGEST_WAIT) or None)
         job = self._job(await self._send("/v1/jobs", query, inputs, json, on_bytes))
         if (left := deadline - time.monotonic()) > 0:
             with suppress(WaitTimeout):
@@ -345,9 +342,8 @@ class AsyncClient:
         return list((await self.request("GET", "/v1/sheep")).json("sheep")["sheep"])
 
     async def sheep_logs(self, sheep: str, tail: int | None = None) -> str:
-        return (await self.request("GET", f"{_route(sheep)}/logs", {"tail": tail})).content.decode(
-            errors="replace"
-        )
+        reply = await self.request("GET", f"{_route(sheep)}/logs", {"tail": tail})
+        return reply.content.decode(errors="replace")
 
     async def drain(self, sheep: str) -> SheepInfo:
         """Let a sheep finish its job, and give it no more."""
@@ -374,17 +370,17 @@ class AsyncClient:
 
     async def cancel_all(self, *, owner: str | None = None, model: str | None = None) -> dict[str, int]:
         """Cancel all that matches and is unfinished. Say how many `jobs` and `groups` that was."""
-        return await self._chore("/v1/cancellations", {"owner": owner, "model": model}, "jobs")
+        return await self._slow_request("/v1/cancellations", {"owner": owner, "model": model}, "jobs")
 
     async def disk(self) -> dict[str, Any]:
-        return await self._chore("/v1/disk", None, "entries")
+        return await self._slow_request("/v1/disk", None, "entries")
 
     async def prune(
         self, *, older_than: float | None = None, model: str | None = None, dry_run: bool = False
     ) -> dict[str, Any]:
         """Free what nothing needs; with `older_than`, also the jobs that ended so many seconds ago."""
         asked = {"older_than": older_than, "model": model, "dry_run": dry_run}
-        return await self._chore("/v1/prunings", asked, "freed")
+        return await self._slow_request("/v1/prunings", asked, "freed")
 
     async def request(
         self,
@@ -416,14 +412,16 @@ class AsyncClient:
             deadline=math.inf if patient else -math.inf,
         )
 
-    async def _chore(self, path: str, fields: Mapping[str, Any] | None, expected: str) -> dict[str, Any]:
+    async def _slow_request(
+        self, path: str, fields: Mapping[str, Any] | None, expected: str
+    ) -> dict[str, Any]:
         """The node may work for long before it says anything."""
         reply = await self._transport.request(
             "POST" if fields else "GET",
             path,
             body=dumps(fields).encode() if fields else None,
             headers={"Content-Type": "application/json"},
-            silence=_FOR_A_CHORE,
+            silence=_FOR_SLOW_WORK,
         )
         return dict(reply.json(expected))
 

@@ -8,8 +8,7 @@ from typing import BinaryIO
 from urllib.parse import quote
 
 from shepherd.client.errors import TransferFailed
-from shepherd.client.retry import Backoff
-from shepherd.client.transport import Broken, Transport
+from shepherd.client.transport import Backoff, Broken, Transport
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
@@ -17,7 +16,7 @@ from shepherd.names import check_file_name, quoted
 async def fetch(transport: Transport, route: str, name: str) -> AsyncGenerator[bytes, None]:
     """The file `name` under a job's `route`, such as /v1/jobs/ID/outputs."""
     path = f"{route}/{quote(check_file_name(name))}"
-    received, size, patience = 0, None, Backoff()
+    received, size, backoff = 0, None, Backoff()
     while size is None or received < size:
         headers = {"Range": f"bytes={received}-"} if received else {}
         try:
@@ -30,14 +29,14 @@ async def fetch(transport: Transport, route: str, name: str) -> AsyncGenerator[b
                 ):
                     raise TransferFailed(f"The download of {quoted(name)} broke off, and cannot be resumed.")
                 async for chunk in reply.chunks():
-                    received, patience = received + len(chunk), Backoff()
+                    received, backoff = received + len(chunk), Backoff()
                     yield chunk
             if size is None:
                 return
             if received < size:
                 raise Broken(f"The download of {quoted(name)} keeps breaking off.")
         except Broken as error:
-            await transport.pause(patience, error)
+            await transport.pause(backoff, error)
 
 
 def place(folder: Path, name: str) -> Path:

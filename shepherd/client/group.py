@@ -8,8 +8,7 @@ from typing import Self
 from shepherd.client.errors import GroupTimeout, TransferFailed
 from shepherd.client.handle import Handle
 from shepherd.client.records import CauseInfo, GroupInfo, GroupState, JobState, ResultInfo
-from shepherd.client.retry import Backoff
-from shepherd.client.transport import Broken, Transport
+from shepherd.client.transport import Backoff, Broken, Transport
 from shepherd.names import check_job_id
 
 
@@ -70,7 +69,7 @@ class AsyncGroup(GroupView, Handle):
         """The results as JSON Lines, in chunks of whole lines. After a break, those seen are passed over."""
         if wait:
             await self.wait()
-        query, patience = {"state": state, "raw": int(raw) or None}, Backoff()
+        query, backoff = {"state": state, "raw": int(raw) or None}, Backoff()
         seen, last = 0, b""
         while True:
             skip, rest = seen, b""
@@ -84,7 +83,7 @@ class AsyncGroup(GroupView, Handle):
                             break
                         lines, skip = lines[skip:], max(0, skip - len(lines))
                         if lines:
-                            seen, last, patience = seen + len(lines), lines[-1], Backoff()
+                            seen, last, backoff = seen + len(lines), lines[-1], Backoff()
                             yield b"\n".join([*lines, b""])
                 if skip:
                     raise TransferFailed(
@@ -94,13 +93,12 @@ class AsyncGroup(GroupView, Handle):
                     return
                 raise Broken(f"The results of group `{self.id}` keep breaking off.")
             except Broken as error:
-                await self._transport.pause(patience, error)
+                await self._transport.pause(backoff, error)
 
     async def failures(self) -> list[CauseInfo]:
         """The causes of its failures so far, the commonest first."""
-        return list(
-            (await self._transport.request("GET", f"{self._route}/failures")).json("causes")["causes"]
-        )
+        reply = await self._transport.request("GET", f"{self._route}/failures")
+        return list(reply.json("causes")["causes"])
 
     async def close(self) -> Self:
         """Say that an open group gets no more items."""

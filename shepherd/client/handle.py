@@ -56,9 +56,8 @@ class Handle(ABC):
 
     async def _ask(self, wait: float, deadline: float) -> Self:
         began, query = time.monotonic(), {"wait": round(wait, 3) or None}
-        self.info = (await self._transport.request("GET", self._route, query, deadline=deadline)).json(
-            self._field
-        )
+        reply = await self._transport.request("GET", self._route, query, deadline=deadline)
+        self.info = reply.json(self._field)
         if not self.final:  # A node that is stopping holds no request, and a loop must not hammer it.
             await self._transport.wire.sleep(max(0, began + min(wait, _LEAST_BETWEEN) - time.monotonic()))
         return self

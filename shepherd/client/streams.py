@@ -5,8 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Iterable, Iterator
 
 from shepherd.client.records import FINAL, Event
-from shepherd.client.retry import Backoff
-from shepherd.client.transport import AsyncReply, Broken, Transport
+from shepherd.client.transport import AsyncReply, Backoff, Broken, Transport
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?!\Z)")
 _OVERLAP = 4096
@@ -17,7 +16,7 @@ async def follow_events(
     transport: Transport, route: str, opened: AsyncReply | None = None
 ) -> AsyncGenerator[tuple[str | None, Event], None]:
     """With their ids. The last one is always the final `state`. `opened` is a reply that has begun them."""
-    headers, patience = {"Accept": "text/event-stream"}, Backoff()
+    headers, backoff = {"Accept": "text/event-stream"}, Backoff()
     latest: dict[str, Event] = {}
     while True:
         try:
@@ -39,7 +38,7 @@ async def follow_events(
                     # Every connection begins with the present state and progress, which may be no news.
                     if event and event.kind in ("state", "progress") and event == latest.get(event.kind):
                         continue
-                    patience = Backoff()
+                    backoff = Backoff()
                     if event is not None:
                         latest[event.kind] = event
                         yield event_id, event
@@ -47,8 +46,8 @@ async def follow_events(
                             return
             raise Broken(f"The events of {transport.url}{route} keep breaking off.")
         except Broken as error:
-            if not error.quiet:
-                await transport.pause(patience, error)
+            if not error.cut_while_idle:
+                await transport.pause(backoff, error)
 
 
 class EventParser:
@@ -79,7 +78,7 @@ def parse_events(chunks: Iterable[bytes]) -> Iterator[tuple[str | None, Event | 
 
 async def follow_log(transport: Transport, route: str, tail: int | None) -> AsyncGenerator[bytes, None]:
     """A log's route has no offset. So after a break, the place is found by the last bytes that were seen."""
-    path, patience = f"{route}/logs", Backoff()
+    path, backoff = f"{route}/logs", Backoff()
     seen, position, skip = b"", 0, 0
     while True:
         try:
@@ -88,11 +87,9 @@ async def follow_log(transport: Transport, route: str, tail: int | None) -> Asyn
                 async for chunk in reply.chunks():
                     chunk, skip = chunk[skip:], max(0, skip - len(chunk))
                     if chunk:
-                        seen, position, patience = (
-                            (seen + chunk)[-_OVERLAP:],
-                            position + len(chunk),
-                            Backoff(),
-                        )
+                        seen = (seen + chunk)[-_OVERLAP:]
+                        position += len(chunk)
+                        backoff = Backoff()
                         yield chunk
             # A node that stops ends the stream as neatly as the job's end does.
             pauses = transport.pauses
@@ -101,8 +98,8 @@ async def follow_log(transport: Transport, route: str, tail: int | None) -> Asyn
                 return
             raise Broken(f"The log of {transport.url}{route} keeps breaking off.")
         except Broken as error:
-            if not (error.silent or error.quiet):
-                await transport.pause(patience, error)
+            if not (error.timed_out or error.cut_while_idle):
+                await transport.pause(backoff, error)
         if seen:
             tail = None
             skip = position = resume_at((await transport.request("GET", path)).content, seen, position)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from time import monotonic
@@ -9,28 +10,56 @@ from typing import Any, Self
 from urllib.parse import urlencode
 
 import urllib3
+from urllib3.exceptions import InvalidHeader
 
 from shepherd import __version__
 from shepherd.client.errors import DeploymentFailed, RequestFailed, Unreachable
-from shepherd.client.retry import Backoff, retry_after
 from shepherd.client.wire import Lost, Response, Wire
 from shepherd.errors import Malformed
 from shepherd.names import quoted
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 LONGEST_WAIT = 10.0
 """Of one request. Proxies cut connections that are silent for much longer."""
 
 _A_WHILE = 2.0
 """A connection that was cut after this much silence has met an idle limit, and not a failing node."""
-_PASSING = (429, 502, 503, 504)
+_TRY_AGAIN = (429, 502, 503, 504)
+
+
+class Backoff:
+    """The time that one request, or one stretch of a stream, has lost to trouble."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._pause = _FIRST_PAUSE
+
+    def next_pause(self, limit: float, asked: float | None = None) -> float | None:
+        """None once `limit` seconds are spent, or would be by the pause that the node `asked` for."""
+        left = limit - self.spent
+        if left <= 0 or (asked or 0) > left:
+            return None
+        # Callers that lost the node together should not all come back together.
+        pause = min(left, (asked or 0) + self._pause * random.uniform(0.5, 1))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self.spent += pause
+        return pause
+
+
+def retry_after(header: str | None) -> float | None:
+    """A node writes seconds; a proxy may write a date."""
+    try:
+        return float(urllib3.Retry().parse_retry_after(header or ""))
+    except (InvalidHeader, ValueError, OverflowError):
+        return None
 
 
 class Broken(Unreachable):
     """A reply ended before its end."""
 
-    silent = False
-    """It was not cut; it timed out."""
-    quiet = False
+    timed_out = False
+    cut_while_idle = False
     """It was cut after a while of silence, as proxies do."""
 
 
@@ -79,8 +108,8 @@ class AsyncReply:
                 heard_at = monotonic()
         except Lost as lost:
             broken = Broken(f"A reply from {self._url} broke off: {lost}.")
-            broken.silent = lost.timed_out
-            broken.quiet = not broken.silent and monotonic() - heard_at >= _A_WHILE
+            broken.timed_out = lost.timed_out
+            broken.cut_while_idle = not broken.timed_out and monotonic() - heard_at >= _A_WHILE
             raise broken from None
 
     def __enter__(self) -> Self:
@@ -140,7 +169,7 @@ class Transport:
         """
         options = {name: value for name, value in (query or {}).items() if value is not None}
         silence += float(options.get("wait", 0))
-        patience, repeated = Backoff(), False
+        backoff, repeated = Backoff(), False
         while True:
             began, asked = monotonic(), None
             target = self._prefix + path + (f"?{urlencode(options, errors='replace')}" if options else "")
@@ -156,21 +185,23 @@ class Transport:
                 refusal = self._refusal(reply, repeated)
             except (Lost, Broken) as error:
                 lost = (
-                    error if isinstance(error, Lost) else Lost("its reply broke off", timed_out=error.silent)
+                    error
+                    if isinstance(error, Lost)
+                    else Lost("its reply broke off", timed_out=error.timed_out)
                 )
                 failure: Exception = Unreachable(f"The node at {self.url} does not answer: {lost}.")
                 arrived = lost.connected
                 if lost.timed_out:  # But a long wait or upload that was cut was going well until then.
-                    patience.spent += monotonic() - began
+                    backoff.spent += monotonic() - began
                 elif arrived:
                     self._limit = self._patience  # Something was there, so the URL is no typo.
             else:
                 self._limit = self._patience if refusal.problem else self._limit
-                if reply.status not in _PASSING or refusal.code == "database_refused":
+                if reply.status not in _TRY_AGAIN or refusal.code == "database_refused":
                     raise refusal
                 failure, asked = refusal, retry_after(reply.headers.get("Retry-After"))
                 arrived = reply.status != 429 and refusal.code != "stopping"
-                patience.spent += monotonic() - began
+                backoff.spent += monotonic() - began
             repeated |= arrived
             if arrived and _A_WHILE <= (held := monotonic() - began) < float(options.get("wait", 0)):
                 options["wait"] = round(held / 2, 3)  # A proxy may not allow a longer silence.
@@ -180,11 +211,11 @@ class Transport:
                 failure.in_doubt = repeated
             if monotonic() + (asked or 0) >= deadline or (arrived and not repeatable):
                 raise failure
-            await self.pause(patience, failure, asked)
+            await self.pause(backoff, failure, asked)
 
-    async def pause(self, patience: Backoff, failure: Exception, asked: float | None = None) -> None:
+    async def pause(self, backoff: Backoff, failure: Exception, asked: float | None = None) -> None:
         """Wait before another try, or raise `failure`."""
-        if (seconds := patience.next_pause(self._limit, asked)) is None:
+        if (seconds := backoff.next_pause(self._limit, asked)) is None:
             raise failure
         self.pauses += 1
         if self._on_retry is not None:

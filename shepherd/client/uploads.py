@@ -1,4 +1,4 @@
-"""A job's inputs as a request body that streams, and that can be sent again."""
+"""A job's inputs, or a group's list, as a request body that streams and can be sent again."""
 
 import io
 import json
@@ -8,15 +8,15 @@ import re
 import secrets
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 from shepherd.client.errors import TransferFailed
 from shepherd.client.records import OnBytes
-from shepherd.client.wire import BLOCK
+from shepherd.client.wire import BLOCK, Wire
 from shepherd.errors import Malformed
 from shepherd.names import check_file_name, quoted
 
@@ -26,6 +26,13 @@ Inputs = Content | Mapping[str, Content]
 
 _BINARY = "application/octet-stream"
 _compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+T = TypeVar("T")
+Items = Iterable[Any] | AsyncIterable[Any] | os.PathLike[str]
+"""A mapping is a line of the list, and any other value is an item's `input`. A file holds JSON Lines."""
+
+_SHORT = 2**20
+_AT_A_TIME = 1000
 
 
 class Json(NamedTuple):
@@ -75,7 +82,7 @@ class Body:
                     self._on_bytes(sent, self.size)
 
 
-def as_json(value: Any) -> bytes:
+def _as_json(value: Any) -> bytes:
     """Half of a surrogate pair goes as its escape, as JSON would write it."""
     return _compact(value).encode(errors="backslashreplace")
 
@@ -102,7 +109,7 @@ def files_under(folder: Path) -> dict[str, Path]:
 
 def _source(content: Content | Json, stack: ExitStack) -> _Source:
     if isinstance(content, Json):
-        return _source(as_json(content.value), stack)._replace(content_type="application/json")
+        return _source(_as_json(content.value), stack)._replace(content_type="application/json")
     if isinstance(content, str):
         return _source(content.encode(), stack)._replace(content_type="text/plain; charset=utf-8")
     if isinstance(content, bytes | bytearray | memoryview):
@@ -185,3 +192,54 @@ def _part_head(boundary: str, name: str, source: _Source) -> bytes:
         f"--{boundary}\r\nContent-Disposition: form-data; {field}\r\n"
         f"Content-Type: {source.content_type}\r\n\r\n"
     ).encode()
+
+
+async def each_of(values: Iterable[T] | AsyncIterable[T]) -> AsyncGenerator[T, None]:
+    if isinstance(values, AsyncIterable):
+        async for value in values:
+            yield value
+    else:
+        for value in values:
+            yield value
+
+
+class ItemsFile:
+    """A list as JSON Lines, since an iterable can be read only once. It is in memory while it is short."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.count = 0
+        self._wire = wire
+        self._file = tempfile.SpooledTemporaryFile(4 * BLOCK)  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    async def add(self, item: Mapping[str, Any]) -> None:
+        await self._write(self._line(item))
+
+    async def add_if_short(self, item: Mapping[str, Any]) -> bool:
+        if is_short := len(line := self._line(item)) <= _SHORT:
+            await self._write(line)
+        return is_short
+
+    def rewound(self) -> IO[bytes]:
+        self._file.seek(0)
+        return self._file
+
+    def items(self) -> Iterator[dict[str, Any]]:
+        return map(json.loads, self.rewound())
+
+    def _line(self, item: Mapping[str, Any]) -> bytes:
+        try:
+            return _as_json(dict(item)) + b"\n"
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Item {self.count + 1} cannot be written as JSON: {error}.") from None
+
+    async def _write(self, line: bytes) -> None:
+        self._file.write(line)
+        self.count += 1
+        if not self.count % _AT_A_TIME:
+            await self._wire.sleep(0)  # Other tasks get their turn.

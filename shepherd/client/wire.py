@@ -7,7 +7,7 @@ from http.client import BadStatusLine, RemoteDisconnected
 from typing import Protocol
 
 import urllib3
-from urllib3 import exceptions as trouble
+from urllib3 import exceptions
 
 from shepherd.client.errors import Unreachable
 
@@ -93,9 +93,9 @@ class BlockingWire:
                 redirect=False,
                 preload_content=False,
             )
-        except trouble.HTTPError as error:
+        except exceptions.HTTPError as error:
             lost, inner = _lost(error), error.args[-1]
-            if isinstance(error, trouble.SSLError) and "EOF" not in str(lost):
+            if isinstance(error, exceptions.SSLError) and "EOF" not in str(lost):
                 raise tls_failed(self._url, str(lost)) from None
             if isinstance(inner, BadStatusLine) and not isinstance(inner, RemoteDisconnected):
                 raise not_http(self._url) from None
@@ -124,7 +124,7 @@ class _Response:
     async def read(self) -> bytes:
         try:
             return self._response.read1(BLOCK)
-        except trouble.HTTPError as error:
+        except exceptions.HTTPError as error:
             raise _lost(error) from None
 
     def close(self) -> None:
@@ -132,11 +132,11 @@ class _Response:
         self._response.release_conn()
 
 
-def _lost(error: trouble.HTTPError) -> Lost:
+def _lost(error: exceptions.HTTPError) -> Lost:
     inner = error.__cause__ or (error.args[-1] if error.args else error)
-    timed_out = any(isinstance(part, TimeoutError | trouble.TimeoutError) for part in (error, *error.args))
+    timed_out = any(isinstance(part, TimeoutError | exceptions.TimeoutError) for part in (error, *error.args))
     return Lost(
         str(getattr(inner, "strerror", None) or inner),
-        timed_out=timed_out and not isinstance(error, trouble.NewConnectionError),  # Filed under timeouts.
-        connected=not isinstance(error, trouble.ConnectTimeoutError),
+        timed_out=timed_out and not isinstance(error, exceptions.NewConnectionError),  # Filed under timeouts.
+        connected=not isinstance(error, exceptions.ConnectTimeoutError),
     )

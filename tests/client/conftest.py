@@ -1,7 +1,7 @@
 import pytest
 
 from shepherd.client import Client
-from shepherd.client.retry import Backoff
+from shepherd.client.transport import Backoff
 from tests.client.awaited import event_loop
 from tests.client.rig import running_node
 

@@ -7,8 +7,8 @@ from email.utils import formatdate
 import pytest
 
 from shepherd.client import RequestFailed, TransferFailed, Unreachable, WaitTimeout
-from shepherd.client.retry import retry_after
 from shepherd.client.streams import parse_events, resume_at
+from shepherd.client.transport import retry_after
 from tests.client.rig import open_gate, scripted, steps
 from tests.fixtures.support import free_port, until
 
