@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import shutil
 import tempfile
 import time
@@ -21,6 +20,7 @@ from shepherd.ledger.marks import Marks
 from shepherd.node.data_root import DataRoot
 from shepherd.service.store_mark import StoreMark, check_no_twin, read_mark
 from shepherd.storage import Store, open_store
+from shepherd.storage.folder import fsync
 
 logger = logging.getLogger(__name__)
 
@@ -210,8 +210,4 @@ def _put_in_place(copy: Copy, root: DataRoot) -> Path | None:
 
 def _rename_durably(source: Path, target: Path) -> None:
     source.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    fsync(target.parent)

@@ -7,25 +7,16 @@ Kubernetes makes their pods again, as this revision.
 
 import asyncio
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from shepherd.config import load_settings
 from shepherd.errors import ShepherdError
-from shepherd.ledger.database import Connection
-from shepherd.ledger.postgres import PostgreSQL
+from shepherd.ledger.copies import format_of
 from shepherd.ledger.schema import NEWEST
 from shepherd.sheep.launchers.kubernetes.cluster import Cluster, path_of
 
 _REVISION = "controller-revision-hash"
 _SIBLINGS = ("app.kubernetes.io/name", "app.kubernetes.io/instance")
-
-
-def _format(db: Connection) -> int:
-    """It only reads: other nodes may be making the ledger just now."""
-    if not db.execute("SELECT to_regclass('migrations') IS NOT NULL").fetchone()[0]:
-        return 0
-    return int(db.execute("SELECT coalesce(max(number), 0) FROM migrations").fetchone()[0])
 
 
 async def _stop_other_revisions(cluster: Cluster) -> None:
@@ -41,9 +32,7 @@ async def _stop_other_revisions(cluster: Cluster) -> None:
 
 
 async def _upgrade(database: str) -> None:
-    with closing(PostgreSQL(database).session()) as session:
-        present = await asyncio.to_thread(session.transact, _format, False)
-    if 0 < present < NEWEST:
+    if 0 < await asyncio.to_thread(format_of, database) < NEWEST:
         cluster = Cluster()
         try:
             await _stop_other_revisions(cluster)

@@ -32,7 +32,7 @@ async def open_store(
     else:
         from shepherd.storage.s3 import S3Store  # Importing minio would slow the start of every node.
 
-        with closing(S3Store(s3, prefix)) as remote:
+        with closing(S3Store(s3, f"{prefix}/")) as remote:
             yield remote
 
 

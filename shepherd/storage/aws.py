@@ -78,9 +78,8 @@ def _sources() -> dict[str, Provider]:
         )
         return sources
     sources["the credentials file"] = AWSConfigProvider()
-    direct = PoolManager(
-        timeout=TO_ANSWER, retries=retries
-    )  # A proxy would answer with its own machine's role.
+    # A proxy would answer with its own machine's role.
+    direct = PoolManager(timeout=TO_ANSWER, retries=retries)
     if setting("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") or setting("AWS_CONTAINER_CREDENTIALS_FULL_URI"):
         sources["the container's role"] = IamAwsProvider(http_client=direct)
     elif setting("AWS_EC2_METADATA_DISABLED", "").lower() != "true":

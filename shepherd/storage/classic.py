@@ -1,37 +1,25 @@
 """The buckets of classic jobs. Unlike the store's own, their names and keys are a client's."""
 
-import copy
 from collections.abc import Callable, Generator, Iterable
 from contextlib import aclosing, suppress
 from itertools import islice
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from minio.error import S3Error
 
 from shepherd.config.settings import S3Settings
 from shepherd.errors import NotFound
-from shepherd.storage.s3 import PAGE, S3Store
+from shepherd.storage.s3 import S3Store
+from shepherd.storage.store import pages
 
 T = TypeVar("T")
 
-_MOST_REGIONS = 1000
-
 
 class Bucket(S3Store):
-    """Made once, with threads of its own; `named` gives each job's bucket."""
+    """Made once, with threads of its own; `in_bucket` gives each job's bucket."""
 
     def __init__(self, settings: S3Settings) -> None:
-        super().__init__(settings, "")
-        self._prefix = ""
-        self._connection.place = f"{settings.url} (a classic job's bucket)"
-
-    def named(self, name: str) -> Self:
-        regions = self._client._region_map  # minio would remember every bucket that it has seen.
-        if len(regions) > _MOST_REGIONS:
-            regions.clear()
-        bucket = copy.copy(self)
-        bucket._bucket = name
-        return bucket
+        super().__init__(settings, "", "a classic job's bucket")
 
     async def exists(self) -> bool:
         return await self._threads.run(self._exists)
@@ -74,8 +62,7 @@ class Bucket(S3Store):
     def _files(self, prefix: str, most: int) -> Generator[list[tuple[str, int]], None, None]:
         entries = ((str(entry.object_name), entry.size or 0) for entry in self._list(prefix, recursive=True))
         files = islice(((key[len(prefix) :], size) for key, size in entries if not key.endswith("/")), most)
-        while page := list(islice(files, PAGE)):
-            yield page
+        yield from pages(files)
 
     def _with_bucket(self, write: Callable[[], T]) -> T:
         """A bucket that its client has removed stays removed."""

@@ -7,19 +7,16 @@ import shutil
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from shepherd.config.settings import KiB, MiB
 from shepherd.config.units import format_size
 from shepherd.errors import NotFound, Unavailable
-from shepherd.storage.blocks import Blocks, open_plain_file
+from shepherd.storage.store import READ_BLOCK, Blocks, open_plain_file, pages
 from shepherd.storage.threads import Threads
 
 WRITE_BLOCK = 1 * MiB
-READ_BLOCK = 256 * KiB
-PAGE = 1000
 SPARE = 256 * MiB
 
 
@@ -90,7 +87,7 @@ class FolderStore:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
         self._drafts.mkdir(exist_ok=True)
         for folder in self._root.parents[:2]:
-            _sync(folder)
+            fsync(folder)
 
     def _finish(self, draft: Path, last_block: bytes, key: str) -> None:
         with _discarded_on_failure(draft):
@@ -99,13 +96,13 @@ class FolderStore:
 
     def _publish(self, source: Path, key: str) -> None:
         target = self._path(key)
-        _sync(source)
+        fsync(source)
         target.parent.mkdir(parents=True, exist_ok=True)
         source.replace(target)
         try:
             # Folders that were there already count too: whoever made them may not have synced them yet.
             for folder in Path(key).parents:
-                _sync(self._root / folder)
+                fsync(self._root / folder)
         except OSError:
             target.replace(source)
             raise
@@ -145,8 +142,7 @@ class FolderStore:
     def _folders(self) -> Generator[list[str], None, None]:
         with os.scandir(self._root) as entries:
             names = (entry.name for entry in entries if entry.is_dir() and entry.name != self._drafts.name)
-            while page := list(islice(names, PAGE)):
-                yield page
+            yield from pages(names)
 
     def _check_room(self, size: int) -> None:
         """For a copy of the inputs and as much output. A disk that is full of queued jobs never empties."""
@@ -162,7 +158,7 @@ class FolderStore:
         draft = self._new_draft()
         with _discarded_on_failure(draft):
             _append(draft, bytes(4 * KiB))
-            _sync(draft)
+            fsync(draft)
         draft.unlink()
 
     def _open(self, key: str) -> BinaryIO:
@@ -196,7 +192,7 @@ def _append(path: Path, block: bytes) -> None:
         file.write(block)
 
 
-def _sync(path: Path) -> None:
+def fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

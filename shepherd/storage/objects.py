@@ -1,6 +1,5 @@
 """Objects in users' own buckets, on the store's server. They are read and written, and never deleted."""
 
-import copy
 from collections.abc import AsyncIterable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
@@ -14,9 +13,10 @@ from shepherd.config.settings import KiB, MiB, S3Settings
 from shepherd.config.units import format_size
 from shepherd.errors import NotFound, TooLarge
 from shepherd.references import is_plain, split
-from shepherd.storage.s3 import PAGE, S3Store
+from shepherd.storage.s3 import S3Store
 from shepherd.storage.s3_connection import ADVICE, S3Connection, advice
 from shepherd.storage.s3_quick import QuickRequests
+from shepherd.storage.store import PAGE
 
 T = TypeVar("T")
 
@@ -96,16 +96,12 @@ class _AnyBucket(S3Store):
     """It has threads of its own, so that bulk work never makes another job's files wait."""
 
     def __init__(self, settings: S3Settings) -> None:
-        super().__init__(settings, "", _Connection)
+        super().__init__(settings, "", "a bucket in `references`", _Connection)
         self.client, self.threads = self._client, self._threads
-        self._prefix = ""
-        self._connection.place = f"{settings.url} (a bucket in `references`)"
 
     def at(self, url: str, content_type: str = "") -> tuple["_AnyBucket", str]:
-        bucket = copy.copy(self)
-        bucket._bucket, key = _parts(url)
-        bucket._headers = {"Content-Type": content_type} if content_type else {}
-        return bucket, key
+        bucket, key = _parts(url)
+        return self.in_bucket(bucket, content_type), key
 
     def peek(self, key: str, small: int, limit: int) -> Found:
         with self._object(key, limit) as response:

@@ -4,6 +4,7 @@ minio's public `put_object` pulls from a blocking stream, which would hold a thr
 takes to upload. So uploads use the single requests beneath it, which minio marks as private.
 """
 
+import copy
 import math
 import os
 import secrets
@@ -11,9 +12,8 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, Self, TypeVar
 from xml.etree.ElementTree import ParseError
 
 from minio.datatypes import Object, Part
@@ -22,33 +22,41 @@ from minio.error import S3Error
 from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.exceptions import ProtocolError
 
-from shepherd.config.settings import KiB, MiB, S3Settings
+from shepherd.config.settings import MiB, S3Settings
 from shepherd.errors import NotFound, TooLarge, Unavailable
-from shepherd.storage.blocks import Blocks, open_plain_file
 from shepherd.storage.s3_connection import SILENCE, S3Connection
 from shepherd.storage.s3_pool import requesting_with, retries
+from shepherd.storage.store import READ_BLOCK, Blocks, open_plain_file, pages
 from shepherd.storage.threads import Threads
 
 T = TypeVar("T")
 
 PART = 8 * MiB
 MAX_PARTS = 10_000
-READ_BLOCK = 256 * KiB
-PAGE = 1000
 THREADS, PART_THREADS, DELETE_THREADS = 16, 4, 4
 PART_RETRIES = 9
 """More than for a small file: a part that is given up loses the whole upload."""
 TO_WORK, TO_JOIN_A_PART = 60.0, 0.25
 """How long S3 may be silent while it joins an upload's parts, or deletes a page of objects."""
+_MOST_REGIONS = 1000
 UPLOAD_MARK = "x-amz-meta-shepherd-upload"
 
 
 class S3Store:
-    def __init__(self, settings: S3Settings, prefix: str, connect: type[S3Connection] = S3Connection) -> None:
-        self._connection = connect(settings, THREADS + PART_THREADS + DELETE_THREADS)
+    def __init__(
+        self,
+        settings: S3Settings,
+        prefix: str,
+        what: str | None = None,
+        connect: type[S3Connection] = S3Connection,
+    ) -> None:
+        """`prefix` begins every key. `what` stands for the bucket in messages, if it is not the config's."""
+        self._connection = connect(
+            settings, what or f"bucket `{settings.bucket}`", THREADS + PART_THREADS + DELETE_THREADS
+        )
         self._client = self._connection.client
         self._bucket = settings.bucket
-        self._prefix = f"{prefix}/"
+        self._prefix = prefix
         self._headers: dict[str, str] = {}
         """Of what it writes."""
         self._threads = Threads("s3", THREADS, self._connection.boundary)
@@ -61,6 +69,16 @@ class S3Store:
         self._threads.close()
         self._part_threads.close()
         self._connection.close()
+
+    def in_bucket(self, name: str, content_type: str = "") -> Self:
+        """Another bucket on the same connections and threads. What is written there gets `content_type`."""
+        regions = self._client._region_map  # minio would remember every bucket that it has seen.
+        if len(regions) > _MOST_REGIONS:
+            regions.clear()
+        other = copy.copy(self)
+        other._bucket = name
+        other._headers = {"Content-Type": content_type} if content_type else {}
+        return other
 
     async def put(self, key: str, data: bytes) -> None:
         await self._threads.run(self._put, key, data)
@@ -193,7 +211,7 @@ class S3Store:
 
     def _delete(self, folder: str) -> None:
         found = (str(entry.object_name) for entry in self._list(f"{self._prefix}{folder}/", recursive=True))
-        while page := list(islice(found, PAGE)):
+        for page in pages(found):
             self._remove(page)
 
     def _remove(self, names: Iterable[str]) -> None:
@@ -204,8 +222,7 @@ class S3Store:
     def _folders(self) -> Generator[list[str], None, None]:
         found = self._list(self._prefix, recursive=False)
         names = (str(entry.object_name)[len(self._prefix) : -1] for entry in found if entry.is_dir)
-        while page := list(islice(names, PAGE)):
-            yield page
+        yield from pages(names)
 
     def _check(self) -> None:
         self._put(".check", b"Can Shepherd write here?")

@@ -35,10 +35,10 @@ WRONG_REGION = ("AuthorizationHeaderMalformed", "PermanentRedirect", "IllegalLoc
 
 
 class S3Connection:
-    def __init__(self, settings: S3Settings, connections: int) -> None:
+    def __init__(self, settings: S3Settings, what: str, connections: int) -> None:
         url = urlsplit(settings.url)
         host = url.netloc.rpartition("@")[2]
-        self.place = f"{url.scheme}://{host} (bucket `{settings.bucket}`)"
+        self._place = f"{url.scheme}://{host} ({what})"
         self._proxy_advice = proxy_advice(URL(settings.url))
         self._last_slow_failure = float("-inf"), ""
         self._pool = Pool(maxsize=connections, timeout=SILENCE, retries=retries(RETRIES))
@@ -54,14 +54,14 @@ class S3Connection:
                 http_client=self._pool,
             )
         except ValueError as error:
-            raise ConfigError(f"Storage at {self.place} cannot be used: {error}.") from error
+            raise ConfigError(f"Storage at {self._place} cannot be used: {error}.") from error
 
     def boundary(self) -> AbstractContextManager[None]:
         """Made when a call is queued, and entered when it runs."""
         return self._explained(queued_at=time.monotonic())
 
     def unavailable(self, cause: str) -> Unavailable:
-        return Unavailable(f"Storage at {self.place} is unavailable: {cause}.{self._proxy_advice}")
+        return Unavailable(f"Storage at {self._place} is unavailable: {cause}.{self._proxy_advice}")
 
     def close(self) -> None:
         self._pool.clear()

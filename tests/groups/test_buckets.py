@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from shepherd import examples
-from shepherd.storage.s3 import PAGE
+from shepherd.storage.store import PAGE
 from tests.examples.embedding import embed_directly, fetch_weights
 from tests.fixtures.groups import counts, ended, group_of, results_of, send_group, submit_group
 from tests.fixtures.node import Node, storage_section, write_puppet

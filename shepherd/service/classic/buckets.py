@@ -38,7 +38,7 @@ class Locks:
 
 class Buckets:
     def __init__(self, bucket: "Bucket", ledger: Ledger, jobs: Jobs) -> None:
-        self.named = bucket.named
+        self.named = bucket.in_bucket
         self.writing = Locks()
         self._ledger = ledger
         self._jobs = jobs
