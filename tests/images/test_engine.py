@@ -13,10 +13,12 @@ from aiohttp.test_utils import RawTestServer
 from shepherd.errors import Unavailable
 from shepherd.images import open_images
 from shepherd.images.engine import StreamError
+from shepherd.images.logins import Logins
 from shepherd.images.transfer import pull
 from tests.fixtures.support import free_port
 
 STARTED = b'{"status": "Downloading", "id": "layer"}\r\n'
+LOGINS = Logins("localhost", {"username": "ada", "password": "secret"})
 
 
 @pytest.fixture
@@ -71,22 +73,27 @@ async def test_error_inside_a_successful_reply_fails_the_pull(engine, played):
     played.events = [STARTED, STARTED, b'{"errorDetail": {"message": "no space left"}}\r\n']
     progress = []
     with pytest.raises(StreamError, match="no space left"):
-        await pull(engine, "embed", "sha256:0", None, progress.append)
-    assert progress == ["layer: Downloading"]
+        await pull(engine, "embed", "sha256:0", LOGINS, progress.append)
+    assert progress == ["asking for embed", "layer: Downloading"]
 
 
 async def test_stalled_pull_is_given_up(engine, played, monkeypatch):
     monkeypatch.setattr("shepherd.images.transfer.SILENCE", 3)
     played.events = [STARTED]
     with pytest.raises(Unavailable):
-        await pull(engine, "embed", "sha256:0", None, print)
+        await pull(engine, "embed", "sha256:0", LOGINS, print)
     await played.hung_up.wait()
 
 
 async def test_cancelled_pull_hangs_up(engine, played):
     played.events = iter(lambda: STARTED, None)
     started = asyncio.Event()
-    pulling = asyncio.create_task(pull(engine, "embed", "sha256:0", None, lambda _: started.set()))
+
+    def report(line):
+        if line == "layer: Downloading":
+            started.set()
+
+    pulling = asyncio.create_task(pull(engine, "embed", "sha256:0", LOGINS, report))
     await started.wait()
     pulling.cancel()
     await played.hung_up.wait()
