@@ -1,5 +1,6 @@
 """Which sheep a node has, and on which GPUs: the config's pools, held against what the driver shows."""
 
+import asyncio
 import logging
 import os
 from collections import Counter, defaultdict
@@ -11,10 +12,12 @@ import pynvml
 
 from shepherd.config.settings import PoolSettings
 from shepherd.errors import ConfigError
+from shepherd.sheep.launchers.threads import in_own_thread
 from shepherd.sheep.slots import Slot
 
 logger = logging.getLogger(__name__)
 
+_TO_ANSWER = 120.0
 _NO_DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "its library libnvidia-ml.so.1 is missing. Install the driver; in a container, give it the GPUs"
@@ -48,7 +51,20 @@ class Gpu:
 
 
 def discover_gpus() -> list[Gpu]:
-    """Ask the NVIDIA driver, and warn if none answers. This blocks."""
+    """Ask the NVIDIA driver, and warn if there is none that works. This blocks."""
+
+    async def ask() -> list[Gpu]:
+        async with asyncio.timeout(_TO_ANSWER):
+            return await in_own_thread(_discover, "nvml")
+
+    try:
+        return asyncio.run(ask())
+    except TimeoutError:  # With no GPUs for an answer, a reload would send the sheep away.
+        cause = f"The NVIDIA driver hangs: it has not answered in {_TO_ANSWER:g} s. Reboot this machine."
+        raise ConfigError(cause) from None
+
+
+def _discover() -> list[Gpu]:
     try:
         pynvml.nvmlInit()
         try:

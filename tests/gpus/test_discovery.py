@@ -1,5 +1,7 @@
 """Which sheep a node has, for what the driver shows and the node may see."""
 
+import threading
+
 import pytest
 
 from shepherd.config.settings import ClassicSheep, MiB, PoolSettings, PoolType
@@ -98,3 +100,12 @@ def test_a_driver_that_fails_is_reported_with_its_cause(here, caplog, code, caus
     assert sheep("all") == []
     assert cause in caplog.messages[0]
     assert ("Install" in caplog.text) == (code == 12)
+
+
+def test_a_driver_that_hangs_is_an_error_and_not_a_machine_with_no_gpus(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr("shepherd.sheep.layout._TO_ANSWER", 0.01)
+    monkeypatch.setattr("shepherd.sheep.layout._discover", released.wait)
+    with pytest.raises(ConfigError, match="The NVIDIA driver hangs"):
+        discover_gpus()
+    released.set()
