@@ -25,7 +25,8 @@ def test_a_folder_and_an_image_take_turns_and_both_park(serve, docker_client):
     [sheep] = node.sheep()
     assert (sheep["parked"], sheep["loads"]) == ([f"{node.model}:1"], 2)
     assert len(node.containers(docker_client)) == 1
-    assert node.get("/v1/models").json()["models"][0]["versions"] == ["1", "2", "3", "4"]
+    versions = {model["name"]: model["versions"] for model in node.get("/v1/models").json()["models"]}
+    assert versions[node.model] == ["1", "2", "3", "4"]
 
 
 def test_a_folder_wins_a_tie_for_as_long_as_it_is_there(serve, docker_client):
