@@ -1,6 +1,5 @@
-"""Where classic routes differ at the edge: the shape of their errors, and CORS."""
+"""Which routes are the classic ones, and their CORS."""
 
-import json
 import re
 from collections.abc import Callable
 
@@ -14,12 +13,6 @@ _HEADER_NAMES = re.compile(r"[A-Za-z0-9_, -]+")
 
 def is_classic(request: web.Request) -> bool:
     return _PATH.fullmatch(request.path) is not None
-
-
-def as_message(problem: web.Response) -> web.Response:
-    problem.text = json.dumps({"message": json.loads(problem.text or "{}")["detail"]})
-    problem.content_type = "application/json"
-    return problem
 
 
 def allow_any_origin(app: web.Application, settings: Callable[[], Settings]) -> None:

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.http_exceptions import LineTooLong
 
-from shepherd.api.problems import problem
+from shepherd.api.problems import Problem
 from shepherd.api.query import LONGEST_URL
 from shepherd.errors import Malformed
 
@@ -117,7 +117,7 @@ class _Connection(web.RequestHandler):
             detail = f"A URL may take {LONGEST_URL} bytes, and a header {LONGEST_HEADER}."
         else:
             detail = f"This is not plain HTTP/1.1, or it has over {MOST_HEADERS} headers. Is the URL encoded?"
-        reply = problem(400, Malformed.code, detail)
+        reply = Problem(400, Malformed.code, detail).reply()
         reply.force_close()
         return reply
 

@@ -28,7 +28,7 @@ from shepherd.names import check_job_id
 from shepherd.references import as_prefix
 from shepherd.service import Service
 from shepherd.service.groups import Groups, NewGroup
-from shepherd.service.groups.lines import result_lines
+from shepherd.service.groups.results import result_lines
 
 JSON_LINES = "application/jsonl"
 OPTIONS = frozenset(

@@ -9,7 +9,7 @@ from aiohttp import web
 from shepherd.api.access import CALLER
 from shepherd.api.bodies import Arrival
 from shepherd.api.group_routes import controlled
-from shepherd.api.problems import problem
+from shepherd.api.problems import Problem
 from shepherd.api.query import (
     PREDICT_OPTIONS,
     SUBMIT_OPTIONS,
@@ -173,9 +173,9 @@ class JobRoutes:
             status, code = (
                 (422, "bad_input") if job.failure.kind is FailureKind.INPUT else (424, "job_failed")
             )
-            reply = problem(status, code, job.failure.message, job=document)
+            reply = Problem(status, code, job.failure.message).reply(job=document)
         elif job.state is State.CANCELLED:
-            reply = problem(409, "job_cancelled", f"Job `{job.id}` was cancelled.", job=document)
+            reply = Problem(409, "job_cancelled", f"Job `{job.id}` was cancelled.").reply(job=document)
         else:
             reply = web.json_response(document, status=202, headers=_location(request, job))
         reply.headers.update(headers)

@@ -5,7 +5,7 @@ from aiohttp import web
 from shepherd.api.access import CALLER
 from shepherd.api.openapi import document
 from shepherd.api.query import integer, owner_name, read_query, span
-from shepherd.api.replies import send_log
+from shepherd.api.replies import INERT
 from shepherd.api.schemas import CancellationBody, PruningBody, read_json
 from shepherd.documents import Document
 from shepherd.errors import Malformed
@@ -49,7 +49,8 @@ class NodeRoutes:
 
     async def logs(self, request: web.Request) -> web.Response:
         tail = integer(read_query(request, ["tail"]), "tail", 0, 100_000)
-        return send_log(await self._operations.sheep_log(request.match_info["id"]), tail)
+        log = await self._operations.sheep_log(request.match_info["id"], tail)
+        return web.Response(text=log.decode(errors="replace"), headers=INERT)
 
     async def reload(self, request: web.Request) -> web.Response:
         read_query(request)

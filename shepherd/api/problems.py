@@ -3,13 +3,14 @@
 import logging
 import re
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from shepherd import errors
 from shepherd.config.settings import Settings
+from shepherd.documents import Document
 from shepherd.names import quoted
 from shepherd.references import ReferenceNotAllowed
 
@@ -41,30 +42,43 @@ _HEADERS = {
 }
 
 
-def problem(status: int, code: str, detail: str, **members: Any) -> web.Response:
-    body = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail, **members}
-    headers = _HEADERS.get(status)
-    return web.json_response(body, status=status, headers=headers, content_type="application/problem+json")
+class Problem(NamedTuple):
+    """An error, before it has the shape that its route gives errors."""
+
+    status: int
+    code: str
+    detail: str
+    allow: str | None = None
+    """For a 405: the methods that the route takes."""
+
+    def document(self) -> Document:
+        title = HTTPStatus(self.status).phrase
+        return {"title": title, "status": self.status, "code": self.code, "detail": self.detail}
+
+    def reply(self, **members: Any) -> web.Response:
+        return self.reply_as(self.document() | members, "application/problem+json")
+
+    def reply_as(self, document: Document, content_type: str = "application/json") -> web.Response:
+        headers = {"Allow": self.allow} if self.allow is not None else _HEADERS.get(self.status)
+        return web.json_response(document, status=self.status, headers=headers, content_type=content_type)
 
 
-def explain(request: web.Request, error: Exception, settings: Settings) -> web.Response:
+def explain(request: web.Request, error: Exception, settings: Settings) -> Problem:
     if isinstance(error, errors.Unavailable):
         # It may quote a driver or a server, and `/readyz` shows it to anyone.
-        return problem(503, error.code, _without_credentials(str(error), settings))
+        return Problem(503, error.code, _without_credentials(str(error), settings))
     if isinstance(error, errors.ShepherdError):
         status = next((_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), 500)
-        return problem(status, error.code, str(error))
+        return Problem(status, error.code, str(error))
     if isinstance(error, web.HTTPNotFound):
-        return problem(404, "unknown_route", f"There is no route {quoted(request.path)}.")
+        return Problem(404, "unknown_route", f"There is no route {quoted(request.path)}.")
     if isinstance(error, web.HTTPMethodNotAllowed):
         allowed = error.headers["Allow"]
-        reply = problem(405, "method_not_allowed", f"{quoted(request.path)} takes {allowed}.")
-        reply.headers["Allow"] = allowed
-        return reply
+        return Problem(405, "method_not_allowed", f"{quoted(request.path)} takes {allowed}.", allowed)
     if isinstance(error, web.HTTPRequestEntityTooLarge):
-        return problem(413, errors.TooLarge.code, error.text or "The body is too large.")
+        return Problem(413, errors.TooLarge.code, error.text or "The body is too large.")
     logger.error("%s %s failed.", request.method, quoted(request.path), exc_info=error)
-    return problem(500, "internal", "This is a bug in Shepherd. The node's log has the traceback.")
+    return Problem(500, "internal", "This is a bug in Shepherd. The node's log has the traceback.")
 
 
 def _without_credentials(text: str, settings: Settings) -> str:

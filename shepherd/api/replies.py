@@ -1,4 +1,4 @@
-"""Sends files, logs and events: streamed, with ranges, and never as a page that could run."""
+"""Sends files, streams and events: with ranges, and never as a page that could run."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from aiohttp import hdrs, web
 
-from shepherd.api.problems import problem
+from shepherd.api.problems import Problem
 from shepherd.errors import ShepherdError
 from shepherd.jobs import File, Job
 from shepherd.service.following import Event
@@ -35,7 +35,7 @@ async def send_file(
     if status == 200 and hdrs.RANGE in request.headers and (wanted := _range(request)) is not None:
         start, stop, _ = wanted.indices(file.size)
         if start >= stop:
-            reply = problem(416, "bad_range", f"The file has {file.size} bytes.")
+            reply = Problem(416, "bad_range", f"The file has {file.size} bytes.").reply()
             reply.headers["Content-Range"] = f"bytes */{file.size}"
             return reply
         status, headers["Content-Range"] = 206, f"bytes {start}-{stop - 1}/{file.size}"
@@ -84,20 +84,6 @@ async def _as_event_stream(batches: AsyncGenerator[list[Event], None]) -> AsyncG
 def _frame(event: Event) -> bytes:
     name = f"id: {event.id}\nevent: {event.name}" if event.id else f"event: {event.name}"
     return b"%s\ndata: %s\n\n" % (name.encode(), event.data)
-
-
-def send_log(log: bytes, tail: int | None) -> web.Response:
-    return web.Response(text=last_lines(log, tail).decode(errors="replace"), headers=INERT)
-
-
-def last_lines(log: bytes, count: int | None) -> bytes:
-    if count is None:
-        return log
-    start = len(log) - log.endswith(b"\n")
-    for _ in range(count):
-        if (start := log.rfind(b"\n", 0, start)) < 0:
-            break
-    return log[start + 1 :] if count else b""
 
 
 async def _send(

@@ -7,7 +7,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from shepherd.api.access import Access
 from shepherd.api.bodies import UPLOADS
-from shepherd.api.classic_edge import allow_any_origin, as_message, is_classic, preflight
+from shepherd.api.classic_edge import allow_any_origin, is_classic, preflight
 from shepherd.api.classic_routes import ClassicRoutes
 from shepherd.api.connections import BoundedRunner
 from shepherd.api.dashboard_routes import DashboardRoutes
@@ -60,10 +60,14 @@ def _boundary(access: Access, settings: Callable[[], Settings]) -> Middleware:
             access.admit(request)
             return await handler(request)
         except Exception as error:  # noqa: BLE001
-            reply = explain(request, error, settings())
+            problem = explain(request, error, settings())
+            if is_classic(request):
+                reply = problem.reply_as({"message": problem.detail})
+            else:
+                reply = in_callers_protocol(request, problem)
             if not request.content.is_eof():  # The rest may never come, and a next request would pass for it.
                 reply.force_close()
-            return as_message(reply) if is_classic(request) else in_callers_protocol(request, reply)
+            return reply
 
     return admit_and_answer
 

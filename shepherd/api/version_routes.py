@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from shepherd.api.access import CALLER
-from shepherd.api.problems import problem
+from shepherd.api.problems import Problem
 from shepherd.api.query import integer, read_query, seconds
 from shepherd.api.replies import send_events
 from shepherd.api.schemas import DeploymentBody, RollbackBody, read_json
@@ -33,7 +33,7 @@ class VersionRoutes:
         document = _document(deployment)
         if deployment.state is DeploymentState.FAILED:
             detail = f"The alias has not moved. {deployment.reason}"
-            return problem(422, "deployment_failed", detail, log=deployment.log, deployment=document)
+            return Problem(422, "deployment_failed", detail).reply(log=deployment.log, deployment=document)
         return web.json_response(document, status=202 if deployment.state is DeploymentState.LOADING else 200)
 
     async def history(self, request: web.Request) -> web.Response:

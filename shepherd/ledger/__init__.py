@@ -2,9 +2,10 @@
 
 from shepherd.ledger.backlog import Backlog
 from shepherd.ledger.claims import StandingClaim
-from shepherd.ledger.ledger import Ledger, open_ledger
+from shepherd.ledger.ledger import Ledger
 from shepherd.ledger.lookup import Filters
 from shepherd.ledger.notices import Notice, NoticeKind
+from shepherd.ledger.opening import open_ledger
 from shepherd.ledger.roster import Peer
 from shepherd.ledger.versions import Alias, Deployment, DeploymentState
 

@@ -79,6 +79,10 @@ class BatchFiles:
         select = f"{_SELECT} WHERE {where} ORDER BY key {order} LIMIT ?"
         return await self._search(lambda db: list(map(BatchFile._make, db.execute(select, [*values, limit]))))
 
+    async def size(self) -> int:
+        select = "SELECT coalesce(sum(size), 0) FROM batch_files"
+        return int(await self._search(lambda db: db.execute(select).fetchone()[0]))
+
     async def expired(self) -> list[str]:
         select = "SELECT key FROM batch_files WHERE expires_at <= ? ORDER BY expires_at LIMIT ?"
         return await self._read(lambda db: [key for (key,) in db.execute(select, [clock.now(), AT_ONCE])])

@@ -2,25 +2,20 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from shepherd import clock
-from shepherd.errors import ConfigError, Unavailable
+from shepherd.errors import Unavailable
 from shepherd.jobs import Failure, File, Job, Pin, Target
 from shepherd.ledger import (
     aliases,
     chains,
     control,
-    copies,
     deletion,
     lookup,
-    marks,
     queue,
     roster,
     space,
@@ -32,23 +27,19 @@ from shepherd.ledger.aliases import Aliases
 from shepherd.ledger.backlog import Backlog
 from shepherd.ledger.batch_files import BatchFiles
 from shepherd.ledger.cluster import Cluster
-from shepherd.ledger.database import AT_ONCE, Connection, Database, Lane
+from shepherd.ledger.database import AT_ONCE, Connection, Lane
 from shepherd.ledger.deletion import Deleted
 from shepherd.ledger.groups import changes, cursor
 from shepherd.ledger.groups.groups import Groups
 from shepherd.ledger.marks import Marks
 from shepherd.ledger.notices import Outbox
 from shepherd.ledger.relay import Relay
-from shepherd.ledger.reserve import Reserve
 from shepherd.ledger.roster import Member
 from shepherd.ledger.rows import chunks
-from shepherd.ledger.schema import identity, migrate, present_format
 from shepherd.ledger.slices import Kind, Slices, Step
-from shepherd.ledger.sqlite import ReserveSession, SQLite
 from shepherd.ledger.usage import Total
 from shepherd.ledger.watch import Watch, Watchers
 from shepherd.ledger.writer import Writer
-from shepherd.names import new_key
 from shepherd.scheduling import Profile
 
 T = TypeVar("T")
@@ -63,7 +54,6 @@ _STEPS: dict[Kind, Step] = {
     Kind.FEED: cursor.feed,
     Kind.STOP: changes.cancel_items,
 }
-_TO_COME_UP = 60.0
 
 
 class Ledger:
@@ -195,9 +185,6 @@ class Ledger:
     async def own_size(self) -> int:
         return await self._search(partial(space.of_ledger, shared=self.shared))
 
-    async def size_of_batch_files(self) -> int:
-        return await self._search(space.of_batch_files)
-
     async def targets(self) -> tuple[set[Target], set[Target]]:
         """Those of unfinished jobs; and those to which an alias points, or may after a rollback."""
         return await self._search(lambda db: (space.with_work(db), space.deployed(db)))
@@ -322,115 +309,3 @@ class Ledger:
         freed = await self._on_reserve.write(work)
         self.writer.intended.set()  # It may have left the rest of a big job for later.
         return freed
-
-
-@asynccontextmanager
-async def open_ledger(
-    where: Path | str,
-    node_id: str = "node",
-    name: str = "node",
-    lease: float = 15,
-    attempts: Callable[[Target], int] = lambda target: 3,
-    *,
-    reserve: Path | None = None,
-    if_missing: str | None = None,
-) -> AsyncIterator[Ledger]:
-    """Open a SQLite file or a PostgreSQL URL, as that node. When the block ends, its jobs are requeued.
-
-    SQLite sets room aside in the file `reserve`. With `if_missing`, no new ledger is made: that is the error.
-    """
-    room = Reserve(reserve) if reserve and isinstance(where, Path) else None
-    database, me = _database(where, room), Member(node_id, name, new_key(), lease)
-    await _prepare(where, if_missing)
-    async with AsyncExitStack() as stack:
-        sessions = [*(database.session() for _ in range(3)), database.message_session()]
-        writer, reader, searcher, relay = lanes = [Lane(session) for session in sessions]
-        for lane in lanes:
-            stack.push_async_callback(lane.close)
-        ledger_id, on_reserve = await _join(writer, me, database.shared, if_missing), None
-        if room and isinstance(where, Path):
-            await asyncio.to_thread(room.fill)
-            on_reserve = Lane(ReserveSession(where, room))
-            stack.push_async_callback(on_reserve.close)
-        ledger = Ledger(ledger_id, me, database.shared, writer, reader, searcher, relay, attempts, on_reserve)
-        tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        running: list[asyncio.Task[None]] = [tasks.create_task(ledger.writer.run())]
-        await ledger.writer.write(lambda db: None)  # The first commit reads the backlog.
-        await ledger.aliases.reload()
-        running.append(tasks.create_task(ledger.slices.run(database.shared)))
-        if database.shared:
-            cluster = ledger.cluster
-            await cluster.look_around()
-            chores = (
-                cluster.keep_lease(ledger.reap),
-                cluster.listen(database),
-                cluster.follow(),
-                cluster.relay.keep(),
-            )
-            running += map(tasks.create_task, chores)
-
-        yield ledger
-
-        for chore in running[1:]:
-            chore.cancel()
-        with suppress(Unavailable):  # Then the jobs are taken over as those of a lost node.
-            while await ledger.writer.write(lambda db: control.release(db, me.boot, clock.now())):
-                pass
-            await ledger.writer.write(lambda db: roster.leave(db, me))
-        running[0].cancel()
-        ledger.writer.tell_the_rest()
-
-
-@asynccontextmanager
-async def visit_ledger(where: Path | str, *, upgrade: bool) -> AsyncIterator[tuple[str, Marks]]:
-    """Give its id and its marks, without becoming one of its nodes."""
-
-    def enter(db: Connection) -> str:
-        ledger_id = migrate(db)
-        marks.join(db, new=False)
-        return ledger_id
-
-    lane = Lane(_database(where).session())
-    try:
-        yield await (lane.write(enter) if upgrade else lane.read(identity)), Marks(lane.read, lane.write)
-    finally:
-        await lane.close()
-
-
-async def _prepare(where: Path | str, if_missing: str | None) -> None:
-    if isinstance(where, Path):
-        if if_missing and not await asyncio.to_thread(copies.format_of, where):
-            raise ConfigError(if_missing)
-        await asyncio.to_thread(copies.keep_before_migration, where)
-
-
-def _database(where: Path | str, reserve: Reserve | None = None) -> Database:
-    if isinstance(where, Path):
-        return SQLite(where, reserve)
-    from shepherd.ledger.postgres import PostgreSQL  # Importing psycopg would slow every other start.
-
-    return PostgreSQL(where)
-
-
-async def _join(lane: Lane, me: Member, shared: bool, if_missing: str | None) -> str:
-    """A server may still be starting, as when a whole machine boots."""
-
-    def work(db: Connection) -> str:
-        if (new := not present_format(db)) and if_missing:
-            raise ConfigError(if_missing)
-        ledger_id = migrate(db)
-        marks.join(db, new=new)
-        roster.join(db, me, alone=not shared)
-        return ledger_id
-
-    give_up_at = time.monotonic() + _TO_COME_UP
-    while True:
-        try:
-            return await lane.write(work)
-        except Unavailable as error:
-            if error.code == "database_refused":
-                raise ConfigError(str(error)) from error
-            if not shared or time.monotonic() > give_up_at:
-                raise
-            logger.warning("Waiting for the database. %s", error)
-        await asyncio.sleep(1)

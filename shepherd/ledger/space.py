@@ -42,10 +42,6 @@ def of_ledger(db: Connection, *, shared: bool) -> int:
     )
 
 
-def of_batch_files(db: Connection) -> int:
-    return int(db.execute("SELECT coalesce(sum(size), 0) FROM batch_files").fetchone()[0])
-
-
 def with_work(db: Connection) -> set[Target]:
     select = "SELECT model, version, digest FROM"
     return {

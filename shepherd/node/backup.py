@@ -15,8 +15,8 @@ from shepherd.config.settings import Settings
 from shepherd.errors import ConfigError, NotFound, Unavailable
 from shepherd.ledger import copies
 from shepherd.ledger.copies import Copy
-from shepherd.ledger.ledger import visit_ledger
 from shepherd.ledger.marks import Marks
+from shepherd.ledger.opening import visit_ledger
 from shepherd.node.data_root import DataRoot
 from shepherd.service.store_mark import StoreMark, check_no_twin, read_mark
 from shepherd.storage import Store, open_store

@@ -36,7 +36,7 @@ class Disk:
         async with self._turn:
             downloads, notes = await self.downloads.survey()
             entries = [_entry("ledger", "", await self.ledger.own_size()), *await self._jobs(None)]
-            if size := await self.ledger.size_of_batch_files():
+            if size := await self.ledger.batch_files.size():
                 entries.append(_entry("batch_files", "", size))
         space = await asyncio.to_thread(shutil.disk_usage, self.settings.data_root)
         return {

@@ -16,6 +16,7 @@ from shepherd.scheduling import SheepState, SheepView
 from shepherd.service.node_calls import NodeCalls
 from shepherd.service.store_mark import BEHIND, StoreMark
 from shepherd.sheep.dispatch.reports import Report
+from shepherd.sheep.logs import LineFinder
 
 __all__ = ["BY", "ModelStatus", "Operations", "SheepStatus"]
 
@@ -83,9 +84,10 @@ class Operations:
         view = replace(sheep.view, state=SheepState(state.decode() or SheepState.DRAINING))
         return self._status(replace(sheep, view=view))
 
-    async def sheep_log(self, name: str) -> bytes:
+    async def sheep_log(self, name: str, tail: int | None) -> bytes:
         sheep = self.node_calls.find(name)
-        return await self.node_calls.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
+        log = await self.node_calls.ask(sheep.slot.node, "sheep_log", sheep.slot.id)
+        return log if tail is None else log[LineFinder(tail).look(log) or 0 :]
 
     async def usage(
         self,

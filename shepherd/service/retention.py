@@ -57,7 +57,7 @@ class Retention:
         before = clock.now() - age
         if (group.finished_at or math.inf) >= before or not await self._sweeper.mark.allows_deleting():
             return False
-        if deleted := bool(await self._ledger.groups.delete_if_ended(group, before)):
+        if deleted := bool(await self._ledger.groups.delete(group, before)):
             logger.info("Deleted group %s, which ended over %g s ago.", group.id, age)
         return deleted
 

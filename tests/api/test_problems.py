@@ -18,6 +18,6 @@ def test_an_outage_that_quotes_a_credential_is_shown_without_it():
         registry=RegistrySettings("http://images", "me", "pull"),
     )
     outage = Unavailable("db refused me:p%40ss@db, p@ss, phrase, AKIA1, s3/key+ and 'pull' while pulling.")
-    reply = explain(make_mocked_request("GET", "/readyz"), outage, settings)
+    reply = explain(make_mocked_request("GET", "/readyz"), outage, settings).reply()
     detail = json.loads(reply.body)["detail"].replace("[secret]", "*")
     assert (reply.status, detail) == (503, "db refused me:*@db, *, *, *, * and '*' while pulling.")

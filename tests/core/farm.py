@@ -89,7 +89,7 @@ def on_a_fake_clock(test):
             stack.enter_context(patch("time.monotonic", loop.time))
             stack.enter_context(patch("time.time", lambda: 1.7e9 + loop.now))
             stack.enter_context(patch.object(clock, "_course", clock.Course(time.time(), loop.now)))
-            stack.enter_context(patch("shepherd.ledger.ledger.Lane", InlineLane))
+            stack.enter_context(patch("shepherd.ledger.opening.Lane", InlineLane))
             stack.enter_context(
                 patch.object(ledger_file, "_PRAGMAS", ("synchronous = OFF", "foreign_keys = ON"))
             )

@@ -13,8 +13,8 @@ from shepherd.errors import TooLarge
 from shepherd.groups import Item
 from shepherd.ledger.groups.results import Result
 from shepherd.service.groups import lists
-from shepherd.service.groups.lines import result_lines
 from shepherd.service.groups.lists import JSON, LONGEST_LINE, TEXT, BadLine, ListReader, plain_item
+from shepherd.service.groups.results import result_lines
 from tests.fixtures.groups import as_lines, parsed
 
 LINES = ['{"input": "žluť"}', '{"name": "b", "input": [1, "\u2028"], "params": {"x": 2}}', '{"model": "m:1"}']

@@ -79,7 +79,7 @@ async def purge(ledger):
 
 async def delete_ended(ledger, before):
     async for group in ledger.groups.ended_before(before):
-        assert await ledger.groups.delete_if_ended(group, before)
+        assert await ledger.groups.delete(group, before)
 
 
 async def test_a_long_list_keeps_a_window_of_jobs_and_runs_in_its_order(ledger):

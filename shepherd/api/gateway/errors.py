@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 
+from shepherd.api.problems import Problem
 from shepherd.api.replies import job_headers
 from shepherd.jobs import FailureKind, Job
 
@@ -61,10 +62,9 @@ class Fault(NamedTuple):
     """Sending the request again would not mend it."""
 
     @classmethod
-    def of_problem(cls, problem: web.Response) -> Self:
-        said = json.loads(problem.text or "")
-        lasting = problem.status not in PASSING and said["code"] != "upload_stalled"
-        return cls(problem.status, said["code"], said["detail"], lasting)
+    def of_problem(cls, problem: Problem) -> Self:
+        lasting = problem.status not in PASSING and problem.code != "upload_stalled"
+        return cls(problem.status, problem.code, problem.detail, lasting)
 
     @classmethod
     def of_job(cls, job: Job) -> Self:
@@ -129,16 +129,14 @@ def protocol_of(request: web.Request) -> Protocol | None:
     return Protocol.INFERENCE if re.match(r"/v2(/models|/health|/repository|/?\Z)", path) else None
 
 
-def in_callers_protocol(request: web.Request, problem: web.Response) -> web.Response:
+def in_callers_protocol(request: web.Request, problem: Problem) -> web.Response:
     """The list of models is Shepherd's own route as well, so its errors have both shapes."""
     if (protocol := protocol_of(request)) is None:
-        return problem
+        return problem.reply()
     fault = Fault.of_problem(problem)
     if advice := _LACKS_V1.get(request.path) or _DOUBLES_V1.get(request.path):
         fault = fault._replace(message=f"{fault.message} {advice}")
-    if request.path == "/v1/models":
-        problem.text = json.dumps({**json.loads(problem.text or ""), **fault.document(protocol)})
-    else:
-        problem.text, problem.content_type = json.dumps(fault.document(protocol)), "application/json"
-    problem.headers.update(fault.headers(request))
-    return problem
+    document = fault.document(protocol)
+    reply = problem.reply(**document) if request.path == "/v1/models" else problem.reply_as(document)
+    reply.headers.update(fault.headers(request))
+    return reply

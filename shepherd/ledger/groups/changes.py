@@ -132,7 +132,7 @@ def retry(db: Connection, group: Group, routes: Routes) -> None:
         cursor.change(db, group._replace(stopped=Stop.NONE, error=None, retry_after=0, expires_at=None))
 
 
-def delete(db: Connection, group: Group, before: float = float("inf")) -> bool:
+def delete(db: Connection, group: Group, before: float) -> bool:
     """If it had ended by then. From now on no request finds it; `purge` does the rest."""
     if ended := group.finished_at is not None and group.finished_at < before:
         records.save(db, group._replace(state=GroupState.DELETED))

@@ -1,5 +1,6 @@
 """What the rest of Shepherd can ask about groups."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -95,10 +96,8 @@ class Groups:
     async def retry(self, group: Group, routes: Routes) -> None:
         await self._change(group, partial(changes.retry, routes=routes))
 
-    async def delete(self, group: Group) -> bool | None:
-        return await self._change(group, changes.delete)
-
-    async def delete_if_ended(self, group: Group, before: float) -> bool | None:
+    async def delete(self, group: Group, before: float = math.inf) -> bool | None:
+        """If it had ended by then."""
         return await self._change(group, partial(changes.delete, before=before))
 
     async def ended_before(self, moment: float) -> AsyncIterator[Group]:

@@ -17,7 +17,7 @@ from shepherd.ledger import Ledger
 from shepherd.ledger.groups.cursor import signal_of
 from shepherd.ledger.groups.results import SMALL, Result
 from shepherd.service.admission import Admission
-from shepherd.service.groups.lines import is_text
+from shepherd.service.groups.results import is_text
 from shepherd.service.sweeper import Sweeper
 from shepherd.signals import wait_at_most
 
