@@ -9,7 +9,7 @@ from shepherd.names import quoted
 
 _SCHEME = "s3://"
 _LONGEST_KEY = 1024
-_BUCKET = re.compile(r"(?!.*(?:\.\.|\.-|-\.))(?![0-9]+(?:\.[0-9]+){3}\Z)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+BUCKET_NAME = re.compile(r"(?!.*(?:\.\.|\.-|-\.))(?![0-9]+(?:\.[0-9]+){3}\Z)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 
 
 class ReferenceNotAllowed(ShepherdError):
@@ -70,7 +70,7 @@ def _normal(text: str, option: str) -> str:
         raise Malformed(f"`{option}` must be written as s3://BUCKET/KEY, and not as {quoted(text)}.")
     path = posixpath.normpath("/" + text[len(_SCHEME) :])[1:]
     bucket, key = split(path)
-    if not _BUCKET.fullmatch(bucket):
+    if not BUCKET_NAME.fullmatch(bucket):
         raise Malformed(
             f"{quoted(bucket)} in `{option}` is not a bucket's name: "
             "3 to 63 lower-case letters and digits, with `-` or `.`."

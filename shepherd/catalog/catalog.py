@@ -46,8 +46,8 @@ class Catalog:
         self._presence = Presence(known_folders)
         self._edits: dict[tuple[Path, str, str], Edits] = {}
         self._revisions = Recent[tuple[Path, str, str]](self._folder_revision, self.changed)
-        self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key), lambda: None)
-        self._engine_check = Recent[None](lambda _: check_engine(), lambda: None) if check_engine else None
+        self._digests = Recent[tuple[str, str]](lambda key: images.digest(*key))
+        self._engine_check = Recent[None](lambda _: check_engine()) if check_engine else None
         self._image_id = image_id
         self.entries = Entries(self._local_image, self.changed)
         self.use(pools)

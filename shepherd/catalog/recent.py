@@ -25,7 +25,9 @@ class _Entry:
 class Recent(Generic[K]):
     """The caller who finds an answer old renews it. Others meanwhile take the old one, if it is usable."""
 
-    def __init__(self, look_up: Callable[[K], Awaitable[str | None]], changed: Callable[[], None]) -> None:
+    def __init__(
+        self, look_up: Callable[[K], Awaitable[str | None]], changed: Callable[[], None] = lambda: None
+    ) -> None:
         self._look_up = look_up
         self._changed = changed
         self._entries: dict[K, _Entry] = {}

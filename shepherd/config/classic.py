@@ -11,7 +11,7 @@ from shepherd.config.document import Blank
 from shepherd.config.fields import Choice, Flag, Value, Values
 from shepherd.config.mistakes import Mistakes
 from shepherd.config.names import anchored, is_loopback, parse_path
-from shepherd.config.schema import Keys
+from shepherd.config.schema import Schema
 from shepherd.config.settings import ClassicSheep, PoolSettings, PoolType
 from shepherd.config.units import parse_count
 from shepherd.config.variables import expand
@@ -22,7 +22,7 @@ _GPU = re.compile(r"/dev/nvidia([0-9]{1,4})")
 _LEVELS = {"notset": "debug", "warn": "warning", "critical": "error", "fatal": "error"}
 
 
-class SheepSchema(Keys):
+class SheepSchema(Schema):
     type = Choice(PoolType.BARE, PoolType.DOCKER)
     port = Value(parse_count, least=1, most=65535)
     devices = Values(Value())
@@ -61,7 +61,7 @@ def read_sheep(section: Any, folder: Path, mistakes: Mistakes) -> tuple[PoolSett
             mistakes.add(where, "expected the sheep's keys below it, such as `type: docker`")
         else:
             written = _filled(written)
-            values = SheepSchema.read(written, where, mistakes)
+            values = SheepSchema.parse(written, where, mistakes)
             if "type" not in written:
                 mistakes.add(f"{where}.type", "is required: `bare` or `docker`")
             if values.get("type") == PoolType.BARE and "working_directory" not in written:

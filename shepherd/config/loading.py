@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from shepherd.config import schema
-from shepherd.config.auth import read_tokens
+from shepherd.config.auth import check_storage, read_references, read_tokens
 from shepherd.config.classic import EVERYWHERE, modernised, read_sheep
 from shepherd.config.document import read_document
 from shepherd.config.mistakes import Mistakes
 from shepherd.config.models import read_models
 from shepherd.config.names import anchored, is_loopback, parse_host
 from shepherd.config.pools import DEFAULT_POOLS, read_pools
-from shepherd.config.references import check_storage, read_references
 from shepherd.config.settings import Limits, RegistrySettings, S3Settings, Settings, WebhookSettings
 from shepherd.config.variables import variables_in
 from shepherd.names import quoted
@@ -30,7 +29,7 @@ def load_settings(
     folder = path.parent.resolve() if path and not classic else Path.cwd()
     sheep = read_sheep(document["sheep"], folder, mistakes) if classic else ()
     document = modernised(document, mistakes) if classic else document
-    top = schema.FileSchema.read(document, "", mistakes)
+    top = schema.FileSchema.parse(document, "", mistakes)
 
     if classic_start:
         top.setdefault("listen", (EVERYWHERE, Settings.port))
@@ -43,9 +42,9 @@ def load_settings(
     pool_names = () if "database" in document or ("pools" in document and "pools" not in top) else pools
     auth = top.get("auth", {})
     retention = top.get("retention", Settings.retention)
-    scheduler = schema.SchedulerSchema.read(top.get("scheduler", {}), "scheduler", mistakes)
-    gateway = schema.GatewaySchema.read(top.get("gateway", {}), "gateway", mistakes)
-    logging = schema.LoggingSchema.read(top.get("logging", {}), "logging", mistakes)
+    scheduler = schema.SchedulerSchema.parse(top.get("scheduler", {}), "scheduler", mistakes)
+    gateway = schema.GatewaySchema.parse(top.get("gateway", {}), "gateway", mistakes)
+    logging = schema.LoggingSchema.parse(top.get("logging", {}), "logging", mistakes)
     references = read_references(top.get("references", {}), "references", mistakes)
     check_storage(references, s3, mistakes)
     settings = Settings(
@@ -64,7 +63,7 @@ def load_settings(
             top.get("models", {}), pool_names, folder, mistakes, privileges=top.get("allow_privileged", False)
         ),
         max_wait=scheduler.get("max_wait", Settings.max_wait),
-        limits=Limits(**schema.LimitsSchema.read(top.get("limits", {}), "limits", mistakes)),
+        limits=Limits(**schema.LimitsSchema.parse(top.get("limits", {}), "limits", mistakes)),
         lease=top.get("lease", Settings.lease),
         shutdown_grace=top.get("shutdown_grace", Settings.shutdown_grace),
         shutdown_delay=top.get("shutdown_delay", Settings.shutdown_delay),
@@ -119,7 +118,7 @@ def _check_sharing(document: Mapping[str, Any], top: Mapping[str, Any], mistakes
 
 
 def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings | None, int]:
-    values = schema.StorageSchema.read(written, "storage", mistakes)
+    values = schema.StorageSchema.parse(written, "storage", mistakes)
     inline_below = values.pop("inline_below", 0 if "url" in written else Settings.inline_below)
     _check_service(written, values, "storage", ("access_key", "secret_key"), mistakes)
     if "credentials" in written and "access_key" in written:
@@ -130,7 +129,7 @@ def _storage(written: Mapping[str, Any], mistakes: Mistakes) -> tuple[S3Settings
 def _registry(
     written: Mapping[str, Any], mistakes: Mistakes, where: str = "registry"
 ) -> RegistrySettings | None:
-    values = schema.RegistrySchema.read(written, where, mistakes)
+    values = schema.RegistrySchema.parse(written, where, mistakes)
     _check_service(written, values, where, ("username", "password"), mistakes)
     if "fallback" in values and where != "registry":
         mistakes.add(f"{where}.fallback", "a fallback has no fallback of its own; remove it")
@@ -140,7 +139,7 @@ def _registry(
 
 
 def _webhooks(written: Mapping[str, Any], mistakes: Mistakes) -> WebhookSettings:
-    values = schema.WebhooksSchema.read(written, "webhooks", mistakes)
+    values = schema.WebhooksSchema.parse(written, "webhooks", mistakes)
     if values.get("allow") and "secret" not in written:
         mistakes.add("webhooks.secret", "is required with `allow`; make one with `openssl rand -base64 32`")
     return WebhookSettings(values.get("allow", ()), values.get("secret", b""))

@@ -32,7 +32,7 @@ def read_models(
         if not isinstance(written, dict):
             mistakes.add(where, "expected the model's keys below it, such as `timeout: 10m`")
             continue
-        rule = ModelSchema.read(written, where, mistakes)
+        rule = ModelSchema.parse(written, where, mistakes)
         if ":" in key and "max_concurrency" in rule:
             cause = f"counts all of a model's versions; put it under {quoted(key.partition(':')[0])}"
             mistakes.add(f"{where}.max_concurrency", cause)

@@ -12,7 +12,7 @@ from shepherd.config.units import parse_count
 from shepherd.errors import Malformed
 from shepherd.jobs import Reference
 from shepherd.names import MODEL_NAME
-from shepherd.references import as_prefix
+from shepherd.references import BUCKET_NAME, as_prefix
 
 # No dot: `NODE.ID` names a sheep among several nodes.
 POOL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
@@ -126,8 +126,7 @@ def parse_token_name(text: str) -> str:
 
 
 def parse_bucket(text: str) -> str:
-    well_formed = re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", text)
-    if not well_formed or re.search(r"\.\.|\.-|-\.", text) or _ip_address(text):
+    if not BUCKET_NAME.fullmatch(text):
         raise ValueError("expected a bucket name: 3 to 63 lower-case letters and digits, with `-` or `.`")
     return text
 

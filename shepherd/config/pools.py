@@ -22,7 +22,7 @@ def read_pools(section: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> 
         if not isinstance(written, dict):
             mistakes.add(where, "expected the pool's keys below it, such as `type: bare`")
             continue
-        values = PoolSchema.read(written, where, mistakes)
+        values = PoolSchema.parse(written, where, mistakes)
         types = values.get("type", {PoolType.BARE})
         values["type"] = next(kind for kind in reversed(PoolType) if kind in types)
         values["also_bare"] = types == {PoolType.BARE, PoolType.DOCKER}

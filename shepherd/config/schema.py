@@ -37,29 +37,21 @@ from shepherd.config.units import (
 )
 
 
-class Keys(Model):  # type: ignore[misc]
+class Schema(Model):  # type: ignore[misc]
     @classmethod
-    def read(cls, written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
-        return read_keys(cls, written, where, mistakes)
-
-
-def read_keys(keys: type[Keys], written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
-    """The keys that are written and valid, converted. The others go to `mistakes`."""
-    known = keys._schema.fields
-    for key in written:
-        if key not in known:
-            mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
-    try:
-        values = keys(written, strict=False)
-    except DataError as error:
-        values = error.partial_data
-        for path, cause in _causes(error.to_primitive(), where):
-            mistakes.add(path, cause)
-    return {key: value for key, value in values.items() if value is not None}
-
-
-class Schema(Keys):
-    """A section of the native config."""
+    def parse(cls, written: Mapping[str, Any], where: str, mistakes: Mistakes) -> dict[str, Any]:
+        """The keys that are written and valid, converted. The others go to `mistakes`."""
+        known = cls._schema.fields
+        for key in written:
+            if key not in known:
+                mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
+        try:
+            values = cls(written, strict=False)
+        except DataError as error:
+            values = error.partial_data
+            for path, cause in _causes(error.to_primitive(), where):
+                mistakes.add(path, cause)
+        return {key: value for key, value in values.items() if value is not None}
 
 
 def _causes(errors: Any, where: str) -> Iterator[tuple[str, str]]:
@@ -201,8 +193,6 @@ class WebhooksSchema(Schema):
 
 
 class ReferencesSchema(Schema):
-    """Its key `read` hides the method of that name."""
-
     read = Values(Value(names.parse_bucket_prefix))
     write = Values(Value(names.parse_bucket_prefix))
 

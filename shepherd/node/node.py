@@ -133,9 +133,9 @@ class Node:
         folders = RunnerFolders(guard, root.scratch, root.caches)
         pods = partial(KubernetesLauncher, cluster, images, guard.own)
         tasks.create_task(cluster.keep_sweeping(lambda: self._settings.pools))
-        runners = Runners(docker, bare, pods, folders, self._present, ledger.holds, tasks)
+        runners = Runners(docker, bare, pods, folders, self._current_settings, ledger.holds, tasks)
         self._flock = flock = Flock(
-            self._present,
+            self._current_settings,
             ledger,
             catalog,
             store,
@@ -145,8 +145,10 @@ class Node:
             self._uploads.under_way,
             tasks,
         )
-        self._retention = Retention(ledger, self._sweeper, self._present)
-        self._downloads = Downloads(ledger, catalog, flock, environments, engine, root.caches, self._present)
+        self._retention = Retention(ledger, self._sweeper, self._current_settings)
+        self._downloads = Downloads(
+            ledger, catalog, flock, environments, engine, root.caches, self._current_settings
+        )
         self._service = self._make_service(store, catalog, engine, tasks)
         self._start_upkeep(tasks)
         tasks.create_task(transfers.keep_taking_over())
@@ -168,10 +170,11 @@ class Node:
         self, store: Store, catalog: Catalog, engine: Engine, tasks: asyncio.TaskGroup
     ) -> Service:
         settings, ledger, flock = self._settings, self._ledger, self._flock
+        scratch = DataRoot(settings.data_root).scratch
         self._admission = admission = Admission(ledger, flock.placer, settings.limits)
         admission.configure(settings)
         node_calls = NodeCalls(settings.node, ledger, flock)
-        submissions = Submissions(ledger, self._uploads, catalog, admission, self._present)
+        submissions = Submissions(ledger, self._uploads, catalog, admission, self._current_settings)
         jobs = Jobs(ledger, store, self._sweeper, catalog, flock, admission)
         groups = Groups(ledger, self._sweeper, catalog, admission)
         remote_runs = RemoteRuns(node_calls, flock.live_jobs, tasks)
@@ -181,25 +184,31 @@ class Node:
         following = Following(jobs, followers, flock.live_jobs, node_calls, remote_runs)
         buckets = Buckets(self._job_buckets, ledger, jobs) if self._job_buckets else None
         starts = Starts(
-            self._present, ledger, self._sweeper, catalog, admission, submissions, jobs, node_calls, buckets
+            self._current_settings,
+            ledger,
+            self._sweeper,
+            catalog,
+            admission,
+            submissions,
+            jobs,
+            node_calls,
+            buckets,
         )
         check = DeploymentCheck(flock.holds, flock.load, submissions, jobs, following)
         health = Health(ledger, store, catalog, admission, engine.check)
         operations = Operations(
-            ledger, catalog, node_calls, self._present, health.check, self.reload, self._sweeper.mark
+            ledger, catalog, node_calls, self._current_settings, health.check, self.reload, self._sweeper.mark
         )
         ledger.ended.connect(JobLog().ended)
         return Service(
             submissions,
             jobs,
-            Intakes(
-                ledger, submissions, groups, self._listings, admission, DataRoot(settings.data_root).scratch
-            ),
+            Intakes(ledger, submissions, groups, self._listings, admission, scratch),
             groups,
-            Batches(ledger, self._sweeper, self._uploads, admission, DataRoot(settings.data_root).scratch),
+            Batches(ledger, self._sweeper, self._uploads, admission, scratch),
             following,
             streams,
-            Gateway(ledger, catalog, admission, submissions, DataRoot(settings.data_root).scratch, tasks),
+            Gateway(ledger, catalog, admission, submissions, scratch, tasks),
             Tasks(jobs, node_calls, flock.live_jobs),
             Deployments(ledger, catalog, admission, check, tasks),
             Mirrors(settings.registry, ledger.aliases),
@@ -229,7 +238,7 @@ class Node:
     def _attempts(self, target: Target) -> int:
         return self._settings.models.settings_for(target.model, target.version).attempts
 
-    def _present(self) -> Settings:
+    def _current_settings(self) -> Settings:
         return self._settings
 
     async def reload(self) -> list[str]:

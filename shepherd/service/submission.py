@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shepherd import clock
 from shepherd.catalog import Catalog
-from shepherd.config.references import check_references
+from shepherd.config.auth import check_references
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
 from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target

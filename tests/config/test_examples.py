@@ -2,10 +2,11 @@ import re
 
 import pytest
 
-from shepherd.config import load_settings, schema
+from shepherd.config import load_settings
 from shepherd.config.settings import GiB, RegistrySettings, S3Settings
 from shepherd.jobs import Pin
 from shepherd.sheep.layout import lay_out
+from tests.config.keys import KEYS
 from tests.fixtures.support import ROOT
 
 
@@ -45,6 +46,5 @@ def test_the_gpu_example_does_what_its_comments_say(monkeypatch):
 )
 def test_every_key_is_shown(file, pattern):
     text = (ROOT / file).read_text()
-    keys = {key for section in schema.Schema.__subclasses__() for key in section._schema.fields}
-    assert "sheep_per_gpu" in keys
-    assert [key for key in keys if not re.search(pattern.format(key), text, re.MULTILINE)] == []
+    assert "sheep_per_gpu" in KEYS
+    assert [key for key in KEYS if not re.search(pattern.format(key), text, re.MULTILINE)] == []

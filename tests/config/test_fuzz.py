@@ -8,8 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shepherd.config import load_settings, schema
+from shepherd.config import load_settings
 from shepherd.errors import ConfigError
+from tests.config.keys import KEYS
 from tests.fixtures.support import ROOT
 
 fuzz = settings(max_examples=80, derandomize=True, database=None, deadline=None)
@@ -18,7 +19,7 @@ EXAMPLES = [
     yaml.safe_dump(yaml.load(re.sub(r"\$\{(\w+)\}", r"\1", path.read_text()), yaml.BaseLoader))
     for path in sorted((ROOT / "config").glob("*.yaml"))
 ]
-KEYS = sorted({key for section in schema.Schema.__subclasses__() for key in section._schema.fields})
+
 AWKWARD = [
     *("", "*", "all", "bare", "-1", "0", "1e999", "nan", "²", "9" * 5000, "9" * 400 + "d", "9" * 400 + "GiB"),
     *("$", "${", "$UNSET_ANYWHERE", "~nobody-at-all/x", "a\0b", "\ud800", "x" * 5000, "a:b:c", "=", "/:/:ro"),

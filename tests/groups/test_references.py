@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from shepherd.config.auth import check_references
 from shepherd.config.loading import load_settings
-from shepherd.config.references import check_references
 from shepherd.errors import ConfigError, Malformed
 from shepherd.references import ReferenceNotAllowed, as_object, as_prefix
 from shepherd.service.groups.listings import items_of
