@@ -77,6 +77,9 @@ def test_nodes_in_gpu_pods_have_bare_sheep_that_park_and_start_no_pods(render):
     ("values", "complaint"),
     [
         ({"replicas": 2}, "Several replicas need `config.database`"),
+        ({"replicas": 2, "config": {"database": "postgresql://db/it"}}, "and `config.storage`"),
+        ({"config": {"listen": "0.0.0.0:80"}}, "Remove `config.listen`"),
+        ({"pod": {"volumes": []}}, "Remove `pod.volumes`"),
         ({"image": ""}, "Set `image`"),
         ({"secrets": {}}, "Set `secrets.SHEPHERD_TOKEN`"),
         ({"replica": 2}, "replica"),

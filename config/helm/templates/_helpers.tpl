@@ -6,8 +6,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- /* Alone, a node has nobody to leave its callers to, and so no reason for a `shutdown_delay`. */}}
 {{- define "shepherd.config" -}}
 {{- $config := deepCopy .Values.config }}
-{{- if and (gt (int .Values.replicas) 1) (not $config.database) }}
+{{- if and (gt (int .Values.replicas) 1) (not (and $config.database (dig "storage" "url" "" $config))) }}
 {{- fail "Several replicas need `config.database` (PostgreSQL) and `config.storage` (S3)." }}
+{{- end }}
+{{- range list "listen" "data_root" "node" }}
+{{- if hasKey $config . }}{{ fail (printf "Remove `config.%s`: the chart sets it." .) }}{{ end }}
 {{- end }}
 {{- if not (hasKey $config "pools") }}
 {{- $_ := set $config "pools" (dict "cpu" (dict "type" "kubernetes" "sheep" 2)) }}
@@ -33,6 +36,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{- define "shepherd.container" -}}
 image: {{ required "Set `image` to one made from config/docker/Dockerfile." .Values.image | quote }}
+terminationMessagePolicy: FallbackToLogsOnError
 envFrom:
   - secretRef: {name: {{ .Values.existingSecret | default .Release.Name | quote }}}
 env:

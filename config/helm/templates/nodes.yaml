@@ -28,6 +28,9 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       {{- $own := dict "runAsNonRoot" true "runAsUser" 10001 "runAsGroup" 10001 "seccompProfile" (dict "type" "RuntimeDefault") }}
       {{- $own = merge $own (dict "fsGroup" 10001 "fsGroupChangePolicy" "OnRootMismatch") }}
+      {{- range list "containers" "initContainers" "volumes" "imagePullSecrets" "serviceAccountName" "terminationGracePeriodSeconds" "automountServiceAccountToken" "enableServiceLinks" "shareProcessNamespace" }}
+      {{- if hasKey $.Values.pod . }}{{ fail (printf "Remove `pod.%s`: the chart sets it. `volumes` and `imagePullSecrets` are values of their own." .) }}{{ end }}
+      {{- end }}
       {{- mergeOverwrite (dict "securityContext" $own) .Values.pod | toYaml | nindent 6 }}
       {{- if $config.database }}
       initContainers:
