@@ -5,10 +5,12 @@ from pathlib import Path
 from shepherd.cli.check.findings import Finding, Verdict
 from shepherd.config.settings import ModelSettings, PodSettings, PoolSettings, Settings
 from shepherd.errors import Unavailable
-from shepherd.jobs import Target
+from shepherd.jobs import Pin, Target
 from shepherd.sheep.launchers import LaunchSpec
 from shepherd.sheep.launchers.kubernetes.cluster import Cluster, Refusal, path_of
 from shepherd.sheep.launchers.kubernetes.manifest import pod_manifest
+from shepherd.sheep.launchers.launcher import ServerSpec
+from shepherd.sheep.slots import Slot
 
 _RIGHTS = ("create pods", "list pods", "watch pods", "delete pods", "get pods/log")
 
@@ -41,17 +43,41 @@ async def _pool(cluster: Cluster, settings: Settings, pool: PoolSettings, pods: 
             f"{pool.name}: the service account `{account}` may not {', '.join(lacking)} in `{namespace}`."
         )
         return Finding("cluster", "failed", f"{detail} Give it a Role, as the chart does.")
-    folder, shm_size = Path("check"), ModelSettings.shm_size
-    spec = LaunchSpec(
-        Target("check", "1"), pool.name, folder, folder, folder, (), pool.memory, {}, (), shm_size
-    )
-    manifest = pod_manifest(node, pods, spec, None, "check", (), "")
-    try:
-        await cluster.ask("POST", path_of(namespace), manifest, dryRun="All", fieldValidation="Strict")
-    except Refusal as refusal:
-        verdict: Verdict = "warning" if "exceeded quota" in refusal.words else "failed"
-        return Finding("cluster", verdict, f"{pool.name}: Kubernetes would refuse its pods: {refusal.words}")
+    for what, model in _samples(settings, pool).items():
+        folder, memory = Path("check"), model.memory or pool.memory
+        spec = LaunchSpec(
+            Target("check", "1"),
+            pool.name,
+            folder,
+            folder,
+            folder,
+            (),
+            memory,
+            {},
+            model.mounts,
+            model.shm_size,
+        )
+        server = ServerSpec((), None, model.http.port, folder, print) if model.http else None
+        manifest = pod_manifest(node, pods, spec, server, "check", (), "")
+        try:
+            await cluster.ask("POST", path_of(namespace), manifest, dryRun="All", fieldValidation="Strict")
+        except Refusal as refusal:
+            verdict: Verdict = "warning" if "exceeded quota" in refusal.words else "failed"
+            return Finding(
+                "cluster", verdict, f"{pool.name}: Kubernetes would refuse {what}: {refusal.words}"
+            )
     return Finding("cluster", "ok", f"{pool.name} may run pods in `{namespace}`, and they would be admitted.")
+
+
+def _samples(settings: Settings, pool: PoolSettings) -> dict[str, ModelSettings]:
+    """An HTTP server's pod is less confined than a native runner's, so it alone may be refused."""
+    slot = Slot(pool.name, pool, (), None)
+    return {"its pods": ModelSettings()} | {
+        f"the pod of {name}:{version}": model
+        for name, versions in settings.models.entries.items()
+        for version, model in versions.items()
+        if not slot.refusal(model, Pin())
+    }
 
 
 async def _may(cluster: Cluster, namespace: str, right: str) -> bool:
