@@ -56,7 +56,9 @@ class PodSettings:
     @property
     def has_devices(self) -> bool:
         """Only devices have a vendor in their resource's name."""
-        return any("/" in name for name in self.resources) or "resourceClaims" in self.pod
+        runner = next((each for each in self.pod.get("containers", ()) if each["name"] == "runner"), {})
+        asked = [*self.resources, str(runner.get("resources"))]
+        return any("/" in text for text in asked) or "resourceClaims" in self.pod
 
 
 POD_KEYS = tuple(key.name for key in fields(PodSettings))

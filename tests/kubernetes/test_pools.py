@@ -15,7 +15,12 @@ from shepherd.sheep.layout import lay_out
 
 NODE = {
     "metadata": {"name": "node-0", "namespace": "home", "uid": "1"},
-    "spec": {"containers": [{"image": "n"}]},
+    "spec": {
+        "containers": [
+            {"name": "proxy", "image": "mesh:1", "imagePullPolicy": "IfNotPresent"},
+            {"name": "shepherd", "image": "node:latest", "imagePullPolicy": "Always"},
+        ]
+    },
 }
 
 
@@ -29,7 +34,7 @@ def pool(tmp_path):
 
 
 def manifest(pool):
-    spec = LaunchSpec(Target("m", "1"), "Cloud_A-0", Path(), Path(), Path("m"), (), None, {}, (), 1)
+    spec = LaunchSpec(Target("team/m", "1.0"), "cloud-0", Path(), Path(), Path("m"), (), None, {}, (), 1)
     return pod_manifest(NODE, pool.pods, spec, None, "image", (), "hash")
 
 
@@ -52,6 +57,21 @@ def test_pod_is_merged_in_with_the_types_that_kubectl_would_see(pool):
 def test_a_pod_that_asks_for_no_gpu_sees_none(pool):
     for container in manifest(pool())["spec"]["containers"]:
         assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
+
+
+def test_a_gpu_that_is_asked_for_as_in_any_pod_is_not_hidden(pool):
+    asks = "pod: {containers: [{name: runner, resources: {limits: {nvidia.com/gpu: 1}}}]}"
+    _, runner = manifest(pool(asks))["spec"]["containers"]
+    assert "NVIDIA_VISIBLE_DEVICES" not in str(runner["env"])
+
+
+def test_the_agent_is_pulled_as_the_node_is_whatever_else_is_in_the_nodes_pod(pool):
+    agent, _ = manifest(pool())["spec"]["containers"]
+    assert (agent["image"], agent["imagePullPolicy"]) == ("node:latest", "Always")
+
+
+def test_a_pods_name_shows_its_node_and_its_version(pool):
+    assert manifest(pool())["metadata"]["name"].startswith("node-0-team-m-1-0-")
 
 
 def test_a_pod_in_another_namespace_has_no_owner_since_it_would_be_collected_at_once(pool):
@@ -101,7 +121,10 @@ def test_eviction_and_preemption_are_nobodys_fault(told):
     assert "Short of room" in status.disruption({"metadata": {}, "status": told}).lost
 
 
-@pytest.mark.parametrize(("message", "lasts"), [("m:1: not found", True), ("connection refused", False)])
+@pytest.mark.parametrize(
+    ("message", "lasts"),
+    [("m:1: not found", True), ("unexpected status: 403 Forbidden", True), ("connection refused", False)],
+)
 def test_a_failed_pull_fails_jobs_only_if_waiting_cannot_help(message, lasts):
     state = {"waiting": {"reason": "ErrImagePull", "message": message}}
     runner = {"name": "runner", "image": "m:1", "state": state}
@@ -109,3 +132,19 @@ def test_a_failed_pull_fails_jobs_only_if_waiting_cannot_help(message, lasts):
         {"spec": {"containers": [runner]}, "status": {"containerStatuses": [runner]}}
     )
     assert "cannot pull m:1" in (ended.refused if lasts else ended.lost)
+
+
+@pytest.mark.parametrize(
+    ("keys", "state", "why"),
+    [
+        ({}, {"waiting": {"reason": "ErrImagePull", "message": "not found"}}, "cannot pull fetch:1"),
+        ({}, {"terminated": {"exitCode": 3, "reason": "Error"}}, "`fetch` has ended with code 3"),
+        ({}, {"terminated": {"exitCode": 0, "reason": "Completed"}}, None),
+        ({"restartPolicy": "Always"}, {"terminated": {"exitCode": 3, "reason": "Error"}}, None),
+    ],
+)
+def test_an_init_container_that_holds_up_its_pod_is_named_and_fails_no_job(keys, state, why):
+    spec = {"initContainers": [{"name": "fetch", "image": "fetch:1", **keys}], "containers": []}
+    told = {"initContainerStatuses": [{"name": "fetch", "state": state}]}
+    ended = status.failure_to_start({"spec": spec, "status": told})
+    assert why in ended.lost if why else ended is None

@@ -32,7 +32,7 @@ def pod_manifest(
 ) -> Json:
     """`node` is the node's own pod. `image_env` is None if it is not known."""
     owner = node["metadata"]
-    stem = re.sub("[^a-z0-9]+", "-", f"{owner['name']}-{spec.sheep}".lower())[:52].strip("-")
+    stem = re.sub("[^a-z0-9]+", "-", f"{owner['name']}-{spec.target}".lower())[:52].strip("-")
     name, namespace = f"{stem}-{secrets.token_hex(5)}", pool.namespace or owner["namespace"]
     release = owner.get("labels", {}).get("app.kubernetes.io/instance", "")
     own = {
@@ -49,7 +49,7 @@ def pod_manifest(
             for trouble in ("not-ready", "unreachable")
         ],
         "containers": [
-            _agent(node["spec"]["containers"][0]["image"], agent_port(server), token_hash),
+            _agent(node["spec"]["containers"], agent_port(server), token_hash),
             _runner(name, pool, spec, server, image, image_env),
         ],
         "volumes": [
@@ -91,13 +91,16 @@ def merged(own: Any, theirs: Any, key: str = "") -> Any:
     return theirs + [item for item in own if not (isinstance(item, dict) and item.get("name") in named)]
 
 
-def _agent(image: str, port: int, token_hash: str) -> Json:
+def _agent(of_node: list[Json], port: int, token_hash: str) -> Json:
+    """It has to be the node's own release. A service mesh may put its proxy first in the node's pod."""
+    node = next((container for container in of_node if container["name"] == "shepherd"), of_node[0])
     folder = os.path.commonpath([LINK, WORK])
     wait = f"for n in $(seq 1500); do [ -p {LINK}/{LOG_NAME} ] && exit; sleep 0.04; done; exit 1"
     return {
         "name": AGENT,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
+        "image": node["image"],
+        "imagePullPolicy": node["imagePullPolicy"],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "command": ["python3", "-m", "shepherd.sheep.agent", folder, str(port), "$(POD_UID)", token_hash],
         "env": [
             {"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},

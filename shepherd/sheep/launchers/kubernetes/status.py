@@ -9,8 +9,8 @@ from shepherd.sheep.launchers.launcher import Exit, Pending
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _LASTING = re.compile(
-    "not found|manifest unknown|denied|unauthorized|authorization failed|no match for platform|no matching"
-    "|InvalidImageName|ErrImageNeverPull",
+    "not found|manifest unknown|denied|unauthorized|403 forbidden|authorization failed"
+    "|no match for platform|no matching|InvalidImageName|ErrImageNeverPull",
     re.IGNORECASE,
 )
 
@@ -29,16 +29,22 @@ def disruption(pod: Json) -> Exit | None:
 
 
 def failure_to_start(pod: Json) -> Exit | None:
-    for container in pod["spec"]["containers"]:
+    """Only what is wrong with the runner's own container is the version's fault."""
+    first = pod["spec"].get("initContainers", [])
+    for container in (*first, *pod["spec"]["containers"]):
         name = container["name"]
         waiting = _state(pod, name).get("waiting", {})
         if waiting.get("reason") in _PULL_FAILURES:
             why = f"Kubernetes cannot pull {container['image']}: {_words(waiting)}."
-            return Exit(refused=why) if name == RUNNER and _LASTING.search(why) else lost(why)
+            return Exit(refused=why) if name == RUNNER and _LASTING.search(_words(waiting)) else lost(why)
         if name == RUNNER and waiting.get("reason") == "CreateContainerError":
             return Exit(refused=f"Kubernetes cannot start the runner: {_words(waiting)}.")
-    if ended := _state(pod, AGENT).get("terminated"):
-        return lost(f"The agent in its pod has ended with code {ended['exitCode']}: {_words(ended)}.")
+        ended = _state(pod, name).get("terminated")
+        must_succeed = container in first and "restartPolicy" not in container  # With one, it is a sidecar.
+        if ended and (name == AGENT or (must_succeed and ended["exitCode"])):
+            return lost(
+                f"Its pod's container `{name}` has ended with code {ended['exitCode']}: {_words(ended)}."
+            )
     return None
 
 
@@ -66,7 +72,7 @@ def exit_of(pod: Json) -> Exit | None:
 
 
 def _state(pod: Json, container: str) -> Json:
-    statuses = pod["status"].get("containerStatuses", ())
+    statuses = pod["status"].get("containerStatuses", []) + pod["status"].get("initContainerStatuses", [])
     return next((status["state"] for status in statuses if status["name"] == container), {})
 
 
