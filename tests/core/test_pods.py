@@ -7,7 +7,7 @@ from functools import partial
 from unittest.mock import patch
 
 from shepherd.config.settings import POD_IDLE_TIMEOUT
-from shepherd.jobs import File, Job, Target
+from shepherd.jobs import File, Job, Pin, Target
 from shepherd.names import new_key
 from shepherd.sheep.files import JobFiles
 from shepherd.sheep.launchers.launcher import Exit, Pending, Remote
@@ -69,6 +69,15 @@ async def test_a_pending_pod_is_why_a_job_waits_and_costs_it_nothing_however_lon
         job = await farm.wait(job)
         assert (job.state, job.attempts) == ("done", 1)
         assert farm.flock.profiles.of(job.target).load < 5
+
+
+@on_a_fake_clock
+async def test_a_pending_pod_is_not_why_a_job_for_another_pool_waits():
+    async with cluster(gpus=0, own={"type": "docker"}) as farm:
+        [far] = await farm.queue("m:1", pin=Pin("cloud"))
+        *_, near = await farm.queue("m:1", 2, seconds=100, pin=Pin("own"))
+        await asyncio.sleep(10)
+        assert [farm.flock.waiting(job).reason for job in (far, near)] == ["pending", "busy"]
 
 
 @on_a_fake_clock

@@ -152,15 +152,18 @@ class Placer:
             failed_at=earliest.failed_at,
             settled=obstacle is None and not census.without_gpus and target not in census.pending,
         )
-        return self._around_pending_pods(target, placement) if target in census.pending else placement
+        return self._around_pending_pods(target, pin, placement) if target in census.pending else placement
 
-    def _around_pending_pods(self, target: Target, placement: Placement) -> Placement:
+    def _around_pending_pods(self, target: Target, pin: Pin, placement: Placement) -> Placement:
         """A pod that the cluster has no room for holds nothing, and its pool's next pod would fare no better.
 
         So the jobs go to other pools, or to a sheep that gives up the pod that it has; but one at a time.
         """
         waits = {sheep: pod for sheep in self.sheep.values() if (pod := sheep.pending(target))}
         far = [each for each in self.peers.live() if each.view.unplaced and each.view.target == target]
+        if pin.pool:
+            waits = {sheep: pod for sheep, pod in waits.items() if sheep.slot.pool.name == pin.pool}
+            far = [each for each in far if each.slot.pool.name == pin.pool]
         if not waits and not far:
             return placement
         full = {sheep.slot.pool.name for sheep, pod in waits.items() if pod.unplaced}
