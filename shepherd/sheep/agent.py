@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import math
 import os
+import signal
 import sys
 import tempfile
 from contextlib import suppress
@@ -122,6 +123,7 @@ class Agent:
 
 
 async def main(folder: str, port: str, pod: str, token_hash: str) -> None:
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, os._exit, 0)  # Or the pod shows `Error`.
     try:
         await Agent(Path(folder), pod, token_hash).run(int(port))
     except* (Unavailable, TimeoutError):

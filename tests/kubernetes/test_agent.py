@@ -55,6 +55,11 @@ async def test_the_end_of_a_runner_is_noticed_and_the_agent_ends_with_its_link(a
     await eventually(lambda: agent.process.poll() == 0)
 
 
+def test_an_agent_whose_pod_is_deleted_reports_no_error(agent):
+    agent.process.terminate()
+    assert agent.process.wait() == 0
+
+
 async def test_only_regular_outputs_within_the_limit_are_taken_and_nothing_stays(agent, tmp_path):
     for ticket in "12":
         (outputs := agent.work / ticket / "outputs").mkdir(parents=True)
