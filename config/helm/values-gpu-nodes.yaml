@@ -1,4 +1,4 @@
-# A node in each GPU pod, with bare sheep, which can park. Add it to your own values with another `-f`.
+# A node in each GPU pod, with bare sheep, which can park. Give it with another `-f`, before your own values.
 
 replicas: 2
 resources:

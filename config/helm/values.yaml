@@ -1,5 +1,5 @@
 image: ""                     # made from config/docker/Dockerfile; runners' pods use it too, for their agent
-imagePullSecrets: []          # [{name: ...}], for the nodes and for the runners' images
+imagePullSecrets: []          # [{name: ...}], for this image and for the models' images
 
 replicas: 1                   # more need `database` and `storage` in the config
 
@@ -14,10 +14,10 @@ secrets: {}                   # NAME: value. Each is the variable NAME, and the 
 existingSecret: ""            # or a Secret of your own with such keys
 
 persistence:                  # each node's data root: with the default config, the ledger and all files
-  size: 20Gi
-  storageClass: null
+  size: 20Gi                  # an upgrade can change neither of these
+  storageClass: null          # the cluster's default
 
-service:
+service:                      # there is no TLS: put an ingress in front before you open it up
   type: ClusterIP
   port: 5000
 

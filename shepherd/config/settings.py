@@ -56,9 +56,8 @@ class PodSettings:
     @property
     def has_devices(self) -> bool:
         """Only devices have a vendor in their resource's name."""
-        runner = next((each for each in self.pod.get("containers", ()) if each["name"] == "runner"), {})
-        asked = [*self.resources, str(runner.get("resources"))]
-        return any("/" in text for text in asked) or "resourceClaims" in self.pod
+        own = [each.get("resources") for each in self.pod.get("containers", ()) if each["name"] == "runner"]
+        return any("/" in str(asked) for asked in (*self.resources, *own)) or "resourceClaims" in self.pod
 
 
 POD_KEYS = tuple(key.name for key in fields(PodSettings))

@@ -25,6 +25,7 @@ def render(tmp_path, monkeypatch):
         found = {
             (each["kind"], each["metadata"].get("namespace")): each
             for each in yaml.safe_load_all(done.stdout)
+            if "helm.sh/hook" not in each["metadata"].get("annotations", {})
         }
         (tmp_path / "shepherd.yaml").write_text(found["ConfigMap", None]["data"]["shepherd.yaml"])
         return found, load_settings(tmp_path / "shepherd.yaml")
@@ -60,6 +61,7 @@ def test_rights_and_the_network_policy_follow_the_pools(render):
         "watch pods",
         "delete pods",
         "get pods/log",
+        "get roles",
     }
     [rule] = found["NetworkPolicy", "models"]["spec"]["ingress"]
     nodes = found["StatefulSet", None]["spec"]["template"]["metadata"]["labels"]

@@ -24,7 +24,7 @@ from shepherd.ledger.schema import NEWEST
 from shepherd.sheep.launchers import kubernetes
 from shepherd.sheep.launchers.kubernetes.cluster import Access
 from tests.examples.embedding import embed_directly, fetch_weights
-from tests.fixtures.cluster import HOST, NODE_IMAGE, PATIENCE, REGISTRY, SITE, require_cluster, running
+from tests.fixtures.cluster import CHART, HOST, NODE_IMAGE, PATIENCE, REGISTRY, SITE, require_cluster, running
 from tests.fixtures.minio import minio_binary
 from tests.fixtures.node import write_puppet
 from tests.fixtures.postgres import postgres_binaries
@@ -214,6 +214,14 @@ def test_check_tries_the_cluster_and_the_rights(cluster, node):
     assert not passed and "may not get pods/log in `default`" in detail
 
 
+def test_a_typo_in_the_config_is_named_and_stops_no_node(cluster, node):
+    before = cluster.find("pods", labelSelector="app.kubernetes.io/name")
+    with pytest.raises(AssertionError, match="shep: unknown key"):
+        cluster.run("helm", "upgrade", "one", CHART, "--reuse-values", "--set", "config.pools.gpu.shep=1")
+    assert cluster.find("pods", labelSelector="app.kubernetes.io/name") == before
+    cluster.api("DELETE", "namespaces/default/pods/one-check")
+
+
 def test_a_released_image_has_files_logs_streams_and_cancel_in_a_pod(node):
     files = {"big.bin": os.urandom(40 * 2**20), "folder/č.bin": os.urandom(2**20), "empty": b""}
     job = node.run(do="copy", files=files)
@@ -395,6 +403,18 @@ def test_several_nodes_restart_with_no_failed_request_and_all_stop_for_a_migrati
     told = cluster.run("kubectl", "logs", "two-1", "-c", "upgrade")
     assert told == f"The ledger is about to get format {NEWEST + 1}, so two-0 is stopped.\n"
     assert node.get("/v1/jobs", state="done").json()["jobs"]
+
+
+def test_uninstalling_leaves_no_pod_in_a_pools_own_namespace(cluster):
+    """Not even one that is pending. The nodes cannot delete it: their rights go first."""
+    pools = {"cpu": {"type": "kubernetes", "namespace": "models", "resources": {"nvidia.com/gpu": 2}}}
+    node = cluster.install("three", config={"pools": pools, "models": {"server:1": SERVER}})
+    checked = ["kubectl", "exec", "three-0", "--", "shepherd", "check", "-c", "/etc/shepherd/shepherd.yaml"]
+    assert "would refuse the pod of server:1" in cluster.run(*checked, check=False)  # It is `restricted`.
+    node.submit()
+    until(cluster.runners)
+    cluster.run("helm", "uninstall", "two", "three")
+    until(lambda: not cluster.find("pods"), PATIENCE)
 
 
 def test_no_packet_was_meant_for_anything_outside(cluster):

@@ -74,10 +74,6 @@ def test_a_pods_name_shows_its_node_and_its_version(pool):
     assert manifest(pool())["metadata"]["name"].startswith("node-0-team-m-1-0-")
 
 
-def test_a_pod_in_another_namespace_has_no_owner_since_it_would_be_collected_at_once(pool):
-    assert manifest(pool("namespace: models"))["metadata"]["ownerReferences"] == []
-
-
 @pytest.mark.parametrize(
     ("keys", "kind", "complaint"),
     [

@@ -34,21 +34,34 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- toYaml $found }}
 {{- end }}
 
+{{- define "shepherd.pod" -}}
+{{- $taken := list "containers" "initContainers" "volumes" "imagePullSecrets" "serviceAccountName" "automountServiceAccountToken" }}
+{{- range concat $taken (list "enableServiceLinks" "shareProcessNamespace" "terminationGracePeriodSeconds") }}
+{{- if hasKey $.Values.pod . }}{{ fail (printf "Remove `pod.%s`: the chart sets it. See its values.yaml." .) }}{{ end }}
+{{- end }}
+{{- $own := dict "runAsNonRoot" true "runAsUser" 10001 "runAsGroup" 10001 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $own = merge $own (dict "fsGroup" 10001 "fsGroupChangePolicy" "OnRootMismatch") }}
+{{- mergeOverwrite (dict "securityContext" $own) .Values.pod | toYaml }}
+{{- end }}
+
 {{- define "shepherd.container" -}}
 image: {{ required "Set `image` to one made from config/docker/Dockerfile." .Values.image | quote }}
 terminationMessagePolicy: FallbackToLogsOnError
-envFrom:
-  - secretRef: {name: {{ .Values.existingSecret | default .Release.Name | quote }}}
 env:
   - {name: SHEPHERD_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
   - {name: HOME, value: /var/lib/shepherd}
   - {name: TMPDIR, value: /tmp}
   {{- with .Values.env }}{{ toYaml . | nindent 2 }}{{ end }}
-resources: {{- toYaml .Values.resources | nindent 2 }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "shepherd.nodeContainer" -}}
+{{ include "shepherd.container" . }}
+envFrom: [{secretRef: {name: {{ .Values.existingSecret | default .Release.Name | quote }}}}]
+resources: {{- toYaml .Values.resources | nindent 2 }}
 volumeMounts:
   - {name: config, mountPath: /etc/shepherd, readOnly: true}
   - {name: secrets, mountPath: /etc/shepherd-secrets, readOnly: true}

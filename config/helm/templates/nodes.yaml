@@ -26,22 +26,17 @@ spec:
       shareProcessNamespace: true    # so that something reaps what bare runners leave
       terminationGracePeriodSeconds: {{ add $config.shutdown_grace ($config.shutdown_delay | default 0) 30 }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      {{- $own := dict "runAsNonRoot" true "runAsUser" 10001 "runAsGroup" 10001 "seccompProfile" (dict "type" "RuntimeDefault") }}
-      {{- $own = merge $own (dict "fsGroup" 10001 "fsGroupChangePolicy" "OnRootMismatch") }}
-      {{- range list "containers" "initContainers" "volumes" "imagePullSecrets" "serviceAccountName" "terminationGracePeriodSeconds" "automountServiceAccountToken" "enableServiceLinks" "shareProcessNamespace" }}
-      {{- if hasKey $.Values.pod . }}{{ fail (printf "Remove `pod.%s`: the chart sets it. `volumes` and `imagePullSecrets` are values of their own." .) }}{{ end }}
-      {{- end }}
-      {{- mergeOverwrite (dict "securityContext" $own) .Values.pod | toYaml | nindent 6 }}
+      {{- include "shepherd.pod" . | nindent 6 }}
       {{- if $config.database }}
       initContainers:
         - name: upgrade              # if this image migrates the ledger, it first stops the nodes that run another
           command: [python3, -m, shepherd.node.upgrade, /etc/shepherd/shepherd.yaml]
-          {{- include "shepherd.container" . | nindent 10 }}
+          {{- include "shepherd.nodeContainer" . | nindent 10 }}
       {{- end }}
       containers:
         - name: shepherd
           args: [serve, -c, /etc/shepherd/shepherd.yaml]
-          {{- include "shepherd.container" . | nindent 10 }}
+          {{- include "shepherd.nodeContainer" . | nindent 10 }}
           ports: [{name: http, containerPort: 5000}]
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 3600}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10, failureThreshold: 6}

@@ -16,6 +16,9 @@ metadata: {name: {{ $name | quote }}, namespace: {{ $namespace | quote }}}
 rules:
   {{- if eq $namespace $.Release.Namespace }}
   - {apiGroups: [""], resources: [pods], verbs: [get{{ if $config.database }}, list, delete{{ end }}]}
+  {{- else }}
+  # It owns the runners' pods here, so that uninstalling leaves none.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [{{ $name | quote }}], verbs: [get]}
   {{- end }}
   {{- if hasKey $pools $namespace }}
   - {apiGroups: [""], resources: [pods], verbs: [create, list, watch, delete]}

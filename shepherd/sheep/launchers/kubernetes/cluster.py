@@ -80,6 +80,19 @@ class Cluster:
             self._me = self._me or await self.ask("GET", path_of(*self._name))
         return self._me
 
+    async def owners(self, namespace: str) -> list[Json]:
+        """Of a runner's pod. An owner must share its namespace, so elsewhere it is the chart's Role."""
+        me = await self.me()
+        if namespace == (home := me["metadata"]["namespace"]):
+            return [owned_by(me)]
+        path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/roles/{release_of(me)}.{home}"
+        try:
+            return [owned_by(await self.ask("GET", path))]
+        except Refusal as refusal:
+            if refusal.status not in (403, 404):
+                raise
+            return []
+
     async def close(self) -> None:
         if self._client is not None:
             await self._client.close()
@@ -163,6 +176,16 @@ class Cluster:
 
 def path_of(namespace: str, pod: str = "") -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{pod}".rstrip("/")
+
+
+def owned_by(owner: Json) -> Json:
+    """As its controller: `kubectl drain` refuses to evict a pod that has none."""
+    kind = {key: owner[key] for key in ("apiVersion", "kind")}
+    return kind | {key: owner["metadata"][key] for key in ("name", "uid")} | {"controller": True}
+
+
+def release_of(node: Json) -> str:
+    return str(node["metadata"].get("labels", {}).get("app.kubernetes.io/instance", ""))
 
 
 def label_of(node: Json) -> str:

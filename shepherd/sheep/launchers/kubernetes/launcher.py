@@ -51,6 +51,7 @@ class KubernetesLauncher:
         # The pod holds only the token's hash, so whoever may read pods still cannot join its link.
         token, node = secrets.token_bytes(32), await self.cluster.me()
         manifest = pod_manifest(node, self.pool, spec, server, image, env, hashlib.sha256(token).hexdigest())
+        manifest["metadata"]["ownerReferences"] = await self.cluster.owners(manifest["metadata"]["namespace"])
         pod = Pod(self.cluster, manifest, token, server, self.spawn)
         await pod.create()
         return pod

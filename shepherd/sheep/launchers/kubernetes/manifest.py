@@ -10,7 +10,7 @@ from shepherd.config.settings import PodSettings
 from shepherd.errors import BrokenVersion
 from shepherd.runner.protocol import LOG_NAME
 from shepherd.sheep.launchers.container_options import CACHE, LINK, WORK, runner_variables
-from shepherd.sheep.launchers.kubernetes.cluster import NODE_LABEL, Json, label_of
+from shepherd.sheep.launchers.kubernetes.cluster import NODE_LABEL, Json, label_of, release_of
 from shepherd.sheep.launchers.launcher import LaunchSpec, ServerSpec, filled
 
 AGENT, RUNNER = "agent", "runner"
@@ -34,7 +34,6 @@ def pod_manifest(
     owner = node["metadata"]
     stem = re.sub("[^a-z0-9]+", "-", f"{owner['name']}-{spec.target}".lower())[:52].strip("-")
     name, namespace = f"{stem}-{secrets.token_hex(5)}", pool.namespace or owner["namespace"]
-    release = owner.get("labels", {}).get("app.kubernetes.io/instance", "")
     own = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -61,22 +60,14 @@ def pod_manifest(
     metadata = {
         "name": name,
         "namespace": namespace,
-        "labels": {NODE_LABEL: label_of(node), "shepherd.runner": release},
+        "labels": {NODE_LABEL: label_of(node), "shepherd.runner": release_of(node)},
         "annotations": {
             "shepherd.model": str(spec.target),
             "shepherd.sheep": spec.sheep,
             "kubectl.kubernetes.io/default-container": RUNNER,
         },
-        # Kubernetes takes an owner in another namespace for one that is gone.
-        "ownerReferences": [owned_by(node)] if namespace == owner["namespace"] else [],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(own, dict(pool.pod))}
-
-
-def owned_by(pod: Json) -> Json:
-    """As its controller: `kubectl drain` refuses to evict a pod that has none."""
-    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-    return {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": True}
 
 
 def merged(own: Any, theirs: Any, key: str = "") -> Any:

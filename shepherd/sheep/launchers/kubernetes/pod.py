@@ -13,9 +13,9 @@ from typing import Any
 
 from shepherd.errors import BrokenVersion, Unavailable
 from shepherd.sheep.launchers.kubernetes import status
-from shepherd.sheep.launchers.kubernetes.cluster import DEADLINE, Cluster, Json, Refusal, path_of
+from shepherd.sheep.launchers.kubernetes.cluster import DEADLINE, Cluster, Json, Refusal, owned_by, path_of
 from shepherd.sheep.launchers.kubernetes.link import AgentLink
-from shepherd.sheep.launchers.kubernetes.manifest import RUNNER, agent_port, owned_by
+from shepherd.sheep.launchers.kubernetes.manifest import RUNNER, agent_port
 from shepherd.sheep.launchers.launcher import KEPT_OUTPUT, Exit, Pending, Remote, ServerSpec
 from shepherd.sheep.wire import Kind
 
