@@ -19,13 +19,15 @@ class JobLog:
         self._others = _RateLimit(period, "%d more jobs were done or cancelled within %g s.")
 
     def ended(self, jobs: list[Job]) -> None:
-        failed, others = [job for job in jobs if job.failure], [job for job in jobs if not job.failure]
-        for limit, some in ((self._failures, failed), (self._others, others)):
-            allowed = limit.take(len(some))
-            for job in some[:allowed]:
-                _write(logging.INFO, job)
-            for job in some[allowed:] if logger.isEnabledFor(logging.DEBUG) else ():
-                _write(logging.DEBUG, job)
+        failed = len([job for job in jobs if job.failure])
+        left = {True: self._failures.take(failed), False: self._others.take(len(jobs) - failed)}
+        if any(left.values()) or logger.isEnabledFor(logging.DEBUG):
+            for job in jobs:
+                if left[has_failed := job.failure is not None]:
+                    left[has_failed] -= 1
+                    _write(logging.INFO, job)
+                elif logger.isEnabledFor(logging.DEBUG):
+                    _write(logging.DEBUG, job)
 
 
 class _RateLimit:

@@ -201,6 +201,9 @@ def test_each_job_has_its_own_log(node):
         assert node.get(f"/v1/jobs/{job}/logs").text == f"out {job}\nerr {job}\nchild {job}\n"
     assert node.get(f"/v1/jobs/{job}/logs", tail=2).text == f"err {job}\nchild {job}\n"
     assert f"out {job}" in node.get("/v1/sheep/cpu-0/logs").text
+    lines = node.get("/v1/sheep/cpu-0/logs").text.splitlines(keepends=True)
+    for tail, wanted in ((0, []), (2, lines[-2:]), (len(lines) + 1, lines)):
+        assert node.get("/v1/sheep/cpu-0/logs", tail=tail).text == "".join(wanted)
 
 
 @pytest.mark.parametrize("size", [10, 700_000])

@@ -63,6 +63,12 @@ async def test_a_flood_of_ends_is_summed_up_and_hides_no_failure(caplog):
     }
 
 
+async def test_ends_that_are_told_together_are_logged_in_their_order(caplog):
+    caplog.set_level(logging.INFO, "shepherd")
+    JobLog().ended([done(), done().failed(Failure(FailureKind.LOAD, "It broke."), 0), done()])
+    assert [record.state for record in caplog.records] == ["done", "failed", "done"]
+
+
 @pytest.fixture
 def driver(monkeypatch):
     """Stands in for NVML: a whole GPU, one that shares the host's memory, and one that is lost."""
