@@ -21,13 +21,13 @@ from shepherd.client.errors import (
 )
 from shepherd.client.group import AsyncGroup
 from shepherd.client.job import AsyncJob, AsyncStream, JobView
+from shepherd.client.mapping import content_of, results_in_order, submit_all
 from shepherd.client.records import (
     DeploymentInfo,
     GroupState,
     JobState,
     ModelInfo,
     OnBytes,
-    ResultInfo,
     RollbackInfo,
     SheepInfo,
     UsageInfo,
@@ -259,8 +259,8 @@ class AsyncClient:
         _query(model, options, MapOptions)
         group_id = options.get("id") or new_job_id()
         try:
-            group = await self._group_of(
-                model, each_of(values), json is not None, {**options, "id": group_id}
+            group = await submit_all(
+                self, model, each_of(values), json is not None, {**options, "id": group_id}
             )
             if group is None:
                 return
@@ -270,10 +270,10 @@ class AsyncClient:
                 with suppress(ShepherdError):
                     await self.request("POST", f"/v1/groups/{group_id}/cancel", patient=False)
             raise
-        async with aclosing(_in_turn(group)) as results:
+        async with aclosing(results_in_order(group)) as results:
             async for result in results:
                 try:
-                    yield await self._content(group, result)
+                    yield await content_of(self, group, result)
                 except ShepherdError as error:
                     if not (return_exceptions and (isinstance(error, JobFailed) or result["job"] is None)):
                         raise
@@ -470,66 +470,8 @@ class AsyncClient:
                 return
             limit, size = None if limit is None else limit - len(page[kind]), _PAGE
 
-    async def _group_of(
-        self, model: str, values: AsyncGenerator[Any, None], are_json: bool, options: Mapping[str, Any]
-    ) -> AsyncGroup | None:
-        """One list, if a list can hold them all. Bytes, files and long texts take a request each."""
-        with ItemsFile(self._transport.wire) as written:
-            async for value in values:
-                # A list would send a JSON string as text.
-                if isinstance(value, str) == are_json or not await written.add_if_short({"input": value}):
-                    break
-            else:
-                return await self.submit_group(model, written.rewound(), **options) if written.count else None
-            group, number = await self.submit_group(model, open=True, **options), 0
-
-            async def add(value: Any) -> None:
-                nonlocal number
-                number += 1
-                query = {"group": group.id, "name": number, "id": None}
-                await self._send("/v1/jobs", query, Json(value) if are_json else value)
-
-            # If an earlier call with this id has sent them, the node checks that they are the same.
-            for item in written.items():
-                await add(item["input"])
-        await add(value)
-        async for value in values:
-            await add(value)
-        if (await group.close()).total != number:
-            message = f"The id `{group.id}` is that of a group of {group.total} inputs, not {number}."
-            raise ShepherdError(f"{message} Choose another.", code="id_in_use")
-        return group
-
-    async def _content(self, group: AsyncGroup, result: ResultInfo) -> bytes:
-        if result["job"] is None:
-            message = f"Group `{group.id}` was cancelled before item {result['name']} could run."
-            raise ShepherdError(message, code="job_cancelled")
-        if result["output"] is not None:
-            return str(result["output"]).encode()
-        if (result["url"] or "").endswith("/result"):
-            return (await self.request("GET", f"/v1/jobs/{check_job_id(result['job'])}/result")).content
-        return await (await self.job(result["job"])).result()
-
     def _job(self, reply: AsyncReply) -> AsyncJob:
         return AsyncJob(self._transport, reply.json("history"))
-
-
-async def _in_turn(group: AsyncGroup) -> AsyncGenerator[ResultInfo, None]:
-    """Of items that are named by their numbers. One that is retried meanwhile leaves a gap, until it ends."""
-    given = 0
-    while True:
-        async with aclosing(group.results(raw=True)) as results:
-            async for result in results:
-                if (number := int(result["name"])) > given + 1:
-                    break
-                if number > given:
-                    given = number
-                    yield result
-        if given == group.total:
-            return
-        ended_at = group.info["finished_at"]
-        if (await group.refresh()).info["finished_at"] == ended_at:
-            raise ShepherdError(f"Item {given + 1} of group `{group.id}` was deleted.", code="unknown_job")
 
 
 def _query(
