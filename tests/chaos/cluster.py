@@ -132,7 +132,8 @@ class Cluster:
             _write_witness(node.models, target)
         for version in "12":
             _write_witness(node.folder / "deep", f"{DEEP_MODEL}:{version}")
-        pool = {"type": "docker" if self.engine else "bare", "sheep": 2 if shared else 3, "parked": 7}
+        kinds = ["bare", "docker"] if self.engine else "bare"  # The HTTP servers are processes either way.
+        pool = {"type": kinds, "sheep": 2 if shared else 3, "parked": 7}
         models = {"*": {"attempts": ATTEMPTS, "pools": ["cpu"]}, DEEP_MODEL: {"pools": ["deep"]}}
         for target in (f"{HTTP_MODEL}:1", f"{GATEWAY_MODEL}:1"):
             models[target] = {
@@ -140,12 +141,11 @@ class Cluster:
                 "command": [sys.executable, self.server, target, "{port}"],
                 "paths": ["/v1/*"],
                 "max_in_flight": 4,
-                "pools": ["deep" if self.engine else "cpu"],
             }
         return node.configure(
             node=node.folder.name,
             storage={**storage_section(self.s3), "inline_below": INLINE_BELOW},
-            pools={"cpu": pool, "deep": {"type": "bare", "models_dir": "deep", "parked": 3}},
+            pools={"cpu": pool, "deep": {"type": "bare", "models_dir": "deep"}},
             models=models,
             scheduler={"max_wait": 0.5},
             shutdown_grace=1,

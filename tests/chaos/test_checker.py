@@ -1,11 +1,13 @@
 """Each of the checker's rules can fail, and lets pass what the contract allows."""
 
+import hashlib
 import json
 
 import pytest
 
 from tests.chaos.checker import Outcome, check
 from tests.chaos.faults import Fault
+from tests.chaos.gateway import chat_violation
 from tests.chaos.orders import Order
 from tests.chaos.record import Answer, Record, Sighting, Story
 from tests.chaos.speech import log_violation, read_stream, stream_violation
@@ -106,3 +108,13 @@ def test_a_log_holds_its_own_run_and_no_other_job():
     assert log_violation("a", nonce, own) is None
     assert "lines of ['b']" in log_violation("a", nonce, f"{own}began b {nonce}\n")
     assert "lacks" in log_violation("a", "0" * 16, own)
+
+
+def test_a_chat_that_ends_in_success_must_be_the_committed_answer_to_its_request():
+    statement = json.dumps({"job": "a", "input": hashlib.sha256(b"hello").hexdigest()}).encode()
+    whole = b"data: %s\n\ndata: [DONE]\n\n" % statement
+    assert chat_violation("a", b"hello", b": waiting\n\n" + whole, whole) is None
+    assert "its result is None" in chat_violation("a", b"hello", whole, None)
+    assert "its result is" in chat_violation("a", b"hello", b"data: [DONE]\n\n", whole)
+    assert "was answered with" in chat_violation("b", b"hello", whole, whole)
+    assert "was answered with" in chat_violation("a", b"goodbye", whole, whole)

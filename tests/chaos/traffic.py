@@ -1,6 +1,7 @@
 """Sends the orders in waves, with the faults, deployments, groups and chats spread evenly among them."""
 
 import asyncio
+import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ _WIDTHS = {6: 1, 48: 3, 160: 4}
 """Callers at once. With few, jobs go straight to idle sheep; with many, they queue."""
 _WAVE = 200
 _CHAT_EVERY = 50
+_TELL_EVERY = 50_000
 _STRAGGLER_AFTER = 0.3
 """A caller that waits this long makes room for another, so that one outage does not halt all traffic."""
 _MOST_CALLERS = 400
@@ -58,6 +60,8 @@ class Traffic:
             if fault:
                 await places[fault.place].acquire()
             for number in range(start, end):
+                if number and number % _TELL_EVERY == 0:
+                    print(f"{number:,} sent; violated: {[*self._record.violations]}", file=sys.stderr)
                 if number % _WAVE == 0:
                     width = pick(self._random, _WIDTHS)
                 if number % deploy_every == deploy_every - 1:
