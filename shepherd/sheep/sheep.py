@@ -62,8 +62,9 @@ class Planner(Protocol):
     def keeps_warm(self, target: Target) -> bool: ...
 
     def deployed(self, target: Target) -> Deployed | None: ...
-    def wants(self, target: Target) -> bool:
-        """Whether any job, deployment or `min_warm` waits for it."""
+
+    def wants(self, slot: Slot, target: Target) -> bool:
+        """Whether a job that this sheep may run, a deployment or `min_warm` waits for it."""
 
     async def reserve(self, target: Target) -> bool:
         """Whether the switch that it has just begun is still needed, now that other nodes know."""
@@ -433,7 +434,8 @@ class Sheep:
         allowed = _TRIAL_LINGERS if target.trial else self._settings(target).idle_timeout
         if self.slot.pool.pods:
             if self._is_unplaced(target):
-                return not self._planner.wants(target) or time.monotonic() > self._gave_way_at + _TO_GET_ROOM
+                wanted = self._planner.wants(self.slot, target)
+                return not wanted or time.monotonic() > self._gave_way_at + _TO_GET_ROOM
             allowed = allowed or POD_IDLE_TIMEOUT
         if allowed is None or self._planner.keeps_warm(target):
             return False

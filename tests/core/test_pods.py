@@ -114,6 +114,19 @@ async def test_a_pending_pod_leaves_its_job_to_a_free_sheep_of_another_pool_and_
 
 
 @on_a_fake_clock
+async def test_a_pending_pod_is_withdrawn_when_only_jobs_for_another_pool_are_left():
+    async with cluster(gpus=0, own={"type": "docker"}) as farm:
+        farm.flock.drain(farm.flock.sheep["own-0"], True)
+        await farm.queue("m:1", pin=Pin("own"))
+        [far] = await farm.queue("m:1", pin=Pin("cloud"))
+        await asyncio.sleep(5)
+        assert len(farm.pods) == 1
+        await farm.ledger.cancel(far.key)
+        await asyncio.sleep(5)
+        assert farm.pods == []
+
+
+@on_a_fake_clock
 async def test_a_pod_that_is_not_used_goes():
     async with cluster(gpus=1) as farm:
         await farm.run()

@@ -128,9 +128,10 @@ class Dispatcher:
     def keeps_warm(self, target: Target) -> bool:
         return target in self.warm
 
-    def wants(self, target: Target) -> bool:
-        probed = any(line.target == target for line in self._probes.open.values())
-        return probed or target in self.warm or target in self._lines.targets
+    def wants(self, slot: Slot, target: Target) -> bool:
+        lines = [*self._lines.of(target), *self._probes.open.values()]
+        pins = [line.pin for line in lines if line.target == target]
+        return target in self.warm or any(pin.allows(slot.pool.name, slot.node, slot.id) for pin in pins)
 
     async def reserve(self, target: Target) -> bool:
         return await self._peers.reserve(target)
