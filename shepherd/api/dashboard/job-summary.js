@@ -12,7 +12,7 @@ import {
 } from "./widgets.js";
 
 export const FAILURES = {
-  input: "The model refused the input",
+  input: "The input could not be used",
   model: "The model failed",
   load: "The version could not be loaded",
   crash: "The runner crashed",
