@@ -15,7 +15,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--nodes", type=int, choices=[1, 3], help="default: one, and then three")
     parser.add_argument("--sheep", choices=["bare", "docker"], help="default: bare, and then docker")
-    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument(
+        "--jobs", type=int, default=100_000, help="callers; groups and others add half as many"
+    )
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a random one")
     options = parser.parse_args()

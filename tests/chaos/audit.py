@@ -34,8 +34,10 @@ async def audit(cluster, client, record, faults, random):
     )
     items = [job["id"] async for job in client.listed("&items=1&files=0")]
     runs_of_items = {job: runs.pop(job, ()) for job in items}
+    record.counts["jobs in the ledger at the end"] = len(items)
     await _for_each(record.bulks, lambda bulk: audit_bulk(client, record, bulk, runs_of_items))
     async for document in client.listed("&items=0"):
+        record.counts["jobs in the ledger at the end"] += 1
         if document["model"] in UNORDERED:
             runs.pop(document["id"], None)
             continue

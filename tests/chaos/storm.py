@@ -22,7 +22,7 @@ from tests.chaos.record import Record
 from tests.chaos.traffic import Traffic
 
 _SHOWN_PER_RULE = 5
-_ROOM_PER_JOB = 5000
+_ROOM_PER_JOB = 4000
 
 
 @dataclass
