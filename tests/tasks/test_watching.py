@@ -94,6 +94,7 @@ def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(node
     barn, front, relay = nodes
     job = barn.begin('gate("go")', snapshot=f"{barn.model}:late")
     barn.reach(job, "go")
+    sheep = barn.job(job)["sheep"]
 
     def published():
         return docker_client.api.images(f"{barn.model}:late")
@@ -102,7 +103,9 @@ def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(node
     try:
         assert front.post(f"/v1/jobs/{job}/cancel").ok
         barn.open(job, "go")
-        until(lambda: "Waiting for an outage" in barn.log() or published())
+        until(lambda: f"container as {barn.model}:late" in barn.get(f"/v1/sheep/{sheep}/logs").text)
+        waits = barn.log().count("Waiting for an outage")  # The count of its usage may wait already.
+        until(lambda: barn.log().count("Waiting for an outage") > waits or published())
     finally:
         relay.restore()
     until(lambda: front.job(job)["container"])
