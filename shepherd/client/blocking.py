@@ -4,6 +4,7 @@ Such a coroutine never suspends, so one `send` takes it to its end, with no even
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
@@ -12,7 +13,7 @@ from shepherd.client.client import AsyncClient
 from shepherd.client.group import AsyncGroup, GroupView
 from shepherd.client.job import AsyncJob, AsyncStream, JobView
 from shepherd.client.records import FileInfo
-from shepherd.client.transport import AsyncReply
+from shepherd.client.transport import AsyncReply, Transport
 from shepherd.client.wire import BlockingWire, Wire
 
 P = ParamSpec("P")
@@ -42,6 +43,13 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _named_after(method: Callable[..., Any], blocking: Callable[..., Any]) -> Callable[..., Any]:
+    """With no `__wrapped__`, by which `mock` and others would take it for an async method."""
+    own = vars(functools.update_wrapper(blocking, method))
+    own["__signature__"] = inspect.signature(own.pop("__wrapped__"))
+    return blocking
+
+
 @overload
 def _call(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]: ...
 @overload
@@ -49,11 +57,10 @@ def _call(
     method: Callable[Concatenate[Any, P], Awaitable[T]], wrap: Callable[[T], W]
 ) -> Callable[Concatenate[Any, P], W]: ...
 def _call(method: Callable[..., Any], wrap: Callable[[Any], Any] = _same) -> Callable[..., Any]:
-    @functools.wraps(method)
     def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
         return wrap(_run(method(self._twin, *arguments, **options)))
 
-    return call
+    return _named_after(method, call)
 
 
 @overload
@@ -65,7 +72,6 @@ def _iterate(
     method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]], wrap: Callable[[T], W]
 ) -> Callable[Concatenate[Any, P], Iterator[W]]: ...
 def _iterate(method: Callable[..., Any], wrap: Callable[[Any], Any] = _same) -> Callable[..., Any]:
-    @functools.wraps(method)
     def iterate(self: Any, /, *arguments: Any, **options: Any) -> Iterator[Any]:
         values = method(self._twin, *arguments, **options)
         try:
@@ -76,7 +82,7 @@ def _iterate(method: Callable[..., Any], wrap: Callable[[Any], Any] = _same) -> 
         finally:
             _run(values.aclose())
 
-    return iterate
+    return _named_after(method, iterate)
 
 
 class Reply:
@@ -206,9 +212,20 @@ class Group(GroupView, _Handle):
     lines = _iterate(AsyncGroup.lines)
 
 
-class _Twin(AsyncClient):
+class _Connection(AsyncClient):
     def _wire(self) -> type[Wire]:
         return BlockingWire
+
+
+class _Twin(AsyncClient):
+    """Makes its requests through the client's own `request`, which a subclass may have overridden."""
+
+    def __init__(self, client: "Client") -> None:
+        self._client = client
+        self._transport = client._transport
+
+    async def request(self, *arguments: Any, **options: Any) -> Any:
+        return self._client.request(*arguments, **options)
 
 
 class Client:
@@ -229,10 +246,15 @@ class Client:
         timeout: float = 30,
         on_retry: Callable[[str], None] | None = None,
     ) -> None:
-        self._twin = _Twin(
+        self._transport: Transport = _Connection(
             url, token, patience=patience, first_patience=first_patience, timeout=timeout, on_retry=on_retry
-        )
-        self.url = self._twin.url
+        )._transport
+        self.url = self._transport.url
+
+    @property
+    def _twin(self) -> _Twin:
+        """One for each call. A kept one would form a cycle, and hold a dropped client's connections open."""
+        return _Twin(self)
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"

@@ -167,8 +167,12 @@ class AsyncClient:
         query = _query(model, options, wait=min(wait, LONGEST_WAIT) or None)
         job = self._job(await self._send("/v1/jobs", query, inputs, json, on_bytes))
         if (left := deadline - time.monotonic()) > 0:
-            with suppress(WaitTimeout):
-                await job.wait(left)
+            try:
+                with suppress(WaitTimeout):
+                    await job.wait(left)
+            except Unreachable as error:  # The caller has no handle yet, and must not submit a second job.
+                error.job_id, error.in_doubt = job.id, True
+                raise
         return job
 
     async def job(self, job_id: str) -> AsyncJob:

@@ -150,6 +150,20 @@ def test_a_wait_ends_on_time_while_the_node_is_away(connect, client, node):
     assert isinstance(raised.value.__cause__, Unreachable)
 
 
+def test_a_submission_that_loses_the_node_while_it_waits_names_its_job(connect, client, node, pauses):
+    def accept_and_vanish(exchange, number):
+        if number == 1:
+            exchange.path = exchange.path.replace("wait=10", "wait=0")
+            exchange.answer(*exchange.ask(node))
+
+    with scripted(accept_and_vanish) as proxy, pytest.raises(Unreachable) as raised:
+        connect(proxy.url, patience=0.2).submit(
+            "talker:1", params=steps(("gate", "never")), id="lost", wait=600
+        )
+    client.job("lost").cancel()
+    assert (raised.value.in_doubt, raised.value.job_id) == (True, "lost")
+
+
 def test_a_silent_node_is_given_up(connect, node):
     node.process.send_signal(signal.SIGSTOP)
     os.waitpid(node.process.pid, os.WUNTRACED)

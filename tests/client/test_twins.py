@@ -1,13 +1,14 @@
 """What is particular to either client. All else is tested against both."""
 
 import asyncio
+import inspect
 import threading
 
 import pytest
 
 import shepherd.client
 from shepherd.client import AsyncClient, Client, JobCancelled
-from tests.client.rig import steps
+from tests.client.rig import scripted, steps
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +56,29 @@ def test_client_keeps_its_connection(client, monkeypatch):
     monkeypatch.delattr("urllib3.util.connection.create_connection")
     job = client.submit("talker:1", "x")
     assert (job.result(), job.delete(), client.predict("talker:1", "y")) == (b"X", None, b"Y")
+
+
+def test_a_subclass_that_overrides_request_sees_the_calls_of_other_methods(client, node):
+    class Stamped(Client):
+        def request(self, method, path, query=None, *, headers=None, **options):
+            return super().request(method, path, query, headers={"X-Team": "a", **(headers or {})}, **options)
+
+    job = client.submit("talker:1", "x")
+    with (
+        scripted(lambda each, _: each.answer(*each.ask(node)[:2])) as proxy,
+        Stamped(proxy.url, "") as stamped,
+    ):
+        assert stamped.job(job.id).id == next(stamped.jobs(limit=1)).id == job.id
+        assert stamped.models() and stamped.sheep() and stamped.deployments() == []
+    assert [each.headers["X-Team"] for each in proxy.seen] == ["a"] * 5
+
+
+@pytest.mark.parametrize("name", ["Client", "Job", "Reply"])
+def test_no_blocking_method_passes_for_an_async_one(name):
+    """`mock` and tracing libraries unwrap a method to choose between a plain and an async stand-in."""
+    methods = inspect.getmembers(getattr(shepherd.client, name), inspect.isfunction)
+    inner = [inspect.unwrap(method) for _, method in methods]
+    assert not [
+        each for each in inner if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+    ]
+    assert list(inspect.signature(Client.predict).parameters)[:3] == ["self", "model", "inputs"]
