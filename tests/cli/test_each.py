@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.client.rig import open_gate, steps
+from shepherd.client import Client
+from tests.client.rig import open_gate, running_node, scripted, steps
 from tests.fixtures.support import started, until
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -159,6 +160,19 @@ def test_each_runs_jobs_form_a_group_and_an_idle_rerun_makes_none(each, client):
     write({"in/sub/b": "b"})
     assert client.group(each("talker:1", "in")["group"]).total == 1
     assert each("talker:1", "in")["group"] is None
+
+
+def test_a_webhook_hears_of_the_runs_jobs_and_not_of_their_group(cli, tmp_path_factory):
+    write({"in/a": "a", "in/b": "b"})
+    with scripted(lambda exchange, _: exchange.answer(200)) as receiver:
+        hook = f"{receiver.url}/hooks/"
+        webhooks = {"allow": [hook], "secret": "whsec_Y291bnRpbmctc2hlZXAtYXQtbmlnaHQ="}
+        with running_node(tmp_path_factory.mktemp("own"), webhooks=webhooks) as node, Client(node.url) as own:
+            cli("submit", "talker:1", "in", "--each", "-o", "out", "--webhook", hook, SHEPHERD_URL=node.url)
+            next(own.groups()).wait()
+            last = own.submit("talker:1", "last", webhook=hook).id.encode()
+            until(lambda: len(receiver.seen) >= 3 and any(last in call.body for call in receiver.seen))
+    assert [json.loads(call.body)["type"] for call in receiver.seen] == ["job.done"] * 3
 
 
 def test_a_journal_from_before_groups_resumes(each, client):

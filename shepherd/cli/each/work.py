@@ -26,7 +26,8 @@ from shepherd.errors import Malformed
 from shepherd.jobs import Reference
 from shepherd.names import check_file_name, check_job_id
 
-_SHARED = ("params", "priority", "timeout", "pool", "path", "webhook")
+_SHARED = ("params", "priority", "timeout", "pool", "path")
+"""Not `webhook`: its receiver expects jobs, and each job carries it."""
 
 _POLL = 5.0
 _CODES_OF_ONE_FILE = ("too_large", "upload_stalled", "unknown_job", "unknown_file", "not_found")
