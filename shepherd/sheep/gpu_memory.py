@@ -65,7 +65,9 @@ class GpuMemory:
             asleep = max(len(slot.gpus) * GiB, total // 10)
             allowed = sum(asleep if runner.can_sleep else runner.gpu_memory or 0 for runner in alive)
             excess = used - account.others - allowed - wakes * account.spared  # It may be the waker's own.
-            if (need and need <= total - used) or (excess <= _NOISE and not slot.shares_gpus):
+            # A desktop's use comes and goes. Beside a parked runner, its allowance takes that up.
+            noise = _NOISE if need or alive else asleep // 2
+            if (need and need <= total - used) or (excess <= noise and not slot.shares_gpus):
                 account.spared = max(excess, 0)
                 break
             if time.monotonic() >= account.due:

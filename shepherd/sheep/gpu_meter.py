@@ -54,7 +54,7 @@ def _read(uuid: str) -> Reading:
     with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
         memory = pynvml.nvmlDeviceGetMemoryInfo(device)
         reading.used, reading.total = memory.used, memory.total
-    with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+    with suppress(pynvml.NVMLError):  # Drivers refuse this in many ways, for a GPU that works.
         reading.utilization = pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100
     with suppress(pynvml.NVMLError):
         reading.processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(device))

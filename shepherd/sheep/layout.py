@@ -93,10 +93,12 @@ def _describe(index: int) -> list[Gpu]:
 
 
 def _identify(handle: object, index: int) -> Gpu:
-    memory = None
+    name, memory = "NVIDIA GPU", None
+    with suppress(UnicodeDecodeError):  # Some drivers for WSL give garbage.
+        name = pynvml.nvmlDeviceGetName(handle)
     with suppress(pynvml.NVMLError):
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-    return Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory)
+    return Gpu(index, pynvml.nvmlDeviceGetUUID(handle), name, memory)
 
 
 def _is_sliced(handle: object) -> bool:

@@ -3,6 +3,8 @@
  * Its state is the folder $PRETEND_DRIVER, so that processes and containers share it:
  *   devices  a line for each card or slice: UUID, MiB (0 if it tells none), kind, and a slice's card
  *   error    what nvmlInit returns
+ *   refusal  what the call for the utilization returns
+ *   garbled  names are not UTF-8
  *   lag      for how many readings the memory of a dead process stays in use
  *   leak, corrupt, stray   faults: cuMemFree frees nothing; copies change a byte; all GPUs are visible
  *   held-*   an allocation, which its owner keeps locked. It grows by a byte with each reading after that
@@ -78,9 +80,9 @@ static Block *hold(Device *device, bytes size) {
 int nvmlInitWithFlags(int flags) { return setting("error"); }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetUUID(Device *device, char *out, unsigned size) { return !strcpy(out, device->uuid); }
-int nvmlDeviceGetName(Device *device, char *out, unsigned size) { return !strcpy(out, "Pretend"); }
+int nvmlDeviceGetName(Device *device, char *out, unsigned size) { return !strcpy(out, setting("garbled") ? "\xf8" : "Pretend"); }
 int nvmlDeviceGetMinorNumber(Device *device, unsigned *out) { return *out = device - devices, 0; }
-int nvmlDeviceGetUtilizationRates(Device *device, unsigned *out) { return NOT_SUPPORTED; }
+int nvmlDeviceGetUtilizationRates(Device *device, unsigned *out) { return setting("refusal") ?: NOT_SUPPORTED; }
 int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *out) { return *out = 7, 0; }
 
 int nvmlDeviceGetCount_v2(unsigned *out) {

@@ -109,3 +109,9 @@ def test_a_driver_that_hangs_is_an_error_and_not_a_machine_with_no_gpus(monkeypa
     with pytest.raises(ConfigError, match="The NVIDIA driver hangs"):
         discover_gpus()
     released.set()
+
+
+def test_a_card_whose_name_is_garbled_is_found(here):
+    driver = here(24_000)
+    driver.set("garbled")
+    assert [(gpu.uuid, gpu.name) for gpu in discover_gpus()] == [(driver.cards[0], "NVIDIA GPU")]

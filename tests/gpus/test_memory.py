@@ -2,8 +2,11 @@
 
 import shutil
 
+import pynvml
 import pytest
 
+from shepherd.config.settings import MiB
+from shepherd.sheep.gpu_meter import GpuMeter
 from tests.fixtures.support import ROOT
 
 
@@ -78,6 +81,22 @@ def test_memory_that_another_program_has_taken_delays_one_load_and_no_more(on_a_
     with driver.used_by_another(0, 5000):
         assert (run(node, "2323"), node.loads()) == (["2"], 3)
     assert node.log().count("going on with") == 1
+
+
+def test_a_desktop_whose_use_varies_delays_no_load(on_a_card, driver):
+    node = on_a_card(LARGE, LARGE)
+    run(node, "1")
+    with driver.used_by_another(0, 800):
+        run(node, "2")
+    assert "going on with" not in node.log()
+
+
+@pytest.mark.parametrize("code", [pynvml.NVML_ERROR_INVALID_ARGUMENT, pynvml.NVML_ERROR_UNKNOWN])
+async def test_memory_is_read_however_the_utilization_is_refused(here, code):
+    driver = here([10_000])
+    driver.set("refusal", code)
+    (reading,) = (await GpuMeter().read(driver.slices, 60)).values()
+    assert (reading.total, reading.utilization) == (10_000 * MiB, None)
 
 
 def test_on_a_shared_gpu_a_neighbours_memory_is_no_reason_to_stop_a_runner(on_a_card):
