@@ -4,12 +4,11 @@ from shepherd.scheduling.eviction import least_needed
 from shepherd.scheduling.planning import plan
 from shepherd.scheduling.profile import Profile
 from shepherd.scheduling.shares import Dealer, Shares, weights_by_version
-from shepherd.scheduling.views import Assignment, Contests, Demand, Line, Policy, SheepState, SheepView, Warm
+from shepherd.scheduling.views import Assignment, Demand, Line, Policy, SheepState, SheepView, Warm
 from shepherd.scheduling.waiting import Outlook, position
 
 __all__ = [
     "Assignment",
-    "Contests",
     "Dealer",
     "Demand",
     "Line",

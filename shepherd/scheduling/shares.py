@@ -108,6 +108,8 @@ class _Contest:
     queued: Counter[Party] = field(default_factory=Counter)
     use: dict[Party, float] = field(default_factory=dict)
     """How many sheep each is using."""
+    free: set[Party] = field(default_factory=set)
+    """Who has work that no `max_concurrency` holds back."""
 
     def weights(self, of_owners: Mapping[str, float]) -> dict[Party, float]:
         """An owner's groups also get whatever its single jobs leave unused."""
@@ -124,8 +126,19 @@ class _Contest:
     def rates(self, weight: Mapping[Party, float], standing: Mapping[Party, float]) -> dict[Party, float]:
         """How fast standings rise. Who has all that it wants keeps pace with the least served who waits."""
         rates = {party: self.use.get(party, 0.0) / weight[party] for party in weight}
-        _, pace = min((standing[party], rates[party]) for party in self.queued)
-        return {party: rate if party in self.queued else max(rate, pace) for party, rate in rates.items()}
+        waiting = {party: (standing[party], rates[party]) for party in self.queued}
+        of_all = min(waiting.values())
+        of_free = min((waiting[party] for party in self.free if party in waiting), default=of_all)
+        for party in rates.keys() - waiting.keys():
+            _, pace = of_free if party in self.free else of_all
+            rates[party] = max(rates[party], pace)
+        return rates
+
+    def admit(self, standing: dict[Party, float], before: Collection[Party]) -> None:
+        """Who is held back falls behind the rest. A newcomer who is not gets no part in that credit."""
+        if (stayed := self.free.intersection(before)) and (new := self.free - stayed):
+            start = min(standing[party] for party in stayed & self.queued.keys() or stayed)
+            standing.update({party: max(standing[party], start) for party in new})
 
 
 class Shares:
@@ -133,24 +146,31 @@ class Shares:
 
     def __init__(self) -> None:
         self._standings: dict[tuple[str, int], Standings[Party]] = {}
-        self._rates: list[tuple[Standings[Party], Party, float]] = []
+        self._rates: dict[tuple[str, int], dict[Party, float]] = {}
         self._counted_to = 0.0
 
     def update(
-        self, now: float, demand: Sequence[Demand], flock: Sequence[SheepView], weights: Mapping[str, float]
+        self,
+        now: float,
+        demand: Sequence[Demand],
+        flock: Sequence[SheepView],
+        weights: Mapping[str, float],
+        max_concurrency: Mapping[str, int],
     ) -> Contests:
         """Call this whenever the sheep's work changes. Once nothing waits, nobody owes anything."""
-        for standings, party, rate in self._rates:
-            standings.of[party] += rate * (now - self._counted_to)
-        self._counted_to, self._rates = now, []
-        contests = _contests(demand, flock)
+        for key, rates in self._rates.items():
+            for party, rate in rates.items():
+                self._standings[key].of[party] += rate * (now - self._counted_to)
+        before, self._counted_to, self._rates = self._rates, now, {}
+        contests = _contests(demand, flock, max_concurrency)
         self._standings = {key: self._standings.get(key) or Standings() for key in contests}
         claimants = {}
         for key, contest in contests.items():
             standings, weight = self._standings[key], contest.weights(weights)
             standings.level(weight)
             standings.forgive(weight)
-            self._rates += [(standings, *each) for each in contest.rates(weight, standings.of).items()]
+            contest.admit(standings.of, before.get(key, ()))
+            self._rates[key] = contest.rates(weight, standings.of)
             if len(weight) > 1:
                 versions = Counter(party for parties in contest.parties.values() for party in parties)
                 claimants[key] = {
@@ -181,7 +201,9 @@ def weights_by_version(
     return found
 
 
-def _contests(demand: Sequence[Demand], flock: Sequence[SheepView]) -> dict[tuple[str, int], _Contest]:
+def _contests(
+    demand: Sequence[Demand], flock: Sequence[SheepView], max_concurrency: Mapping[str, int]
+) -> dict[tuple[str, int], _Contest]:
     """One for each pool and priority that has a queue."""
     pool_of = {sheep.id: sheep.pool for sheep in flock}
     pools = {
@@ -200,6 +222,11 @@ def _contests(demand: Sequence[Demand], flock: Sequence[SheepView]) -> dict[tupl
             for party, count in sheep.serves:
                 contest.parties[sheep.target].add(party)
                 contest.use[party] = contest.use.get(party, 0.0) + count / jobs
+    held = Counter(sheep.target.model for sheep in flock if sheep.target)
+    for contest in contests.values():
+        for target, parties in contest.parties.items():
+            if held[target.model] < max_concurrency.get(target.model, math.inf):
+                contest.free |= parties
     return contests
 
 

@@ -225,7 +225,8 @@ class Simulation:
         self._claim_all()
         demand = self.queue.demand()
         flock = self.view()
-        policy = replace(self.policy, contests=self._shares.update(self.now, demand, flock, self._weights))
+        contests = self._shares.update(self.now, demand, flock, self._weights, self.policy.max_concurrency)
+        policy = replace(self.policy, contests=contests)
         self.queue.weights = weights_by_version(demand, self._weights)
         if self._planner:
             assignments = self._planner(self.now, demand, flock, self.profiles, policy)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from shepherd.jobs import Party
+from shepherd.jobs import Party, Target
 from shepherd.scheduling import Policy, shares
 from tests.scheduling.scenes import A, B, C
 from tests.scheduling.simulator import Costs, Job, Sheep, Simulation
@@ -56,3 +56,19 @@ def test_newcomer_gets_no_credit_from_a_long_job_that_runs_beside():
     jobs = [Job(C, 0, party=EVE), *bulk(A, ANN), *bulk(B, BOB, at=400)]
     play(4, jobs, until=800, third=1000)
     assert anns_part(jobs, since=400) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("earlier", [0, 1], ids=["new", "back"])
+def test_newcomer_gets_no_credit_from_an_owner_whom_a_limit_holds_back(earlier):
+    jobs = bulk(C, EVE) + bulk(A, ANN) + bulk(B, BOB, count=20 * earlier) + bulk(B, BOB, at=400)
+    play(4, jobs, until=700, max_concurrency={"c": 1})
+    assert anns_part(jobs, since=400) == pytest.approx(0.5, abs=0.05)
+
+
+def test_nor_does_an_owner_who_has_had_all_it_wanted():
+    limited = Target("limited", "1")
+    jobs = [*bulk(limited, EVE), *bulk(A, ANN), Job(C, 0, party=BOB), *bulk(B, BOB, at=396)]
+    costs = {limited: Costs(1, 5), A: Costs(1, 5), B: Costs(1, 5), C: Costs(1, 410)}
+    flock = [Sheep(f"gpu-{number}") for number in range(8)]
+    Simulation(flock, costs, Policy(max_concurrency={"limited": 1}), tick=2).run(jobs, until=650)
+    assert anns_part(jobs, since=400) == pytest.approx(0.5, abs=0.03)

@@ -193,7 +193,7 @@ class Dispatcher:
         demand = [wanted for wanted in (*self._demand.values(), *probes) if wanted.sheep]
 
         flock, weights = self._views(), self._weights()
-        policy = self._policy(demand, self._shares.update(now, demand, flock, weights))
+        policy = self._policy(now, demand, flock, weights)
         self._outlook = outlook = Outlook(now, demand, flock, self._profiles.known, policy)
         self._wanted = frozenset[str]().union(*{wanted.sheep for wanted in demand})
         self._ledger.writer.claims.weights = scheduling.weights_by_version(demand, weights)
@@ -274,10 +274,13 @@ class Dispatcher:
             if placement.sheep and placement.failure is None
         )
 
-    def _policy(self, demand: Collection[Demand], contests: scheduling.Contests) -> Policy:
+    def _policy(
+        self, now: float, demand: Sequence[Demand], flock: Sequence[SheepView], weights: Mapping[str, float]
+    ) -> Policy:
         targets = {*(wanted.target for wanted in demand), *self.warm}
         limits = {target.model: self._placer.settings(target).max_concurrency for target in targets}
         limited = {name: limit for name, limit in limits.items() if limit}
+        contests = self._shares.update(now, demand, flock, weights, limited)
         return Policy(self._settings().max_wait, limited, self._wishes(self.warm), contests)
 
 
