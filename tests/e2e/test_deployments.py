@@ -201,9 +201,10 @@ def test_a_deployed_image_that_has_been_pruned_asks_for_a_deployment(
     serve, build_model, docker_client, tmp_path
 ):
     node = serve(pool={"parked": 0})
+    other, node.model = node.model, f"pruned-{node.model}"  # Its images outlast this test.
     tag = build_model(write_puppet(tmp_path / "puppet/4", "old"), node.model, "4")
     digest = node.deploy("4").json()["digest"]
-    node.run("1")
+    assert node.post("/v1/predict", {}, model=f"{other}:1").ok
     build_model(write_puppet(tmp_path / "puppet/4", "new"), node.model, "4")
     docker_client.api.remove_image(digest, noprune=True)
     assert f"`shepherd deploy {node.model}:VERSION`" in node.run(None)["error"]["message"]
