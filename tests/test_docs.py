@@ -1,9 +1,12 @@
 """The manual points only at what exists."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
+
+from tests.bench import publish
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,3 +47,9 @@ def test_the_source_files_that_a_page_names_exist(name):
         if not (ROOT / path).exists() and not any((ROOT / "shepherd").rglob(path.rstrip("/")))
     ]
     assert named and missing == []
+
+
+def test_the_tables_of_figures_are_those_of_the_data_file():
+    page, results = publish.PAGE.read_text(), json.loads(publish.DATA.read_text())
+    altered = re.sub(r"(?m)^(\| (Work|Missed) \|.*\n)(\|.*\n)+", r"\1", page)
+    assert altered != page == publish.with_tables(altered, results)

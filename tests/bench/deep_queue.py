@@ -1,4 +1,7 @@
-"""Deep queue: two nodes, one with ten times as many queued jobs as the other, take turns at the same work."""
+"""Deep queue: two nodes, one with ten times as many queued jobs as the other, take turns at the same work.
+
+A rare filter is one that matches no job.
+"""
 
 import asyncio
 import os
@@ -62,7 +65,7 @@ def measure(run: Run) -> Outcome:
 async def _fill(folder: Path, numbers: range) -> None:
     """Through the ledger's own code: HTTP would take several minutes."""
     root = DataRoot(folder / "data")
-    with root.claim() as node_id:
+    with root.claim(None) as node_id:
         async with open_ledger(root.ledger, node_id) as ledger:
             for first in range(0, len(numbers), AT_ONCE):
                 part = [_job(number) for number in numbers[first : first + AT_ONCE]]

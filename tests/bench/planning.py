@@ -1,6 +1,7 @@
 """Planning at scale: many versions on a real node, and a large flock's cold start with pretended runners."""
 
 import asyncio
+import gc
 import json
 import shutil
 import time
@@ -86,7 +87,7 @@ def cold_plan(run: Run) -> Outcome:
         )
         figures += [few, many]
         targets.append(Target(many, few, "<=", 50))
-    stall = Figure("longest stall of the loop", "ms", [asyncio.run(_longest_stall(1000))])
+    stall = Figure("longest stall of the loop", "ms", [_as_in_a_node(1000) for _ in range(run.rounds)])
     return Outcome([*figures, stall], [*targets, Target(stall, Figure("allowed", "ms", [50]), "<=", 1)])
 
 
@@ -99,6 +100,16 @@ def _time_plan(queues: int | None, sheep: int) -> float:
     began = time.thread_time()
     expect("how many sheep a plan moves", len(plan(1, demand, flock, profiles, Policy())), sheep)
     return 1000 * (time.thread_time() - began)
+
+
+def _as_in_a_node(sheep: int) -> float:
+    """`shepherd serve` keeps what its start has built from the collector. Here that is far more."""
+    gc.collect()
+    gc.freeze()
+    try:
+        return asyncio.run(_longest_stall(sheep))
+    finally:
+        gc.unfreeze()
 
 
 async def _longest_stall(sheep: int) -> float:

@@ -53,10 +53,9 @@ def draw(results: dict) -> str:
         top += HEAD + ROW * max(len(figures) for *_, figures in pair) + GAP
     machine = results["machine"]
     notes = [
-        f"Medians of {results['rounds']} on {machine['cores']} cores of {machine['processor']}. "
+        f"Medians on {machine['cores']} cores of {machine['processor']}. "
         "Lines span the rounds. Dashed bars are limits, not peers.",
         "Shepherd and Celery sync every job to disk. Mosec and LitServe keep no jobs.",
-        *(["A quick run: do not quote these figures."] if results["quick"] else []),
     ]
     shapes += [_text(MARGIN, top + 6 + 17 * line, note, "note") for line, note in enumerate(notes)]
     width, height = 2 * PANEL + MARGIN, top + 17 * len(notes) + 10

@@ -16,7 +16,7 @@ PAGE, DATA, PLOT = DOCS / "performance.md", DOCS / "performance.json", DOCS / "i
 CONTESTANTS = ("Shepherd", "Mosec", "LitServe", "Celery", "Ollama")
 RACES = (
     ("No-op jobs a second, 64 callers", "overhead", ""),
-    ("The same, with 100,000 sent to Shepherd as one group", "group", ""),
+    ("The same, with Shepherd's sent as a [group](groups.md) of 100,000", "group", ""),
     ("A no-op job, one caller, ms", "latency", " p50"),
     ("Batched jobs a second, 64 callers", "batching", ""),
     ("A batched job, one caller, ms", "batching", " p50"),
@@ -69,7 +69,8 @@ def _listing(results: dict) -> str:
 def _peers(workloads: dict) -> str:
     rows = []
     for label, workload, suffix in RACES:
-        medians = {figure["name"]: number(figure["median"]) for figure in workloads[workload]["figures"]}
+        figures = workloads[workload]["figures"]
+        medians = {figure["name"].partition(",")[0]: number(figure["median"]) for figure in figures}
         rows.append([label, *(medians.get(name + suffix, "") for name in CONTESTANTS)])
     return _table(["Work", *CONTESTANTS], rows)
 

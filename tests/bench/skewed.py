@@ -1,4 +1,8 @@
-"""Skewed traffic: how long jobs wait when 50 versions of very unequal popularity share 8 simulated sheep."""
+"""Skewed traffic: how long jobs wait when 50 versions of very unequal popularity share 8 simulated sheep.
+
+Popularity follows Zipf's law. Bursts of jobs arrive at random, and fill `MODEL_SHARE` of the flock's time.
+The baseline never parks; `parked_N` is the real planner with `parked: N`.
+"""
 
 import math
 import random

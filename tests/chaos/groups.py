@@ -45,7 +45,6 @@ def make_bulk(random, number, most):
     bulk.cancel_at = random.randrange(size) if random.random() < 0.4 else None
     for position in range(size):
         params = {"text": True, "act": pick(random, _ACTS), "size": INLINE_BELOW * (random.random() < 0.02)}
-        # What a killed node had stored of a long list stays for an hour, and would pass for a leftover.
         length = _LARGE * (size <= _MOST_ADDED and random.random() < 0.1)
         text = f"{bulk.id} item {position}".ljust(length, ".")
         bulk.items.append({"name": f"part/{position}", "input": text, "params": params})

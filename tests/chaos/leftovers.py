@@ -3,10 +3,13 @@
 import sys
 import time
 from contextlib import closing, suppress
+from unittest.mock import patch
 
 import docker
 import psutil
 
+from shepherd import clock
+from shepherd.groups import IDLE
 from shepherd.ledger import open_ledger
 from shepherd.service.store_mark import NAME, StoreMark
 from shepherd.service.sweeper import Sweeper
@@ -33,13 +36,14 @@ def on_machine(cluster):
 
 async def in_bucket(cluster, record):
     """The objects that outlive the product's own sweep."""
-    node, before = cluster.nodes[0], len(_objects(cluster))
+    node, before = cluster.nodes[0], len(objects(cluster))
     async with (
         open_ledger(node.config.get("database") or node.data / "ledger.db") as ledger,
         open_store(cluster.s3, node.data / "files", ledger.id) as store,
     ):
+        await _give_up_lists(ledger.groups)
         await Sweeper(ledger, store, StoreMark(ledger.marks, store)).sweep((), time.time())
-    left = _objects(cluster)
+    left = objects(cluster)
     record.counts["stray objects swept"] = before - len(left)
     return left
 
@@ -51,7 +55,15 @@ def in_logs(cluster):
             yield f"{node.folder / 'node.log'}: Traceback{text[:1500]}"
 
 
-def _objects(cluster):
+async def _give_up_lists(groups):
+    """As a node does an hour after a list has stopped arriving, since the node that took it was killed."""
+    with patch.object(clock, "now", return_value=clock.now() + IDLE):
+        await groups.time_out()
+    while deleted := await groups.deleted():
+        await groups.purge(deleted[0])
+
+
+def objects(cluster):
     client, bucket = cluster.minio.client, cluster.s3.bucket
     if not client.bucket_exists(bucket):
         return []

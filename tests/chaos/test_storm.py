@@ -1,17 +1,19 @@
 """Short storms, and the proof that their checker can fail."""
 
 import asyncio
+import json
 import re
 import shutil
 from random import Random
 
 import pytest
 
+from tests.chaos import leftovers
 from tests.chaos.audit import audit
 from tests.chaos.caller import Caller
 from tests.chaos.client import Client
 from tests.chaos.cluster import PACKAGE, Cluster
-from tests.chaos.orders import INLINE_BELOW, Order
+from tests.chaos.orders import INLINE_BELOW, MODEL, Order
 from tests.chaos.record import Record
 from tests.chaos.storm import run_storm, storm_folder
 from tests.fixtures.minio import minio_binary
@@ -52,6 +54,23 @@ def test_docker_sheep_keep_the_promises_in_a_storm(docker_client):
     report = run_storm(nodes=1, jobs=400, faults=4, seed=SEED_OF_KILLS, on_docker=True)
     assert not report.violations, str(report)
     assert {"kill node", "kill runner"} <= report.faults.keys()
+
+
+async def test_what_a_killed_node_had_stored_of_a_list_goes_after_an_hour(folder):
+    record, random = Record(), Random(0)
+    with Cluster.running(folder, 1) as cluster:
+        [node] = cluster.nodes
+
+        async def cut_off():
+            yield (json.dumps({"input": "x" * 70_000}) + "\n").encode() * 40
+            await eventually(lambda: leftovers.objects(cluster))
+            node.kill()
+
+        async with Client.open(cluster.nodes, record, random) as client, asyncio.timeout(120):
+            assert await client.ask_once("POST", f"/v1/groups?model={MODEL}", [], data=cut_off()) is None
+            await asyncio.to_thread(node.start)
+            await audit(cluster, client, record, [], random)
+    assert (dict(record.violations), record.counts["stray objects swept"] > 0) == ({}, True)
 
 
 async def test_the_fence_drops_a_result_that_comes_after_a_cancel(folder):
