@@ -40,7 +40,7 @@ def main(paths: Sequence[Path]) -> None:
     if any(run["quick"] for run in runs):
         raise click.ClickException("A quick run's figures are not fit to publish.")
     workloads = {name: workload for run in runs for name, workload in run["workloads"].items()}
-    results = runs[0] | {"workloads": workloads}
+    results = {"machine": runs[0]["machine"], "workloads": workloads}
     DATA.write_text(_listing(results))
     PLOT.write_text(draw(results))
     PAGE.write_text(with_tables(PAGE.read_text(), json.loads(DATA.read_text())))
