@@ -15,7 +15,6 @@ from tests.gateway.rig import (
     asking,
     call,
     jobs,
-    newest_when,
     openai_client,
     parrot_node,
     serving,
@@ -128,6 +127,11 @@ def test_a_job_whose_answer_has_begun_is_not_run_again(node, client):
     assert [change["state"] for change in job["history"]] == ["queued", "running", "failed"]
 
 
+def started_job(node, earlier):
+    """A job may start before its commit, so this waits for both."""
+    return until(lambda: {job["id"] for job in jobs(node)}.intersection(node.starts()) - earlier).pop()
+
+
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
@@ -138,19 +142,18 @@ def test_a_job_whose_answer_has_begun_is_not_run_again(node, client):
     ],
 )
 def test_a_caller_who_hangs_up_cancels_its_jobs(node, path, fields):
-    before = len(node.starts())
+    earlier = {job["id"] for job in jobs(node)}
     with call(node, path, fields):
-        until(lambda: len(node.starts()) > before and jobs(node, state="running"))
-    newest_when(node, "cancelled")
+        job_id = started_job(node, earlier)
+    assert node.wait(job_id)["state"] == "cancelled"
     until(lambda: not jobs(node, state="queued") + jobs(node, state="running"))
 
 
 def test_a_reader_who_falls_far_behind_gets_an_error_and_its_job_is_cancelled(node):
-    before = len(node.starts())
+    earlier = {job["id"] for job in jobs(node)}
     with call(node, CHAT, asking("flood", stream=True)) as connection:
-        until(lambda: len(node.starts()) > before)
-        newest_when(node, "cancelled")
-        received = connection.makefile("rb").read()
+        assert node.wait(started_job(node, earlier))["state"] == "cancelled"
+        received = connection.makefile("rb").read(64 << 20)  # A flood that went on would fill the memory.
     assert b"too_slow" in received[-500:] and b"[DONE]" not in received
 
 
