@@ -62,6 +62,11 @@ def newest_when(node, state):
     return until(lambda: [job for job in jobs(node)[:1] if job["state"] == state])[0]
 
 
+def started_job(node, earlier):
+    """A job may start before its commit, so this waits for both."""
+    return until(lambda: {job["id"] for job in jobs(node)}.intersection(node.starts()) - earlier).pop()
+
+
 def call(node, path, fields):
     """Send a request, and leave its socket to the test, unread."""
     body, address = json.dumps(fields).encode(), urlsplit(node.url)

@@ -31,7 +31,7 @@ def states(node):
 
 def test_a_killed_nodes_requests_are_cancelled_when_it_is_back_and_prompts_are_deleted_early(tmp_path):
     with serving(parrot_node(tmp_path)) as node, call(node, CHAT, asking("gate:never")):
-        until(lambda: states(node) == ["running"])
+        until(lambda: states(node) == ["running"] and node.starts())
         with call(node, "/v1/embeddings", {"model": "parrot:2", "input": ["a", "b" * 100_000]}):
             until(lambda: len(states(node)) == 3)
             ordinary = node.submit(data=b"ordinary")

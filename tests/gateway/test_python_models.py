@@ -18,6 +18,7 @@ from tests.gateway.rig import (
     openai_client,
     parrot_node,
     serving,
+    started_job,
     text_of,
 )
 
@@ -125,11 +126,6 @@ def test_a_job_whose_answer_has_begun_is_not_run_again(node, client):
         list(stream)
     job = node.job(stream.response.headers["Shepherd-Job"])
     assert [change["state"] for change in job["history"]] == ["queued", "running", "failed"]
-
-
-def started_job(node, earlier):
-    """A job may start before its commit, so this waits for both."""
-    return until(lambda: {job["id"] for job in jobs(node)}.intersection(node.starts()) - earlier).pop()
 
 
 @pytest.mark.parametrize(

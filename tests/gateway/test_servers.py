@@ -26,6 +26,7 @@ from tests.gateway.rig import (
     openai_client,
     parrot_node,
     serving,
+    started_job,
 )
 
 CHAT = "/v1/chat/completions"
@@ -175,9 +176,9 @@ def test_events_come_as_they_are_sent_and_the_last_once_the_job_is_done(node):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_caller_who_hangs_up_has_the_server_hung_up_on(node, stream):
-    before = len(node.starts())
+    earlier = {job["id"] for job in jobs(node)}
     with call(node, CHAT, {"model": "mimic:1", "stream": stream, "pieces": 2, "gate": "never"}):
-        job = until(lambda: node.starts()[before:])[0]
+        job = started_job(node, earlier)
     assert node.wait(job)["state"] == "cancelled"
     until(lambda: f"- hangup {job}" in node.events())
 
