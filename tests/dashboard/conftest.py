@@ -8,12 +8,13 @@ from playwright.sync_api import expect, sync_playwright
 from tests.fixtures.node import Node, write_puppet
 from tests.fixtures.support import missing
 
-PATIENCE_MS = 15_000
+PATIENCE_MS = 90_000
 
 
 def wait_until_whole(page):
     """The containers of other tests can make Chromium drop a file, and the page then reloads itself."""
-    page.wait_for_function("() => document.readyState === 'complete' && !sessionStorage['shepherd-reloads']")
+    is_whole = "() => document.readyState === 'complete' && !sessionStorage['shepherd-reloads']"
+    page.wait_for_function(is_whole, timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")

@@ -371,6 +371,7 @@ def test_owners_priorities_usage_and_a_canary_are_shown(page, node, reconfigure)
     try:
         go(page, "jobs")
         page.reload()
+        wait_until_whole(page)
         page.get_by_role("searchbox", name="Priority").fill("7")
         page.keyboard.press("Enter")
         rows = card(page, "Jobs").locator("tbody tr")

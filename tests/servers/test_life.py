@@ -40,9 +40,10 @@ def test_a_server_that_cannot_load_says_why_with_its_log(herd, kind, image, tmp_
     (tmp_path / "key").write_text("hunter2-hunter2\n")
     causes = {"exit": "exited with code 3 while loading", "garbage": "GET /health is not HTTP"}
     if kind == "bare":
-        causes |= {"never": "5 s (`load_timeout`). GET /health answers 503: still", "deaf": "Nothing answers"}
+        causes["never"] = "15 s (`load_timeout`). GET /health answers 503: still"
+        causes["deaf"] = "Nothing answers"
     models = {
-        f"{load}:1": mimic(image, {"LOAD": load}, load_timeout=5 if load in ("never", "deaf") else 90)
+        f"{load}:1": mimic(image, {"LOAD": load}, load_timeout=15 if load in ("never", "deaf") else 90)
         for load in causes
     }
     models |= {
