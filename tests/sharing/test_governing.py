@@ -135,7 +135,7 @@ def test_a_model_has_its_own_retention_and_a_group_the_longest_of_its_models(nod
     brief = as_token(node, "ops", "brief")
     kept, mixed = node.run()["id"], submit_group(brief, [{}, {"model": "puppet:1"}])
     ended(node, mixed)
-    job, group = brief.run()["id"], submit_group(brief, [{}])
+    job, group = brief.submit(), submit_group(brief, [{}])
     until(
         lambda: node.get(f"/v1/jobs/{job}").status_code == node.get(f"/v1/groups/{group}").status_code == 404
     )
