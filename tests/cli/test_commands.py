@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -178,7 +179,7 @@ def test_ctrl_c_leaves_the_job_running_and_says_so(client):
     with started(command, **pipes, text=True, env={**os.environ, "FORCE_COLOR": "1"}) as process:
         with process.stdin:
             process.stdin.write("piped")
-        before = "".join(iter(process.stderr.readline, "on\n"))
+        before = "".join(takewhile(lambda line: line != "on\n", process.stderr))
         process.send_signal(signal.SIGINT)
         after = process.stderr.read()
     assert (process.returncode, "\x1b" in before) == (130, False)
