@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from shepherd.sheep.session import TO_STOP
 from tests.fixtures.node import Node
 from tests.fixtures.support import ROOT, until
 
@@ -30,6 +31,8 @@ class Juggler:
             self.version, params={"gate": f"{self.test}-{gate}", **params}, timeout=timeout
         )
         until(lambda: f"start {job}" in self.node.events())
+        if "say" in params:  # It speaks after its start, and ends its line in a write of its own.
+            until(lambda: self.node.get(f"/v1/jobs/{job}/logs").text.endswith("\n"))
         return job
 
     def open(self, gate):
@@ -72,8 +75,10 @@ def test_only_the_job_that_crashes_alone_is_charged(flock, juggler):
 
 def test_the_others_finish_before_a_deaf_job_is_killed(flock):
     juggler = Juggler(flock, "threads", "deaf")
-    deaf, patient = juggler.start("never", deaf=True), juggler.start("go", seconds=6)
+    deaf, patient = juggler.start("never", deaf=True), juggler.start("go")
     flock.post(f"/v1/jobs/{deaf}/cancel")
+    # By the node's own clock, this one times out no sooner than the deaf job has had its time to stop.
+    assert flock.wait(juggler.start("never", timeout=TO_STOP))["error"]["kind"] == "timeout"
     juggler.open("go")
     runner = flock.result(patient)["runner"]
     assert flock.events().count(f"start {patient}") == 1

@@ -55,7 +55,7 @@ def test_a_running_job_is_told_to_stop_keeps_its_log_and_its_runner_stays(serve)
     node = serve()
     node.tell("go")
     job = node.hold(do="until_cancelled")
-    until(lambda: node.get(f"/v1/jobs/{job}/logs").text)
+    until(lambda: node.get(f"/v1/jobs/{job}/logs").text == "waiting for go\n")
     assert cancel(node, job).json()["state"] == "cancelled"
     assert node.predict().ok
     assert (f"1 cancelled {job}" in node.events(), node.loads()) == (True, 1)

@@ -165,7 +165,7 @@ def test_the_result_says_how_the_job_ended(node):
 
 def test_an_unfinished_job_has_a_live_log_and_no_result(node):
     job = node.hold(gate="unfinished")
-    assert until(lambda: node.get(f"/v1/jobs/{job}/logs").text) == "waiting for unfinished\n"
+    until(lambda: node.get(f"/v1/jobs/{job}/logs").text == "waiting for unfinished\n")
     pending = node.get(f"/v1/jobs/{job}/result", wait=0.05)
     assert (pending.status_code, pending.json()["state"]) == (202, "running")
     behind = node.predict(wait=0.05)

@@ -17,7 +17,7 @@ _gates = (f"gate-{number}" for number in itertools.count())
 
 @pytest.fixture(scope="module", params=["one node", "a front end"])
 def node(request, tmp_path_factory):
-    """The node to ask. Its `tell` reaches the model, wherever that runs."""
+    """The node to ask. Its `tell` reaches the model, wherever that runs, which is on its `barn`."""
     barn = Node(tmp_path_factory.mktemp("barn")).configure(node="barn")
     write_puppet(barn.models / "puppet/1", "1")
     nodes = [barn]
@@ -26,6 +26,7 @@ def node(request, tmp_path_factory):
         shared = {"database": request.getfixturevalue("postgres").database(), "storage": storage}
         nodes.append(Node(tmp_path_factory.mktemp("front")).configure(node="front", pools={}, **shared))
         nodes[1].cache = barn.configure(**shared).cache
+    nodes[-1].barn = barn
     try:
         yield [node.start() for node in nodes][-1]
     finally:
@@ -84,6 +85,8 @@ def test_a_cancel_ends_the_stream_and_keeps_what_was_said(node):
     next_of(events := follow(node, job), "output")
     node.post(f"/v1/jobs/{job}/cancel")
     assert list(events)[-1].data["state"] == "cancelled"
+    assert words(follow(node, job)) == ["one"]
+    until(lambda: node.job(job)["sheep_seconds"])  # So the node that runs it has heard of the cancel.
     node.tell(gate)
     assert words(follow(node, job)) == ["one"]
 
@@ -178,6 +181,8 @@ def test_callers_who_hang_up_at_once_leave_no_job_behind(node):
             == {held, last}
         )
     )
+    # The runner may have been sent some of them, and would start those that it has not yet given back.
+    until(lambda: 'shepherd_sheep_jobs{pool="cpu",sheep="cpu-0"} 1.0' in node.barn.get("/metrics").text)
     node.tell(gate)
     node.wait(last)
     assert node.starts()[-2:] == [held, last]

@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from tests.fixtures.events import waiters
 from tests.fixtures.node import Node, is_alive, on_both
 from tests.fixtures.support import until
 
@@ -75,6 +76,7 @@ def test_sigterm_lets_the_running_job_finish_and_keeps_the_rest(serve):
     running, queued = node.hold(), node.submit("2")
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(node.result, running)
+        until(lambda: waiters(node) == 1)
         node.process.terminate()
         until(lambda: node.get("/readyz").status_code == 503)
         refused = node.send("/v1/jobs")

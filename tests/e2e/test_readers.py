@@ -119,7 +119,8 @@ def test_followers_of_a_queued_job_are_not_woken_until_it_changes(barn):
 
 def test_a_follower_is_told_of_a_new_reason_to_wait(barn):
     open_gate(barn, "talkative")
-    first = talk(barn, ("gate", "first"))
+    first = talk(barn, ("print", "begun"), ("gate", "first"))
+    until(lambda: barn.get(f"/v1/jobs/{first}/logs").text)  # A drain takes back a job that has not started.
     second = talk(barn, ("gate", "second"), after=first)
     events = follow(barn.front, talk(barn, after=first, priority=-1))
     assert next(events).data["waiting"]["reason"] == "dependency"

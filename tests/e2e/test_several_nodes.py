@@ -33,7 +33,7 @@ def test_a_front_end_answers_for_everything_that_another_node_runs(join):
     assert front.predict(do="echo", data=b"x" * 700_000).content == b"x" * 700_000
 
     job = front.submit(params={"gate": "go"})
-    assert until(lambda: front.get(f"/v1/jobs/{job}/logs").text) == "waiting for go\n"
+    until(lambda: front.get(f"/v1/jobs/{job}/logs").text == "waiting for go\n")
     assert (front.job(job)["node"], front.job(job)["sheep"]) == ("barn", "cpu-0")
     behind = front.submit("2")
     until(lambda: "barn.cpu-0" in front.job(behind)["waiting"]["detail"])
