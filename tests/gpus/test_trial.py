@@ -11,8 +11,10 @@ from click.testing import CliRunner
 from docker.types import Mount
 
 from shepherd.cli import main
+from shepherd.cli.check import gpus as gpu_check
 from shepherd.cli.check import machine
 from shepherd.config import load_settings
+from shepherd.images.names import REQUIREMENTS
 from shepherd.sheep.launchers import docker as launcher
 from shepherd.sheep.launchers.container_options import container_options
 from shepherd.sheep.layout import discover_gpus
@@ -37,6 +39,17 @@ def check(tmp_path, monkeypatch):
         return trials(done.stdout)
 
     return check
+
+
+@pytest.fixture
+def own_images(puppet_images, monkeypatch):
+    """A trial takes the engine's newest image. Those of other test processes may not run, or go meanwhile."""
+
+    def is_own(image):
+        return any(tag.rpartition(":")[0] in (puppet_images, REQUIREMENTS) for tag in image["RepoTags"] or ())
+
+    newest = gpu_check._newest_built
+    monkeypatch.setattr(gpu_check, "_newest_built", lambda images: newest(list(filter(is_own, images))))
 
 
 def test_each_gpu_of_each_pool_is_tried_once_with_its_times(here, check):
@@ -112,7 +125,7 @@ def test_with_no_gpu_to_try_it_fails(check):
     ]
 
 
-def test_a_pool_of_both_types_is_tried_with_both(here, check, monkeypatch, docker_client, puppet_images):
+def test_a_pool_of_both_types_is_tried_with_both(here, check, monkeypatch, docker_client, own_images):
     def as_the_container_toolkit(*arguments):
         options = container_options(*arguments)
         assert options.pop("device_requests")[0].device_ids == [driver.cards[1]]
@@ -136,7 +149,7 @@ def test_with_no_image_to_try_it_says_how_to_make_one(here, check, monkeypatch, 
     assert (verdict, "`shepherd build`" in detail) == ("warning", True)
 
 
-def test_an_engine_that_cannot_give_the_gpu_fails_with_advice(here, check, puppet_images):
+def test_an_engine_that_cannot_give_the_gpu_fails_with_advice(here, check, own_images):
     here(8000)
     [(verdict, detail)] = check(1, gpu={"type": "docker", "gpus": "all"})
     assert (verdict, "NVIDIA Container Toolkit" in detail) == ("failed", True), detail
@@ -148,7 +161,7 @@ def test_on_a_real_gpu_the_trial_passes(request, check, kind):
     if not discover_gpus():
         pytest.skip("missing: an NVIDIA GPU")
     if kind == "docker":
-        request.getfixturevalue("puppet_images")
+        request.getfixturevalue("own_images")
     found = check(gpu={"type": kind, "gpus": "all"})
     print(*found, sep="\n")
     assert "ok" in dict(found)
