@@ -276,6 +276,7 @@ def test_a_server_from_a_registry_answers_streams_and_outlasts_its_pod(cluster, 
 def test_while_the_api_server_is_down_pods_carry_on_and_other_jobs_wait(cluster, node):
     running_job = node.hold(gate="gate-3")
     cluster.order("stop_api")
+    cluster.await_api(up=False)
     waiting = node.request("POST", "/v1/jobs", params={"model": "embed:1"}, data=b"Hi").json()["id"]
     until(lambda: "API server" in str(node.job(waiting)["waiting"]))
     node.tell("gate-3")
