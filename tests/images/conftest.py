@@ -10,6 +10,13 @@ import pytest
 from shepherd.images import Engine
 
 
+@pytest.fixture(autouse=True)
+def patient_lookups(monkeypatch):
+    """A stall of the machine must not pass for a silent registry. Tests of silence set their own timeouts."""
+    for name in ("LOOKUP_TIMEOUT", "PAIRED_LOOKUP_TIMEOUT"):
+        monkeypatch.setattr(f"shepherd.images.{name}", 90)
+
+
 @pytest.fixture
 async def engine():
     engine = Engine()

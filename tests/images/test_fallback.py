@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from shepherd.errors import BrokenVersion, Unavailable
-from shepherd.images import open_images
+from shepherd.images import PAIRED_LOOKUP_TIMEOUT, open_images
 from shepherd.images.build import push_image
 from shepherd.images.mirror import Mirror
 from shepherd.images.registry_client import RegistryClient, open_session
@@ -117,6 +117,7 @@ async def test_an_image_is_gone_only_when_both_have_lost_it(rig, name):
 
 
 async def test_a_silent_registry_is_waited_for_once_and_used_again_when_it_wakes(rig, name, monkeypatch):
+    monkeypatch.setattr("shepherd.images.PAIRED_LOOKUP_TIMEOUT", PAIRED_LOOKUP_TIMEOUT)
     image = rig.push("1")
     digest = await rig.mirror("1")
     rig.push("2")
