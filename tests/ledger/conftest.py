@@ -1,8 +1,9 @@
 import pytest
 
+from shepherd.ledger import postgres as postgres_module
 from shepherd.ledger.postgres import PostgreSQL
 from shepherd.ledger.sqlite import SQLite
-from tests.ledger.rig import Commits, Node, emptied
+from tests.ledger.rig import PATIENCE, Commits, Node, emptied
 
 
 @pytest.fixture(scope="package")
@@ -17,7 +18,12 @@ def database_url(one_database):
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def where(request, tmp_path):
+def where(request, tmp_path, monkeypatch):
+    """Nothing is frozen on purpose in these tests, so a stall of the machine must not pass for an outage."""
+    monkeypatch.setattr(postgres_module, "DEADLINE", PATIENCE)
+    monkeypatch.setitem(postgres_module._DEFAULTS, "connect_timeout", PATIENCE)
+    for name in ("idle_in_transaction_session_timeout", "tcp_user_timeout", "lock_timeout"):
+        monkeypatch.setitem(postgres_module._SETTINGS, name, f"{PATIENCE}s")
     return tmp_path / "ledger.db" if request.param == "sqlite" else request.getfixturevalue("database_url")
 
 

@@ -16,7 +16,7 @@ from shepherd.names import new_key
 V1, V2, V3 = (Target("embed", version) for version in "123")
 OTHER = Target("rank", "1")
 BROKEN = Failure(FailureKind.MODEL, "It raised.", "Traceback")
-PATIENCE = 15
+PATIENCE = 90
 
 
 class Node:
