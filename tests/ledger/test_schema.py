@@ -85,6 +85,9 @@ def test_only_a_migration_may_pass_postgresqls_deadline(database_url, tmp_path, 
         assert session.transact(lambda db: migrate(db, folder), True) == identity
         with pytest.raises(Unavailable):
             session.transact(lambda db: (migrate(db, folder), db.execute("SELECT pg_sleep(60)")), True)
+    with psycopg.connect(database_url) as db:  # Or the server sleeps on, with locks that the next test needs.
+        sleepers = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+        db.execute(f"SELECT pg_terminate_backend(pid) FROM {sleepers}")
 
 
 async def test_a_newer_ledger_is_refused(where, transact, tmp_path):
