@@ -101,7 +101,9 @@ async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
     starting = asyncio.create_task(bare.start(""))
     connection, _ = await asyncio.get_running_loop().sock_accept(silent_host)
     with connection:
-        [uv] = [child for child in psutil.Process().children(recursive=True) if child.name() == "uv"]
+        # Other descendants, as PostgreSQL's, may end before they are asked for their name.
+        named = [each for each in psutil.process_iter(["name"]) if each.info["name"] == "uv"]
+        [uv] = [child for child in psutil.Process().children(recursive=True) if child in named]
         assert uv.cwd() == str(model)
         assert "S3_SECRET" not in uv.environ()
         starting.cancel()
