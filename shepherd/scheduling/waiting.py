@@ -62,12 +62,19 @@ class Outlook:
             return Waiting(reason, _about_its_sheep(wanted.target, reason, holders))
         return Waiting(reason, self._about_other_sheep(wanted, reason))
 
-    def eta(self, wanted: Demand, position: int, now: float) -> float | None:
-        """Seconds until the job with that many ahead of it starts, if that can be told."""
+    def eta(self, wanted: Demand, position: int, now: float, latest: Sequence[float] = ()) -> float | None:
+        """Seconds until the job with that many ahead of it starts, if that can be told.
+
+        `latest` is what the version's last two jobs took of a sheep's time, the very last at the end.
+        """
         draft, target = self._draft, wanted.target
-        run = draft.profile(target).run
+        if (run := draft.profile(target).run) is not None and latest:
+            # The usual time takes dozens of jobs to follow a change. One slow job says little about those
+            # behind it, but two in a row do, and the second need not have ended.
+            stalled, held = self._stall(wanted, now)
+            run = max(run, min(latest), min(latest[-1], stalled / held))
         if holders := draft.holders(target, wanted.sheep):
-            starts = sorted(self._starts_on(sheep, target) for sheep in holders)
+            starts = sorted(self._starts_on(sheep, target, run) for sheep in holders)
         else:
             starts = [self._turns.get(wanted, math.inf)]
         if run is None:
@@ -79,24 +86,29 @@ class Outlook:
         seconds = min((position * run + waits) / count for count, waits in enumerate(accumulate(starts), 1))
         if seconds == math.inf:
             return None
-        return max(seconds - (now - draft.now), 0.0) + self._overrun(wanted, run, now)
+        # Jobs that have taken longer than usual by so much are likely to take as much again.
+        stalled, held = self._stall(wanted, now)
+        return max(seconds - (now - draft.now), 0.0) + max(stalled - run * held, 0.0)
 
-    def _overrun(self, wanted: Demand, run: float, now: float) -> float:
-        """Jobs that have taken longer than usual by so much are likely to take as much again."""
+    def _stall(self, wanted: Demand, now: float) -> tuple[float, int]:
+        """For how long all its sheep have been at the jobs in hand, and the most that one of them holds."""
         working = self._draft.working(wanted.target, wanted.sheep)
         if not working or len(working) < len(self._draft.holders(wanted.target, wanted.sheep)):
-            return 0.0
+            return 0.0, 1
         moved = max(wanted.oldest, wanted.claimed or 0.0, working[-1].since)
-        return max(now - moved - run * max(sheep.held for sheep in working), 0.0)
+        return now - moved, max(1, *(sheep.held for sheep in working))
 
-    def _starts_on(self, sheep: SheepView, target: Target) -> float:
-        draft = self._draft
-        run = draft.profile(sheep.target).run if sheep.target else None
-        if sheep.id in draft.moves:
-            return (run or 0.0) / 2 * bool(sheep.held) + switch_time(draft, sheep, target)
+    def _starts_on(self, sheep: SheepView, target: Target, run: float | None) -> float:
+        if sheep.id in self._draft.moves:
+            return self._switched_in(sheep, target)
         if sheep.held and run is None:
             return math.inf
-        return ready_in(draft, sheep) + max(sheep.held - 0.5, 0.0) * (run or 0.0)
+        return ready_in(self._draft, sheep) + max(sheep.held - 0.5, 0.0) * (run or 0.0)
+
+    def _switched_in(self, sheep: SheepView, target: Target) -> float:
+        """The job in hand is taken to be half done."""
+        run = self._draft.profile(sheep.target).run if sheep.target and sheep.held else None
+        return (run or 0.0) / 2 + switch_time(self._draft, sheep, target)
 
     @cached_property
     def _turns(self) -> dict[Demand, float]:
@@ -127,7 +139,7 @@ class Outlook:
         """When it runs out of work, and when its least turn ends."""
         draft = self._draft
         if coming := draft.moves.get(sheep.id):
-            start = self._starts_on(sheep, coming)
+            start = self._switched_in(sheep, coming)
             queued = sum(wanted.queued for wanted in draft.queues.get(coming, ())) / draft.copies(coming)
             turn = LEAST_TURN * switch_time(draft, sheep, coming)
             return start + queued * (draft.profile(coming).run or 0.0), sheep.id, start + turn, sheep

@@ -11,7 +11,7 @@ from shepherd.documents import job_document
 from shepherd.jobs import Job, Options, Pin, Target
 from shepherd.ledger.waits import Waits
 from shepherd.sheep.events import Capacity
-from tests.core.farm import LANES, SERIAL, SINGLY, TO_LOAD, on_a_fake_clock, open_farm
+from tests.core.farm import BATCHES, LANES, SERIAL, SINGLY, TO_LOAD, on_a_fake_clock, open_farm
 
 
 def tokens(**weights):
@@ -206,6 +206,18 @@ async def test_queued_jobs_know_their_position_and_when_they_start():
         assert [waiting.position for waiting in told.values()] == [*range(10), 0]
         for job, waiting in told.items():
             assert (await farm.wait(job)).started_at - now == pytest.approx(waiting.eta, abs=0.6)
+
+
+@pytest.mark.parametrize("capacity", [SERIAL, BATCHES, LANES], ids=["serial", "batches", "lanes"])
+@on_a_fake_clock
+async def test_eta_soon_follows_jobs_that_have_become_far_slower(capacity):
+    async with open_farm(capacity) as farm:
+        for job in await farm.queue("m:1", 100, seconds=0.01):
+            await farm.wait(job)
+        last = (await farm.queue("m:1", 120, seconds=5))[-1]
+        await asyncio.sleep(11)
+        now, waiting = time.time(), farm.flock.waiting(await farm.ledger.find(last.id))
+        assert waiting.eta == pytest.approx((await farm.wait(last)).started_at - now, rel=0.1)
 
 
 @on_a_fake_clock

@@ -73,3 +73,19 @@ def test_eta_counts_down_and_grows_again_while_a_job_overruns():
     wanted = jobs(A, 5)
     outlook = Outlook(NOW, [wanted], [busy("x", A)], {A: measured(run=2)}, Policy())
     assert [outlook.eta(wanted, 3, NOW + later) for later in (0, 1, 30)] == [7, 6, 28]
+
+
+@pytest.mark.parametrize(
+    ("latest", "in_hand_for", "eta"),
+    [
+        pytest.param((1, 10), 0, 10.5, id="one slow job"),
+        pytest.param((10, 1), 0, 10.5, id="one slow job before the last"),
+        pytest.param((10, 12), 0, 105, id="two"),
+        pytest.param((1, 10), 6, 63, id="one, and the job in hand"),
+        pytest.param((0.1, 0.1), 0, 10.5, id="two quick ones"),
+    ],
+)
+def test_eta_believes_two_slow_jobs_in_a_row(latest, in_hand_for, eta):
+    wanted = jobs(A, 20, waited=in_hand_for)
+    outlook = Outlook(NOW, [wanted], [busy("x", A)], {A: measured(run=1)}, Policy())
+    assert outlook.eta(wanted, 10, NOW, latest) == eta

@@ -164,9 +164,8 @@ class Dispatcher:
             return Waiting("turn", f"{job.target} has only just been queued", position)
         if level not in self._reasons:
             self._reasons[level] = self._outlook.explain(wanted, job.priority)
-        if (eta := self._outlook.eta(wanted, position, clock.now())) is not None:
-            eta = round(eta, 2)
-        return replace(self._reasons[level], position=position, eta=eta)
+        eta = self._outlook.eta(wanted, position, clock.now(), self._profiles.latest(job.target))
+        return replace(self._reasons[level], position=position, eta=eta and round(eta, 2))
 
     def _needs_plan(self) -> bool:
         """A sheep with room is handed its jobs by the ledger, so an empty queue needs no plan."""
