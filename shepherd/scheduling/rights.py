@@ -86,5 +86,5 @@ def _has_quick_calls(
         and party not in theirs.parties
         and count * run < little
         and ours.parties.get(party, 0.0) < theirs.standing + _ROUNDING
-        for priority, party, count in wanted.lines
+        for priority, party, count, _ in wanted.lines
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from shepherd.jobs import Party, Target
-from shepherd.scheduling.views import Claimant, Contests, Demand, SheepView
+from shepherd.scheduling.views import Claimant, Contests, Demand, Policy, SheepView
 
 K = TypeVar("K", bound=Hashable)
 
@@ -106,10 +106,17 @@ class _Contest:
     parties: defaultdict[Target, set[Party]] = field(default_factory=lambda: defaultdict(set))
     """Who waits for each version, or runs it."""
     queued: Counter[Party] = field(default_factory=Counter)
+    oldest: dict[Party, float] = field(default_factory=dict)
+    """Since when the first of each one's queued jobs has waited."""
     use: dict[Party, float] = field(default_factory=dict)
     """How many sheep each is using."""
     free: set[Party] = field(default_factory=set)
     """Who has work that no `max_concurrency` holds back."""
+
+    def add_line(self, target: Target, party: Party, queued: int, oldest: float) -> None:
+        self.parties[target].add(party)
+        self.queued[party] += queued
+        self.oldest[party] = min(self.oldest.get(party, oldest), oldest)
 
     def weights(self, of_owners: Mapping[str, float]) -> dict[Party, float]:
         """An owner's groups also get whatever its single jobs leave unused."""
@@ -134,6 +141,21 @@ class _Contest:
             rates[party] = max(rates[party], pace)
         return rates
 
+    def limit_credit(
+        self, standing: dict[Party, float], weight: Mapping[Party, float], now: float, slack: float
+    ) -> None:
+        """Nobody is owed more than its share for as long as its oldest job has waited, plus the slack.
+
+        Steady calls keep a queue that is too short to pay for another sheep. They use less than their
+        share, but miss none of it. Each is held against those who have waited longer.
+        """
+        pace, least = sum(self.use.values()) / math.fsum(weight.values()), None
+        for oldest, party in sorted((self.oldest.get(party, now), party) for party in self.free):
+            if least is not None:
+                owed = pace * max(now - oldest, 0.0) + slack / weight[party]
+                standing[party] = max(standing[party], least - owed)
+            least = standing[party] if least is None else min(least, standing[party])
+
     def admit(self, standing: dict[Party, float], before: Collection[Party]) -> None:
         """Who is held back falls behind the rest. A newcomer who is not gets no part in that credit."""
         if (stayed := self.free.intersection(before)) and (new := self.free - stayed):
@@ -155,19 +177,22 @@ class Shares:
         demand: Sequence[Demand],
         flock: Sequence[SheepView],
         weights: Mapping[str, float],
-        max_concurrency: Mapping[str, int],
+        policy: Policy,
     ) -> Contests:
         """Call this whenever the sheep's work changes. Once nothing waits, nobody owes anything."""
         for key, rates in self._rates.items():
             for party, rate in rates.items():
                 self._standings[key].of[party] += rate * (now - self._counted_to)
         before, self._counted_to, self._rates = self._rates, now, {}
-        contests = _contests(demand, flock, max_concurrency)
+        contests = _contests(demand, flock, policy.max_concurrency)
         self._standings = {key: self._standings.get(key) or Standings() for key in contests}
         claimants = {}
         for key, contest in contests.items():
             standings, weight = self._standings[key], contest.weights(weights)
             standings.level(weight)
+            # The slack is more than any switch has to be owed, so a short queue can still win a sheep.
+            contest.limit_credit(standings.of, weight, now, slack=policy.max_wait)
+            standings.level(weight)  # That may have raised the least served.
             standings.forgive(weight)
             contest.admit(standings.of, before.get(key, ()))
             self._rates[key] = contest.rates(weight, standings.of)
@@ -189,7 +214,7 @@ def weights_by_version(
     """
     parts = defaultdict[tuple[str, int, frozenset[str]], dict[Target, float]](dict)
     for wanted in demand:
-        for priority, party, _ in wanted.lines:
+        for priority, party, *_ in wanted.lines:
             own = parts[party.owner, priority, wanted.sheep]
             own[wanted.target] = own.get(wanted.target, 0.0) + part(party)
     found: dict[tuple[Target, int], dict[str, float]] = {}
@@ -213,9 +238,8 @@ def _contests(
     contests = defaultdict[tuple[str, int], _Contest](_Contest)
     for wanted in demand:
         for pool in pools[wanted.sheep]:
-            for priority, party, queued in wanted.lines:
-                contests[pool, priority].parties[wanted.target].add(party)
-                contests[pool, priority].queued[party] += queued
+            for priority, party, queued, oldest in wanted.lines:
+                contests[pool, priority].add_line(wanted.target, party, queued, oldest)
     for sheep in flock:
         if sheep.target and (contest := contests.get((sheep.pool, sheep.priority or 0))):
             jobs = sum(count for _, count in sheep.serves)

@@ -28,6 +28,7 @@ class Line(NamedTuple):
     priority: int
     party: Party
     queued: int
+    oldest: float
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ class Queue:
                 priority=max(lines)[0],
                 oldest=min(line[0].arrived for line in lines.values()),
                 claimed=self._claimed.get(key),
-                lines=tuple(Line(*whose, len(line)) for whose, line in lines.items()),
+                lines=tuple(Line(*whose, len(line), line[0].arrived) for whose, line in lines.items()),
             )
             for key, lines in self._groups.items()
         ]
@@ -225,7 +225,7 @@ class Simulation:
         self._claim_all()
         demand = self.queue.demand()
         flock = self.view()
-        contests = self._shares.update(self.now, demand, flock, self._weights, self.policy.max_concurrency)
+        contests = self._shares.update(self.now, demand, flock, self._weights, self.policy)
         policy = replace(self.policy, contests=contests)
         self.queue.weights = weights_by_version(demand, self._weights)
         if self._planner:

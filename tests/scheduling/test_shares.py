@@ -6,7 +6,7 @@ import pytest
 
 from shepherd.jobs import Party, Target
 from shepherd.scheduling import Policy, shares
-from tests.scheduling.scenes import A, B, C
+from tests.scheduling.scenes import A2, A, B, C
 from tests.scheduling.simulator import Costs, Job, Sheep, Simulation
 
 ANN, BOB, EVE = Party("ann", True), Party("bob", True), Party("eve")
@@ -72,3 +72,15 @@ def test_nor_does_an_owner_who_has_had_all_it_wanted():
     flock = [Sheep(f"gpu-{number}") for number in range(8)]
     Simulation(flock, costs, Policy(max_concurrency={"limited": 1}), tick=2).run(jobs, until=650)
     assert anns_part(jobs, since=400) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("late", ["eve", "fay", "joe"], ids=["caller", "owner of a long job", "newcomer"])
+def test_steady_calls_that_wait_only_briefly_earn_little_credit(late):
+    """Eve nearly always has a call in the queue, but never enough of them to use her share."""
+    calls = [Job(C, at / 2, party=EVE) for at in range(0, 900, 9)]
+    jobs = [*bulk(A, ANN), *bulk(B, BOB), *calls, *bulk(C, Party(late, True), at=440)]
+    jobs += [Job(A2, 0, party=Party("fay"))] * (late == "fay")
+    costs = dict.fromkeys((A, B, C), Costs(10, 5)) | {A2: Costs(10, 440)}
+    Simulation([Sheep(f"gpu-{number}") for number in range(7)], costs, tick=2).run(jobs, until=800)
+    used = Counter(job.party.owner for job in jobs if job.finished and job.started >= 500)
+    assert used[late] / used.total() == pytest.approx(1 / 3, abs=0.05)

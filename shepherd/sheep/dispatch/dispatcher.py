@@ -279,9 +279,9 @@ class Dispatcher:
         targets = {*(wanted.target for wanted in demand), *self.warm}
         limits = {target.model: self._placer.settings(target).max_concurrency for target in targets}
         limited = {name: limit for name, limit in limits.items() if limit}
-        contests = self._shares.update(now, demand, flock, weights, limited)
-        return Policy(self._settings().max_wait, limited, self._wishes(self.warm), contests)
+        policy = Policy(self._settings().max_wait, limited, self._wishes(self.warm))
+        return replace(policy, contests=self._shares.update(now, demand, flock, weights, policy))
 
 
 def _as_line(line: Backlog) -> Line:
-    return Line(line.priority, line.party, line.queued)
+    return Line(line.priority, line.party, line.queued, line.oldest)
