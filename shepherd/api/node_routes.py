@@ -11,7 +11,7 @@ from shepherd.documents import Document
 from shepherd.errors import Malformed
 from shepherd.names import check_model, quoted
 from shepherd.service import Filters, Service
-from shepherd.service.metrics import CONTENT_TYPE
+from shepherd.service.metrics.exposition import CONTENT_TYPE
 from shepherd.service.operations import BY, SheepStatus
 
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from shepherd.service.metrics import FAMILIES
+from shepherd.service.metrics.exposition import FAMILIES
 from tests.fixtures.node import Node, write_puppet
 from tests.fixtures.support import ROOT, missing, until
 

@@ -9,7 +9,7 @@ import pytest
 
 from shepherd.jobs import Change, Failure, FailureKind, Job, State, Target
 from shepherd.service.job_log import MOST_LINES, JobLog
-from shepherd.service.metrics import BOUNDS, MOST_MODELS, OTHER, Counts
+from shepherd.service.metrics.counts import BOUNDS, MOST_MODELS, OTHER, Counts
 from shepherd.sheep.gpu_meter import GpuMeter, Reading
 from tests.fixtures.support import eventually
 
