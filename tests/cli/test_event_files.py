@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from shepherd.cli.tensorboard import EventFiles
+from shepherd.cli.tensorboard.event_files import EventFiles
 from shepherd.client import Client, Unreachable
 
 

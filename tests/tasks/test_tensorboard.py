@@ -70,6 +70,6 @@ def test_mistakes_are_named(node, monkeypatch):
     assert "no-such-job" in refusal("no-such-job")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in refusal(job, "--port", str(taken.getsockname()[1]))
-    monkeypatch.setattr("shepherd.cli.tensorboard.find_spec", lambda name: None)
+    monkeypatch.setattr("shepherd.cli.tensorboard.board.find_spec", lambda name: None)
     monkeypatch.setenv("PATH", "")
     assert "`pip install tensorboard`" in refusal(job)
