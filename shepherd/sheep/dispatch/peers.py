@@ -143,9 +143,8 @@ class Peers:
             model, _, version = name.partition(":")
             elsewhere[model].add(version)
         self._catalog.elsewhere = dict(elsewhere)
-        told = map(
-            _report_of, sorted(peers, key=lambda peer: peer.live)
-        )  # A live node's word comes last, and wins.
+        # A live node's word comes last, and wins.
+        told = [_report_of(peer) for peer in sorted(peers, key=lambda peer: peer.live)]
         self._catalog.entries.hear({name: http for far in told for name, http in far.servers.items()})
         self._probes.hear(
             {key: target for report in _live(peers) for key, target in report.probes.items()},
