@@ -1,11 +1,10 @@
 """Which sheep a node has, and on which GPUs: the config's pools, held against what the driver shows."""
 
+import asyncio
 import logging
 import os
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +12,7 @@ import pynvml
 
 from shepherd.config.settings import PoolSettings
 from shepherd.errors import ConfigError
+from shepherd.sheep.launchers.threads import in_own_thread
 from shepherd.sheep.slots import Slot
 
 logger = logging.getLogger(__name__)
@@ -52,18 +52,13 @@ class Gpu:
 
 def discover_gpus() -> list[Gpu]:
     """Ask the NVIDIA driver, and warn if there is none that works. This blocks."""
-    answer = Future[list[Gpu]]()
 
-    def ask() -> None:
-        try:
-            answer.set_result(_discover())
-        except Exception as error:  # noqa: BLE001 - raised again below
-            answer.set_exception(error)
+    async def ask() -> list[Gpu]:
+        async with asyncio.timeout(_TO_ANSWER):
+            return await in_own_thread(_discover, "nvml")
 
-    # A daemon, since a call into a driver that hangs would otherwise hold up the program's exit.
-    threading.Thread(target=ask, name="nvml", daemon=True).start()
     try:
-        return answer.result(_TO_ANSWER)
+        return asyncio.run(ask())
     except TimeoutError:  # With no GPUs for an answer, a reload would send the sheep away.
         cause = f"The NVIDIA driver hangs: it has not answered in {_TO_ANSWER:g} s. Reboot this machine."
         raise ConfigError(cause) from None
