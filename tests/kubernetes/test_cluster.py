@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -56,7 +57,9 @@ def cluster(docker_client, base_image, build_model, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "copy_runner", copy_released_runner)
         puppet = build_model(write_puppet(tmp_path_factory.mktemp("puppet") / "1", "1"), name, "puppet")
-    embed = build_model(examples.FOLDER / "embed/1", name, "embed")
+    folder = shutil.copytree(examples.FOLDER / "embed/1", tmp_path_factory.mktemp("embed") / "1")
+    (folder / name).touch()  # Or another test process would build the same image, and remove it.
+    embed = build_model(folder, name, "embed")
     with running(docker_client, base_image) as cluster:
         cluster.push("puppet:1", cluster.exported(puppet))
         cluster.push("embed:2", cluster.push("embed:1", cluster.exported(embed)), {"model/new": b""})
@@ -266,10 +269,11 @@ def test_a_server_from_a_registry_answers_streams_and_outlasts_its_pod(cluster, 
     assert len(ask_server(node, size=3 * 2**20).content) == 3 * 2**20
 
     job = ask_server(node, "/v1/jobs", gate="go").json()["id"]
-    until(lambda: node.job(job)["state"] == "running")
+    cache = node.cache.parent / "server"
+    until(lambda: job in (cache / "events").read_text())
     delete(cluster, *pods_of(cluster, "server"))
-    until(lambda: node.job(job)["history"], PATIENCE)
-    (node.cache.parent / "server/go").touch()
+    until(lambda: (cache / "events").read_text().count(f"start {job}") == 2, PATIENCE)
+    (cache / "go").touch()
     assert (node.wait(job)["state"], node.job(job)["attempts"]) == ("done", 1)
 
 
