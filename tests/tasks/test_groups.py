@@ -28,10 +28,19 @@ def submit(node, items):
     return submit_group(node, items, params={"code": REPEAT, "times": 2})
 
 
-def at_the_gate(node, group_id):
-    (job,) = until(lambda: node.get("/v1/jobs", group=group_id, state="running").json()["jobs"])
-    node.reach(job["id"], "go")
-    return job["id"]
+def at_the_gate(node, group_id, name):
+    """After quick tasks a sheep fetches the next item ahead, and gives it back once this one proves slow."""
+
+    def running():
+        return {
+            job["name"]: job["id"]
+            for job in node.get("/v1/jobs", group=group_id, state="running").json()["jobs"]
+        }
+
+    job_id = until(lambda: running().get(name))
+    node.reach(job_id, "go")
+    until(lambda: running().keys() == {name})
+    return job_id
 
 
 def test_each_item_gets_its_input_and_params_and_a_retry_runs_only_what_failed(node):
@@ -61,7 +70,7 @@ def test_each_item_gets_its_input_and_params_and_a_retry_runs_only_what_failed(n
 
 def test_a_cancel_stops_the_running_task_and_starts_no_other(node, docker_client):
     group_id = submit(node, [{"input": "a", "params": {"gate": "go"}}, {"input": "b"}])
-    at_the_gate(node, group_id)
+    at_the_gate(node, group_id, "1")
     node.post(f"/v1/groups/{group_id}/cancel")
     group = ended(node, group_id)
     assert (group["state"], group["counts"]) == ("cancelled", counts(cancelled=2))
@@ -71,8 +80,8 @@ def test_a_cancel_stops_the_running_task_and_starts_no_other(node, docker_client
 
 def test_after_a_kill_in_mid_task_each_item_is_there_once(node):
     group_id = submit(node, [{"input": "a"}, {"input": "b", "params": {"gate": "go"}}, {"input": "c"}])
-    until(lambda: group_of(node, group_id)["counts"] == counts(done=1, running=1, queued=1))
-    job_id = at_the_gate(node, group_id)
+    job_id = at_the_gate(node, group_id, "2")
+    assert group_of(node, group_id)["counts"] == counts(done=1, running=1, queued=1)
     node.stop(signal.SIGKILL)
     node.start().open(job_id, "go")
     assert ended(node, group_id)["counts"] == counts(done=3)
