@@ -127,6 +127,8 @@ class Driver:
                         instruction.endings, self.runner.work, self._on_disk, self.runner.remote
                     )
                 case WakeAt(when):
+                    if self._timer is not None:
+                        self._timer.cancel()
                     self._timer = self._loop.call_later(when - time.monotonic(), self._tick)
                 case Stage(held):
                     self._staging[held.ticket] = self._tasks.create_task(self._stage(held))

@@ -206,6 +206,8 @@ class Kill(NamedTuple):
 
 
 class WakeAt(NamedTuple):
+    """It replaces any earlier one."""
+
     time: float
 
 

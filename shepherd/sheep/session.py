@@ -43,6 +43,8 @@ LONG = 0.5
 WIDEST = 256
 TO_START, TO_STOP = 60.0, 5.0
 TICK, FROZEN = 0.1, 1.0
+REST = 1.0
+"""Between ticks while there are only long jobs, far from their deadlines. A node may have many such sheep."""
 FAILURES_IN_A_ROW = 3
 UNCOMMITTED = 8
 COUNT_EVERY = 10.0
@@ -136,8 +138,8 @@ class Session:
             self._send()
         if self._endings:
             self._instructions.append(Release(self._endings))
-        if self.held and self._wake_at is None:
-            self._wake_at = now + TICK
+        if self.held and (self._wake_at is None or self._wake_at > now + TICK):
+            self._wake_at = now + (REST if type(event) is Tick and self._may_rest() else TICK)
             self._instructions.append(WakeAt(self._wake_at))
         return self._instructions
 
@@ -460,6 +462,12 @@ class Session:
         ]:
             self._time_out(overdue)
         self._check_hearing()
+
+    def _may_rest(self) -> bool:
+        """A freeze that lasts past a deadline must still make the next tick late enough to be noticed."""
+        far = self._now + REST + FROZEN
+        only_long_jobs = self._slow and len(self.held) == len(self._flying)
+        return only_long_jobs and all(held.deadline > far for held in self._flying.values())
 
     def _time_out(self, overdue: list[Held]) -> None:
         if len(self._flying) > 1 and self._capacity.max_in_flight == 1:

@@ -32,7 +32,7 @@ from shepherd.sheep.events import (
     Timed,
     WakeAt,
 )
-from shepherd.sheep.session import WIDEST, Session
+from shepherd.sheep.session import REST, WIDEST, Session
 
 SERIAL = Capacity(queues=True)
 BATCHES = Capacity(max_batch=8, queues=True)
@@ -271,6 +271,26 @@ def test_a_node_that_was_frozen_first_reads_what_it_missed():
     scene.now = 100
     assert scene.tell(Tick()).ends == {}
     assert scene.answer(1).wait(0.1).fates() == {1: ("done", 1), 2: ("timeout", 1)}
+
+
+def test_a_long_job_is_seldom_looked_at_and_still_times_out_on_time():
+    scene = flying(1, timeout=60.25).wait(30)
+    assert scene.wait(scene.wake_at - scene.now).wake_at == pytest.approx(scene.now + REST)
+    assert scene.wait(60.2 - scene.now).ends == {}
+    assert scene.wait(0.2).fates() == {1: ("timeout", 1)}
+
+
+def test_a_job_that_joins_a_long_one_times_out_on_time():
+    scene = flying(1, timeout=60).wait(30)
+    scene.wait(scene.wake_at - scene.now).claim(timeout=0.25).start(2)
+    assert scene.wait(0.4).fates() == {2: ("timeout", 1)}
+
+
+@pytest.mark.parametrize("frozen_at", [5, 7, 7.9, 8.5])
+def test_a_freeze_that_ends_just_past_a_deadline_is_noticed(frozen_at):
+    scene = flying(1, timeout=10).wait(frozen_at)
+    scene.now = 10.01
+    assert scene.tell(Tick()).answer(1).fates() == {1: ("done", 1)}
 
 
 def test_jobs_do_not_wait_behind_one_that_turns_out_slow():
