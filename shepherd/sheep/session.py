@@ -181,7 +181,9 @@ class Session:
                 self._instructions.append(Stage(held))
             if job.group is not None:
                 self._items += 1
-        if self._items:
+        if self._slow and self._capacity.max_in_flight == 1:  # They were claimed before that was known.
+            self._recall()
+        elif self._items:
             self._overtake(list(self._unsent.values())[-len(jobs) :])
 
     def _overtake(self, arrivals: list[Held]) -> None:
@@ -467,7 +469,8 @@ class Session:
         """A freeze that lasts past a deadline must still make the next tick late enough to be noticed."""
         far = self._now + REST + FROZEN
         only_long_jobs = self._slow and len(self.held) == len(self._flying)
-        return only_long_jobs and all(held.deadline > far for held in self._flying.values())
+        nothing_due = all(held.deadline > far for held in self._flying.values())
+        return only_long_jobs and nothing_due and not self._was_frozen
 
     def _time_out(self, overdue: list[Held]) -> None:
         if len(self._flying) > 1 and self._capacity.max_in_flight == 1:

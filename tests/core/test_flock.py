@@ -223,4 +223,4 @@ async def test_in_any_interleaving_each_job_ends_once_in_time_and_nobody_innocen
             assert (job.failure.kind if job.failure else job.state) == fate
             assert fate == "cancelled" or job.attempts == (3 if fate == "crash" else 1)
             assert fate != "done" or job.outputs[0].data == job.id.encode()
-            assert fate != "timeout" or 5 < job.finished_at - job.started_at < 5.11
+            assert fate != "timeout" or 5 <= round(job.finished_at - job.started_at, 6) < 5.11

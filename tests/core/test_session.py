@@ -293,6 +293,20 @@ def test_a_freeze_that_ends_just_past_a_deadline_is_noticed(frozen_at):
     assert scene.tell(Tick()).answer(1).fates() == {1: ("done", 1)}
 
 
+def test_a_second_freeze_soon_after_the_first_is_noticed_too():
+    scene = flying(1, timeout=10).wait(3)
+    scene.now = 6
+    scene.tell(Tick()).wait(0.5)
+    scene.now = 10.01
+    assert scene.tell(Tick()).answer(1).fates() == {1: ("done", 1)}
+
+
+@pytest.mark.parametrize("capacity", [SERIAL, BATCHES, TASKS])
+def test_a_claim_that_arrives_after_a_job_has_proved_slow_is_given_back(capacity):
+    scene = Scene(capacity, 0.001).claim().start(1).wait(0.7).claim()
+    assert (scene.sent, scene.fates(), scene.room) == ([1], {2: ("queued", 0)}, 0)
+
+
 def test_jobs_do_not_wait_behind_one_that_turns_out_slow():
     queued = Scene(SERIAL, 0.001).claim(3).start(1).wait(0.7)
     assert (queued.was_told(Recall), queued.room) == ([[]], 0)
