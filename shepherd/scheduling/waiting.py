@@ -68,10 +68,10 @@ class Outlook:
         `latest` is what the version's last two jobs took of a sheep's time, the very last at the end.
         """
         draft, target = self._draft, wanted.target
+        stalled, held = self._stall(wanted, now)
         if (run := draft.profile(target).run) is not None and latest:
             # The usual time takes dozens of jobs to follow a change. One slow job says little about those
             # behind it, but two in a row do, and the second need not have ended.
-            stalled, held = self._stall(wanted, now)
             run = max(run, min(latest), min(latest[-1], stalled / held))
         if holders := draft.holders(target, wanted.sheep):
             starts = sorted(self._starts_on(sheep, target, run) for sheep in holders)
@@ -87,7 +87,6 @@ class Outlook:
         if seconds == math.inf:
             return None
         # Jobs that have taken longer than usual by so much are likely to take as much again.
-        stalled, held = self._stall(wanted, now)
         return max(seconds - (now - draft.now), 0.0) + max(stalled - run * held, 0.0)
 
     def _stall(self, wanted: Demand, now: float) -> tuple[float, int]:
