@@ -44,9 +44,12 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
                 return ""
             described = describe(*map(client.api.inspect_image, (committed, original)))
             try:
-                return load_beside(client, described)
+                image = load_beside(client, described)
             except (StreamError, APIError):
-                return load_whole(client, described, committed)
+                image = load_whole(client, described, committed)
+            if abandoned.is_set():
+                _remove_unnamed(client, image)
+            return image
         finally:
             with suppress(APIError):
                 client.api.remove_image(committed, noprune=True)
@@ -55,6 +58,17 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
         return await engine.call_long(take, _SILENCE)
     except (StreamError, APIError, tarfile.TarError, LookupError) as error:
         raise Unavailable(f"Docker could not commit the container: {cause(error)}") from error
+
+
+async def discard_snapshot(engine: Engine, image: str) -> None:
+    """Unless it has been given a name. Nothing else would remove it, and it may hold gigabytes."""
+    with suppress(Unavailable):
+        await engine.ask(lambda client: _remove_unnamed(client, image))
+
+
+def _remove_unnamed(client: DockerClient, image: str) -> None:
+    if not client.images.get(image).tags:
+        client.api.remove_image(image)
 
 
 def describe(committed: Mapping[str, Any], original: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,10 @@ import contextlib
 import os
 
 import pytest
+from docker.errors import APIError
 
 from shepherd.images.snapshot import describe, load_beside
+from tests.fixtures.support import until
 from tests.tasks.rig import TaskNode
 
 NAME = f"tasks-{os.getpid()}"
@@ -20,9 +22,16 @@ def variant(docker_client, base_image):
             load_beside(docker_client, describe(base, {**base, "Config": config})), NAME, version
         )
 
+    def all_removed():
+        """The engine finishes a commit whose node has gone, and until then the list lacks that child."""
+        found = docker_client.api.images(filters={"label": f"made-for={NAME}"}, quiet=True)
+        for image in found:
+            with contextlib.suppress(APIError):
+                docker_client.api.remove_image(image, force=True)
+        return not found
+
     yield make
-    for image in docker_client.api.images(filters={"label": f"made-for={NAME}"}):
-        docker_client.api.remove_image(image["Id"], force=True)
+    until(all_removed)
 
 
 @pytest.fixture(scope="package")

@@ -94,19 +94,22 @@ def test_a_node_that_was_cut_off_makes_no_version_of_a_job_that_it_has_lost(node
     barn, front, relay = nodes
     job = barn.begin('gate("go")', snapshot=f"{barn.model}:late")
     barn.reach(job, "go")
-    sheep = barn.job(job)["sheep"]
 
     def published():
         return docker_client.api.images(f"{barn.model}:late")
+
+    def unnamed():
+        """For each such image, whether it is the commit that a snapshot is made from."""
+        found = docker_client.api.images(filters={"dangling": True, "label": f"made-for={barn.model}"})
+        return ["shepherd.unfinished-snapshot" in image["Labels"] for image in found]
 
     relay.cut()
     try:
         assert front.post(f"/v1/jobs/{job}/cancel").ok
         barn.open(job, "go")
-        until(lambda: f"container as {barn.model}:late" in barn.get(f"/v1/sheep/{sheep}/logs").text)
-        waits = barn.log().count("Waiting for an outage")  # The count of its usage may wait already.
-        until(lambda: barn.log().count("Waiting for an outage") > waits or published())
+        until(lambda: unnamed() == [False] or published())
     finally:
         relay.restore()
     until(lambda: front.job(job)["container"])
     assert ("Committing" in front.get(f"/v1/jobs/{job}/logs").text, published()) == (True, [])
+    until(lambda: not unnamed())

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from shepherd.errors import Conflict, ShepherdError, Unavailable
 from shepherd.images.archive import save_archive
-from shepherd.images.snapshot import take_snapshot
+from shepherd.images.snapshot import discard_snapshot, take_snapshot
 from shepherd.images.source import Refused
 from shepherd.jobs import Reference
 from shepherd.runner.protocol import Fault
@@ -67,7 +67,11 @@ class Artifacts:
                 raise Conflict("The job has been cancelled, or given to another node.")
             await self.containers.images.publish(image, model, version or "", self.note)
 
-        await self._retry_a_while(publish)
+        try:
+            await self._retry_a_while(publish)
+        except (Conflict, asyncio.CancelledError):
+            await discard_snapshot(self.containers.engine, image)
+            raise
 
     async def _retry_a_while(self, step: Callable[[], Awaitable[T]]) -> T:
         return await retry_a_while(step, self.containers.engine.check, self.note)
