@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from shepherd.runner.children import end_child
 from shepherd.runner.job import Job, emit_line
-from shepherd.runner.model import METHODS, Model, check_limits, defines
+from shepherd.runner.model import METHODS, Model, check_limits, takes_batches
 from shepherd.runner.results import Cancelled
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ class Caller:
             self.loop = Loop()
         self._model_class = model_class
         self._pid = os.getpid()
-        self._batches = defines(model_class, "predict_batch")
 
     def load(self) -> None:
         model = self.model = self._model_class()
@@ -41,6 +40,7 @@ class Caller:
         if self.loop is not None and inspect.isawaitable(loading):
             self._in_this_process(self.loop.complete, loading)
         check_limits(model)
+        self._batches = takes_batches(model)
         if self.loop is not None:
             self.loop.allow_threads(model.max_in_flight)
 

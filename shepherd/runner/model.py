@@ -53,6 +53,11 @@ def defines(model: type[Model], method: str) -> bool:
     return getattr(model, method) is not getattr(Model, method)
 
 
+def takes_batches(model: Model) -> bool:
+    """`load` may have set the method on the instance."""
+    return "predict_batch" in vars(model) or defines(type(model), "predict_batch")
+
+
 def find_model(folder: Path, cache: Path) -> type[Model]:
     """Import the folder's `model.py`, and give its model's class."""
     if not (folder / "model.py").is_file():
@@ -68,7 +73,7 @@ def check_limits(model: Model) -> None:
     for name, most in (("max_batch", MAX_BATCH), ("max_in_flight", MAX_IN_FLIGHT)):
         if type(value := getattr(model, name)) is not int or not 1 <= value <= most:
             raise ModelDefinitionError(f"`{name}` is {value!r}; it must be from 1 to {most}.")
-    name, batches = type(model).__name__, defines(type(model), "predict_batch")
+    name, batches = type(model).__name__, takes_batches(model)
     if model.max_batch > 1 and not batches:
         raise ModelDefinitionError(f"{name} sets `max_batch`, but has no `predict_batch`.")
     if model.max_in_flight > 1 and batches:

@@ -194,6 +194,7 @@ def test_there_must_be_one_model_though_it_may_have_bases(tmp_path):
         ("max_in_flight = 4\nasync def predict(self, job): return 'a'", [], b"a"),
         ("async def load(self): self.word = 'a'\ndef predict(self, job): return self.word", [], b"a"),
         ("async def predict_batch(self, jobs): return ['a']", [], b"a"),
+        (f"def load(self): self.predict_batch = lambda jobs: ['set']\n{PREDICT}", [], b"set"),
     ],
 )
 def test_yielded_values_are_emitted_and_make_the_result(tmp_path, body, emitted, output):
