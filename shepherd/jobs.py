@@ -5,12 +5,13 @@ dataclasses and a few times quicker to copy.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from shepherd.errors import Malformed, TooLarge
-from shepherd.names import check_model, check_version, quoted
+from shepherd.names import check_model, check_version, new_key, quoted
 
 DEFAULT_ALIAS = "default"
 MIN_PRIORITY, MAX_PRIORITY = -1000, 1000
@@ -356,6 +357,42 @@ class Job(NamedTuple):
     def _after(self, *changes: Change) -> Self:
         """A job that has once started, or that a user wants again, no longer expires."""
         return self._replace(past=(*self.past, *changes)[-100:], expires_at=None)
+
+
+class Step(NamedTuple):
+    """A version that pre-processes a job, and the alias that led to it."""
+
+    target: Target
+    alias: str | None = None
+
+
+def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
+    """The first step gets the job's inputs, and waits for what that would have waited for."""
+    chain = []
+    for target, alias in steps:
+        key, own = new_key(), job.options
+        options = Options(
+            own.after, own.preprocessed, caller=own.caller, inflate=own.inflate, source=own.source
+        )
+        chain.append(
+            job._replace(
+                key=key,
+                id=key,
+                target=target,
+                alias=alias,
+                options=options,
+                pin=ANYWHERE,
+                timeout=None,
+                fingerprint=None,
+                name=None,
+            )
+        )
+        job = job._replace(
+            inputs=(),
+            blocked_by=key,
+            options=own._replace(after=key, preprocessed=True, inflate=None, source=None),
+        )
+    return [*chain, job]
 
 
 def outputs_url(destination: str | None, item: str | None) -> str | None:

@@ -1,16 +1,11 @@
-"""Turns a request into the jobs that it stands for: its own, after any that its model needs first."""
-
-from collections.abc import Sequence
+"""Follows a model's `preprocess` to the versions that its jobs need first."""
 
 from shepherd.catalog import Catalog
 from shepherd.errors import NotFound, Unschedulable
-from shepherd.jobs import Job, Options, Pin, Reference, Target
-from shepherd.names import new_key
+from shepherd.jobs import Pin, Step, Target
 from shepherd.service.admission import Admission
 
 _MOST_STEPS = 10
-
-Step = tuple[Reference, Target]
 
 
 async def preprocessing(
@@ -29,33 +24,5 @@ async def preprocessing(
         except NotFound as error:
             raise Unschedulable(f"The `preprocess` of {target} cannot run. {error}") from error
         admission.check_placement(target, Pin())
-        steps.insert(0, (first, target))
+        steps.insert(0, Step(target, first.alias))
     return steps
-
-
-def make_chain(job: Job, steps: Sequence[Step]) -> list[Job]:
-    """The first step gets the job's inputs, and waits for what that would have waited for."""
-    chain = []
-    for reference, target in steps:
-        key, own = new_key(), job.options
-        options = Options(
-            own.after, own.preprocessed, caller=own.caller, inflate=own.inflate, source=own.source
-        )
-        chain.append(
-            job._replace(
-                key=key,
-                id=key,
-                target=target,
-                alias=reference.alias,
-                options=options,
-                pin=Pin(),
-                timeout=None,
-                fingerprint=None,
-            )
-        )
-        job = job._replace(
-            inputs=(),
-            blocked_by=key,
-            options=own._replace(after=key, preprocessed=True, inflate=None, source=None),
-        )
-    return [*chain, job]

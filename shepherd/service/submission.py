@@ -12,12 +12,12 @@ from shepherd.catalog import Catalog
 from shepherd.config.auth import check_references
 from shepherd.config.settings import Mode, Settings
 from shepherd.errors import Conflict, Malformed, NotFound, QueueFull, Unavailable, Unschedulable
-from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Target
+from shepherd.jobs import NO_OPTIONS, File, Job, Options, Pin, Reference, Step, Target, make_chain
 from shepherd.ledger import Ledger
 from shepherd.ledger.watch import Watch
 from shepherd.names import new_key, quoted
 from shepherd.service.admission import Admission
-from shepherd.service.chains import Step, make_chain, preprocessing
+from shepherd.service.chains import preprocessing
 from shepherd.service.uploads import Body, Form, Part, Upload, Uploads
 from shepherd.service.webhooks import check_webhook
 
@@ -182,7 +182,7 @@ class Submissions:
 
     async def _receive(self, request: Request, plan: Plan, body: Body, upload: Upload) -> None:
         """Where a job's inputs come from elsewhere, an empty body is no input."""
-        body = self._as_taken(body, plan.steps[0][1] if plan.steps else plan.target)
+        body = self._as_taken(body, plan.steps[0].target if plan.steps else plan.target)
         await upload.receive(body)
         if request.options.source and upload.size:
             raise Malformed("`from` is the job's input, so the request takes no body.")

@@ -4,11 +4,10 @@ import asyncio
 import time
 
 from shepherd.groups import Group, Item, Template
-from shepherd.jobs import File, Options, Reference, State, Use
+from shepherd.jobs import File, Options, State, Step, Use, make_chain
 from shepherd.ledger import Filters, control
 from shepherd.ledger.database import AT_ONCE
 from shepherd.names import new_key
-from shepherd.service.chains import make_chain
 from shepherd.service.jobs import Jobs
 from tests.ledger.rig import (
     OTHER,
@@ -97,7 +96,7 @@ async def test_a_mass_cancel_takes_only_what_matches_and_a_slice_at_a_time(ledge
 
 async def preprocessed(ledger, count):
     """Each job's key is older than its step's, as when they are submitted."""
-    chains = [make_chain(new_job(owner="ann"), [(Reference.parse("rank:1"), OTHER)]) for _ in range(count)]
+    chains = [make_chain(new_job(owner="ann"), [Step(OTHER)]) for _ in range(count)]
     assert all(await asyncio.gather(*(ledger.accept(chain)[1] for chain in chains)))
     return [chain[-1] for chain in chains]
 
@@ -174,6 +173,6 @@ async def test_space_counts_inputs_in_any_folder_but_not_the_outputs_of_the_job_
     await ledger.writer.end(done(first, outputs=outputs(3, first.key)))
     job = new_job(blocked_by=first.key, options=Options(first.id))
     job = job._replace(inputs=(File("own", 100, "", f"{job.key}/inputs/0"),))
-    await ledger.accept(make_chain(job, [(Reference.parse("rank:1"), OTHER)]))[1]
+    await ledger.accept(make_chain(job, [Step(OTHER)]))[1]
     sizes = {size.model: size.bytes async for page in ledger.sizes() for size in page}
     assert sizes == {"embed": 3, "rank": 100}

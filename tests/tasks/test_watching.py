@@ -16,15 +16,16 @@ from tests.tasks.rig import graph, writing_graphs
 @pytest.fixture(scope="module")
 def nodes(start, postgres, minio, tmp_path_factory):
     """One with a sheep, one with none, and what stands between the first and the database."""
-    database, storage = postgres.database(), storage_section(minio.settings())
+    database = postgres.database()
+    shared = {"storage": storage_section(minio.settings()), "lease": "2m"}  # It outlasts a slow commit.
     address, front = urlsplit(database), Node(tmp_path_factory.mktemp("front"))
     with Relay((address.hostname, address.port)) as relay:
         relayed = database.replace(f":{address.port}", f":{relay.port}")
         with (
-            start({"plain": {}}, node="barn", database=relayed, storage=storage) as barn,
+            start({"plain": {}}, node="barn", database=relayed, **shared) as barn,
             contextlib.closing(front),
         ):
-            front.configure(node="front", pools={}, database=database, storage=storage).start()
+            front.configure(node="front", pools={}, database=database, **shared).start()
             until(front.sheep)
             yield barn, front, relay
 

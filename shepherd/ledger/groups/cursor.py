@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from shepherd import clock
 from shepherd.groups import Group
-from shepherd.jobs import ANYWHERE, File, Job, Options, State
+from shepherd.jobs import File, Job, State, Step, make_chain
 from shepherd.ledger import control, lookup, notices, queue, rows, slices
 from shepherd.ledger.database import AT_ONCE, Connection, Topic
 from shepherd.ledger.groups import records
@@ -138,20 +138,4 @@ def _jobs(group: Group, items: Sequence[rows.Row]) -> Iterator[Job]:
             name=name,
             number=number,
         )
-        for step in steps:
-            options = Options(job.options.after, bool(job.blocked_by), source=job.options.source)
-            yield job._replace(
-                key=(key := new_key()),
-                id=key,
-                target=step,
-                options=options,
-                pin=ANYWHERE,
-                timeout=None,
-                name=None,
-            )
-            job = job._replace(
-                inputs=(),
-                blocked_by=key,
-                options=job.options._replace(after=key, preprocessed=True, source=None),
-            )
-        yield job
+        yield from make_chain(job, list(map(Step, steps))) if steps else (job,)

@@ -208,7 +208,7 @@ class Intakes:
     ) -> tuple[Target, ...]:
         options = request.options._replace(**own or {})
         plan = await self._submissions.plan(request._replace(model=Reference.parse(model), options=options))
-        return *(target for _, target in plan.steps), plan.target
+        return *(step.target for step in plan.steps), plan.target
 
     @contextmanager
     def _arriving(self, group: Group) -> Iterator[None]:
