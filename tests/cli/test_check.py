@@ -129,6 +129,12 @@ def test_reserving_every_sheep_is_a_warning(check):
     assert "models" not in check(models=models, pools={"cpu": {"type": "bare", "sheep": 2}})["warning"]
 
 
+def test_a_rootless_engine_of_another_user_is_named(check, docker_client, monkeypatch):
+    info = {**docker_client.info(), "SecurityOptions": ["name=rootless"], "DockerRootDir": "/absent"}
+    monkeypatch.setattr(type(docker_client), "info", lambda _: info)
+    assert "Run the node as that user" in check(code=1, pools={"cpu": {"type": "docker"}})["failed"]["engine"]
+
+
 def test_a_classic_config_is_checked_too(check, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     Path("old/m/1").mkdir(parents=True)

@@ -32,6 +32,15 @@ def test_location_leads_to_the_job_under_the_prefix(url, route):
     assert requests.get(urljoin(reply.url, reply.headers["Location"]), timeout=60).json()["model"] == "talker"
 
 
+def test_a_group_and_its_results_are_found_under_the_prefix(url):
+    reply = requests.post(f"{url}/v1/groups?model=talker:1", '{"input": "baa"}', timeout=120)
+    assert reply.headers["Location"].startswith("/shepherd/v1/groups/")
+    group = urljoin(url, reply.headers["Location"])
+    assert requests.get(f"{group}?wait=60", timeout=120).json()["state"] == "done"
+    result = requests.get(f"{group}/results", timeout=60).json()
+    assert requests.get(urljoin(url, result["url"]), timeout=60).text == "BAA"
+
+
 @pytest.mark.parametrize("prefix", ["//elsewhere", "https://elsewhere", "/\\elsewhere", "/a?b", "/"])
 def test_a_prefix_cannot_send_a_caller_to_another_host(node, prefix):
     reply = node.request("POST", "/v1/jobs?model=talker:1", headers={"X-Forwarded-Prefix": prefix})

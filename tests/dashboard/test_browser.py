@@ -137,6 +137,25 @@ def test_a_running_job_is_followed_and_its_streams_close_when_nobody_looks(page,
     expect(card(page, "Outputs")).to_contain_text("the end")
 
 
+def test_a_queued_job_shows_its_place_and_afterwards_what_it_waited_for(page, node):
+    for version in "21":
+        node.run(version)
+    node.hold(gate="estimated")
+    try:
+        last = [node.submit("2") for _ in range(3)][-1]
+        with page.expect_request(re.compile(r"/v1/jobs\?state=queued.*files=0")):
+            go(page, "jobs?state=queued")
+        expect(page.locator("tbody tr", has_text=last)).to_contain_text(re.compile(r"\d ahead · in about \d"))
+        go(page, f"jobs/{last}")
+        expect(page.locator(".notice")).to_contain_text(
+            re.compile(r"jobs ahead\. It should start in about \d")
+        )
+    finally:
+        node.tell("estimated")
+    expect(state(page)).to_have_text("done")
+    expect(card(page, "Details").locator("dt", has_text="· ").first).to_be_visible()
+
+
 def test_a_drained_flock_explains_its_queue_and_jobs_are_cancelled_retried_and_deleted(page, node):
     go(page, "sheep")
     button(page, "Drain").click()

@@ -85,6 +85,15 @@ def test_a_backup_has_what_a_job_shares_with_a_deleted_one_before_it(serve, tmp_
         other.close()
 
 
+def test_a_backup_is_not_restored_onto_a_bucket_that_a_node_is_using(serve, tmp_path, s3):
+    live = serve(storage=storage_section(s3))
+    job = live.run(do="echo", data=LARGE)["id"]
+    shepherd(live, "backup", tmp_path / "backup")
+    twin = beside(live, tmp_path / "twin", storage=storage_section(s3))
+    assert "A node is using this store" in shepherd(twin, "restore", tmp_path / "backup", code=1)
+    assert (output(live, job), (twin.data / "ledger.db").exists()) == (LARGE, False)
+
+
 def test_a_drill_on_the_live_bucket_deletes_nothing_until_it_is_adopted(serve, tmp_path, s3):
     live = serve(storage=storage_section(s3))
     jobs = [live.run(do="echo", data=LARGE)["id"] for _ in range(2)]
@@ -122,7 +131,8 @@ def test_a_node_that_has_lost_its_ledger_does_not_start_afresh(serve, tmp_path, 
     if accident == "empty":
         (node.data / "ledger.db").touch()
     log = (node.data / "ledger.db-wal").read_bytes()
-    assert "ledger.db is missing or empty" in refusal_to_start(node)
+    refusal = refusal_to_start(node)
+    assert "ledger.db is missing or empty" in refusal and "`shepherd restore BACKUP`" in refusal
 
     assert "is kept in" in shepherd(node, "restore", tmp_path / "backup")
     assert next(node.data.glob("replaced-*/ledger.db-wal")).read_bytes() == log
@@ -170,6 +180,17 @@ def test_released_data_is_backed_up_as_it_is_and_its_ledger_is_missed(tmp_path):
     assert "1 file that the ledger names could not be found" in shepherd(
         node, "restore", tmp_path / "backup", code=1
     )
+
+
+def test_a_released_root_whose_files_are_in_a_bucket_misses_its_ledger_too(serve, s3):
+    node = serve(storage=storage_section(s3))
+    node.hold()
+    node.stop()
+    for path in (*node.data.glob("ledger*"), node.data / "node-inode"):  # The release kept no such notes.
+        path.unlink()
+    assert f"To start afresh, move {node.data / 'ledger-home'} away" in refusal_to_start(node)
+    (node.data / "ledger-home").unlink()
+    assert node.start().run()["state"] == "done"
 
 
 def test_a_backup_has_the_inputs_of_a_groups_items_that_are_not_jobs_yet(serve, tmp_path):

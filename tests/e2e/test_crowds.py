@@ -9,6 +9,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+from click.testing import CliRunner
+
+from shepherd.cli import main
 from shepherd.client import Client
 from shepherd.jobs import File, State, Target
 from shepherd.ledger import queue
@@ -76,6 +79,7 @@ def test_jobs_with_20000_outputs_are_listed_read_and_deleted_in_little_memory(se
     assert "`part/29`" in node.get("/v1/jobs/big-3/outputs/part").json()["detail"]
     assert node.get("/v1/jobs/big-3/result").status_code == 204
     assert node.request("DELETE", "/v1/jobs/big-3").status_code == 204
+    assert "big-9" in CliRunner().invoke(main, ["jobs", "--url", node.url]).stdout
     assert gauge.more_memory_at_peak() < 8 * MiB
 
     assert [len(job["outputs"]) for job in node.get("/v1/jobs").json()["jobs"]] == [11, *[20_000] * 9]

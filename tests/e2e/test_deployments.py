@@ -1,6 +1,10 @@
 """Versions change under load, with no failed request, even on a single sheep."""
 
+import os
+import pty
 import signal
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -192,6 +196,16 @@ def test_a_rollback_after_a_canary_has_withdrawn_itself_can_be_made_safe(serve):
     assert "To go to puppet:3, deploy it" in refused.stderr
     assert "the canary puppet:3 has withdrawn itself" in tried.stderr
     assert tried.stdout == "Would undo puppet:2. puppet@default would run version 1.\n"
+    ours, theirs = pty.openpty()
+    with os.fdopen(ours, "r+b", buffering=0) as terminal, os.fdopen(theirs):
+        terminal.write(b"n\n")
+        command = [sys.executable, "-m", "shepherd", "rollback", "puppet", "--url", node.url]
+        assert (
+            subprocess.run(command, stdin=theirs, stdout=theirs, stderr=theirs, timeout=120).returncode == 1
+        )
+        screen = bytearray()
+        until(lambda: screen.extend(terminal.read(4096)) or b"Aborted" in screen)
+    assert b"has withdrawn itself" in screen and b"Go on?" in screen
     assert node.aliases() == {"default": {"2": 100}}
     assert rollback("puppet:2").output == "Undid puppet:2. puppet@default now runs version 1.\n"
 

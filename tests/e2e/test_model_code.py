@@ -28,6 +28,7 @@ MODELS = {
     "in-flight": POISONED + "predict = work\nmax_in_flight = 4",
     "batches": POISONED + "max_batch = 4\ndef predict_batch(self, jobs): return list(map(self.work, jobs))",
     "json": "def predict(self, job): return {'json': job.json(), 'sent': len(job.bytes())}",
+    "text": "def predict(self, job): return job.text()",
     "after-json": "def predict(self, job): return job.json()['json']",
     "writes": """
         def load(self):
@@ -90,6 +91,7 @@ def test_a_gzip_body_is_stored_as_sent_and_inflated_for_the_model(node, level):
     assert reply.json() == {"json": value, "sent": len(data)}
     assert node.get(f"/v1/jobs/{reply.headers['Shepherd-Job']}/inputs/input").content == data
     assert zipped(node, data).json()["json"] == value  # A warm version takes a shorter way.
+    assert zipped(node, data, "text").text == json.dumps(value)
     assert zipped(node, data, "after-json").json() == value
 
 

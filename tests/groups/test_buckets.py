@@ -178,6 +178,25 @@ def test_references_are_checked_wherever_they_can_be_given(node, bucket):
         assert reply.status_code == 400, reply.text
 
 
+def test_a_token_may_be_held_to_a_part_of_what_the_node_allows(serve, s3, bucket):
+    own, other = f"{bucket.url}/ann", f"{bucket.url}/bob"
+    references = {"read": [f"{own}/in"], "write": [f"{own}/out"]}
+    token = {"name": "ann", "token": "token-of-ann", "role": "submit", "references": references}
+    node = serve(storage=storage_section(s3), references=bucket.references, auth={"tokens": [token]})
+    node.headers = {"Authorization": "Bearer token-of-ann"}
+    bucket.fill({"ann/in/a": b"hers", "bob/a": b"his"})
+    for reply in (
+        send_group(node, **{"from": f"{other}/"}),
+        send_group(node, [{"from": f"{other}/a"}]),
+        send_group(node, [{}], to=other),
+        node.send("/v1/jobs", **{"from": f"{other}/a"}),
+        node.send("/v1/jobs", to=other),
+    ):
+        assert (reply.status_code, reply.json()["code"]) == (403, "reference_not_allowed"), reply.text
+    ended(node, submit_group(node, do="echo", **between(bucket, "ann/in", "ann/out")))
+    assert bucket.read("ann/out/")["a/output"] == b"hers"
+
+
 def test_a_node_that_is_lost_in_an_outage_leaves_its_copies_to_another(serve, database_url, minio, bucket):
     s3 = minio.settings()
     shared = {"database": database_url, "references": bucket.references, "lease": 4}

@@ -91,3 +91,11 @@ def test_a_group_and_its_jobs_go_after_retention(serve):
     node.tell("go")
     until(lambda: not node.get("/v1/jobs").json()["jobs"])
     assert node.get(f"/v1/groups/{group_id}").status_code == 404
+
+
+def test_a_groups_pool_and_timeout_hold_for_each_item(serve):
+    node = serve(pools={"cpu": {"type": "bare"}, "far": {"type": "bare"}})
+    group = submit_group(node, [{"params": {"gate": "never"}}] * 2, pool="far", timeout=0.2)
+    assert ended(node, group)["counts"] == counts(failed=2)
+    jobs = node.get("/v1/jobs", group=group).json()["jobs"]
+    assert [(job["sheep"], job["error"]["kind"]) for job in jobs] == [("far-0", "timeout")] * 2

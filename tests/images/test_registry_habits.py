@@ -119,6 +119,7 @@ async def test_slow_catalog_holds_up_no_lookup_and_is_listed_once_it_comes(opene
             with pytest.raises(NotFound, match="no model `embde`"):
                 await resolve("embde")
         assert await images.versions("embed") == ["1", "2", "3"]
+        await images.check()
         assert hosted.paths.count("/v2/_catalog") == 1
         release.set()
         assert await listed(images.models) == ["embed"]
@@ -163,9 +164,10 @@ async def test_failing_catalog_is_no_outage(opened, hosted):
         return web.Response(status=500) if request.path.endswith("_catalog") else None
 
     hosted.gate = gate
-    async with opened() as (_, resolve):
+    async with opened() as (images, resolve):
         with pytest.raises(NotFound):
             await resolve("embde")
+        await images.check()
 
 
 async def test_signatures_and_referrers_are_no_versions(opened):

@@ -32,13 +32,15 @@ async def listed(store):
     return {name async for page in store.folders() for name in page}
 
 
-async def test_only_old_keys_that_no_job_names_are_swept(ledger, store):
+async def test_only_old_keys_that_no_job_names_are_swept(ledger, store, caplog):
+    caplog.set_level("INFO")
     queued, cancelled = [await submit(ledger, name, created_at=10.0) for name in ("queued", "cancelled")]
     await ledger.cancel(cancelled.key)
     kept = {queued.key, cancelled.key, new_key(101), "0-backup", new_key(10) + "0"}
-    await fill(store, new_key(10), new_key(99), *kept)
+    await fill(store, first := new_key(10), second := new_key(99), *kept)
     await sweep(ledger, store, [], before=100)
     assert await listed(store) == kept
+    assert f"Deleted the folders that no job names: {first}, {second}." in caplog.messages
 
 
 async def test_an_upload_is_spared_however_long_it_takes(ledger, store):

@@ -48,6 +48,18 @@ def test_a_job_says_how_many_are_ahead_and_afterwards_what_it_waited_for(ops, no
     assert re.search(r"\nWaited +\d.*\nSheep time \d", ops("jobs", last).stdout, re.DOTALL)
 
 
+def test_a_job_behind_measured_work_says_when_it_should_start(ops, bob):
+    for version in "21":
+        bob.run(version)
+    bob.hold(gate="estimated")
+    try:
+        job = bob.submit("2")
+        until(lambda: isinstance((bob.job(job)["waiting"] or {}).get("eta"), int | float))
+        assert "starts in about" in ops("jobs", job).stdout
+    finally:
+        bob.tell("estimated")
+
+
 def test_disk_and_prune_tell_of_a_cache_that_nothing_needs(ops, node):
     (stale := node.cache.with_name("old+model")).mkdir(parents=True)
     (stale / "weights").write_bytes(b"x" * 2**20)
@@ -57,6 +69,7 @@ def test_disk_and_prune_tell_of_a_cache_that_nothing_needs(ops, node):
         "This would free 1.0 MiB." in ops("prune", "--older-than", "7d", "--dry-run").stdout
         and stale.exists()
     )
+    assert "nothing to free" in ops("prune", "--model", "puppet").stdout and stale.exists()
     assert "Freed 1.0 MiB." in ops("prune").stdout and not stale.exists()
     assert "nothing to free" in ops("prune").stdout
 

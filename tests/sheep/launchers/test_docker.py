@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from docker import DockerClient
 
 from shepherd.config import load_settings
 from shepherd.config.settings import MiB, Mode, Mount, TaskSettings
@@ -111,6 +112,13 @@ hang()
 
     await process.stop(5)
     assert not containers(docker_client, node_id)
+
+
+async def test_a_rootless_engines_runner_is_root_inside(docker, monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 4321)
+    monkeypatch.setattr(DockerClient, "info", lambda _: {"SecurityOptions": ["name=rootless"]})
+    _, spec = await docker.start("say([os.getuid()]); hang()")
+    assert await said(spec) == [0]
 
 
 def test_image_may_choose_hf_home(bare):
