@@ -2,9 +2,10 @@
 
 import asyncio
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 
 from docker import DockerClient
 from docker.errors import APIError
@@ -19,48 +20,75 @@ _OUTAGE_PAUSE = 0.5
 
 async def follow_output(engine: Engine, container: str, printed: Callable[[bytes], None]) -> None:
     """Pass on all that it prints, from its start. Return when it has ended, and all has been passed on."""
-    since: float | None = None
+    log = _Log(container)
     while True:
         pipe = _Pipe(printed)
         try:
             with suppress(Unavailable):
-                if await engine.call(pipe.reader(container, since)):
+                if await engine.call(partial(log.pass_on, pipe.write)):
                     return
         finally:
             pipe.close()
-        since = pipe.heard_at or since
         await asyncio.sleep(_OUTAGE_PAUSE)
+
+
+class _Log:
+    """The engine's record of the output, and how far that has been read. Its methods block."""
+
+    def __init__(self, container: str) -> None:
+        self._container = container
+        self._latest = datetime.fromtimestamp(1, UTC)
+        self._at_latest = 0
+        """How many entries had that time. The pieces of a long line share one."""
+
+    def pass_on(self, write: Callable[[bytes], bool], client: DockerClient) -> bool:
+        """Say whether the container has ended, or `write` wants no more."""
+        with suppress(APIError):  # It has been removed.
+            if all(map(write, self._unread(client, follow=True))):
+                if client.api.inspect_container(self._container)["State"]["Running"]:
+                    return False
+                # Some engines stop following at the exit, before they have recorded the last output.
+                all(map(write, self._unread(client, follow=False)))
+        return True
+
+    def _unread(self, client: DockerClient, *, follow: bool) -> Iterator[bytes]:
+        since, repeats, caught_up = self._latest.timestamp() - 0.001, self._at_latest, False
+        for entry in client.api.logs(
+            self._container, stream=True, follow=follow, since=since, timestamps=True
+        ):
+            stamp, _, data = entry.partition(b" ")
+            try:
+                at = datetime.fromisoformat(stamp.decode())
+            except ValueError:  # The engine's own complaint about its log.
+                yield entry
+                continue
+            repeats -= at == self._latest
+            # From then on all is new, though a line of stderr may be older than one of stdout before it.
+            caught_up = caught_up or at > self._latest or repeats < 0
+            if not caught_up:
+                continue
+            if at > self._latest:
+                self._latest, self._at_latest = at, 0
+            self._at_latest += at == self._latest
+            yield data
 
 
 class _Pipe:
     """From a thread to the event loop. The thread waits while the loop is behind."""
 
     def __init__(self, printed: Callable[[bytes], None]) -> None:
-        self.heard_at: float | None = None
         self._printed = printed
         self._loop = asyncio.get_running_loop()
         self._unread = bytearray()
         self._room = threading.Condition()
         self._closed = False
 
-    def reader(self, container: str, since: float | None) -> Callable[[DockerClient], bool]:
-        def read(client: DockerClient) -> bool:
-            """Say whether the container has ended."""
-            with suppress(APIError):  # It has been removed.
-                for line in client.api.logs(container, stream=True, follow=True, since=since):
-                    if not self._write(line):
-                        return True
-                return not client.api.inspect_container(container)["State"]["Running"]
-            return True
-
-        return read
-
     def close(self) -> None:
         with self._room:
             self._closed = True
         self._drain()
 
-    def _write(self, data: bytes) -> bool:
+    def write(self, data: bytes) -> bool:
         with self._room:
             self._room.wait_for(lambda: len(self._unread) < _MOST_UNREAD)
             if self._closed:
@@ -68,7 +96,6 @@ class _Pipe:
             if not self._unread:
                 self._loop.call_soon_threadsafe(self._drain)
             self._unread += data
-            self.heard_at = time.time()
         return True
 
     def _drain(self) -> None:
