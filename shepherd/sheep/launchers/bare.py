@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from shepherd.jobs import Target
 from shepherd.sheep.launchers.environments import Environments
 from shepherd.sheep.launchers.guard import Guard
 from shepherd.sheep.launchers.launcher import LOOPBACK, Exit, LaunchSpec, Process, Server, ServerSpec, filled
+from shepherd.sheep.launchers.ports import claim_port
 from shepherd.sheep.launchers.process_group import ProcessGroup
 
 
@@ -54,7 +55,7 @@ class BareLauncher:
 
     async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
         with _machine_errors(spec.target), ExitStack() as undo:
-            claim = undo.enter_context(_claim_port())
+            claim = undo.enter_context(claim_port())
             port = claim.getsockname()[1]
             command, env = filled(spec, server, LOOPBACK, port)
             env |= {name: os.fsdecode(value) for name, value in server.secrets.items()}
@@ -124,22 +125,6 @@ class _Server:
     async def stop(self, grace: float) -> None:
         with self.claim:
             await self.process.stop(grace)
-
-
-def _claim_port() -> socket.socket:
-    """Hold the UDP twin of a free TCP port.
-
-    A server may load for minutes before it listens. If any node of this machine gave its port to a second
-    one meanwhile, one model would answer the jobs of another.
-    """
-    claim = socket.socket(type=socket.SOCK_DGRAM)
-    for _ in range(100):
-        with suppress(OSError), socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            claim.bind(probe.getsockname())
-            return claim
-    claim.close()
-    raise OSError("it has no free port")
 
 
 @contextmanager

@@ -43,6 +43,7 @@ class DockerLauncher:
         self._engine = engine
         self._guard = guard
         self._as_node_user: dict[str, str] | None = None
+        self._making_network = asyncio.Lock()
         self._pauses = _Pauses(engine, guard)  # Not for tasks, which an operator may well want to pause.
 
     async def prepare(self, target: Target, report: Callable[[str], None]) -> None:
@@ -65,7 +66,8 @@ class DockerLauncher:
     async def serve(self, spec: LaunchSpec, server: ServerSpec) -> Server:
         image = await self.containers.image(spec.target, named=server.image)
         if (network := await self._engine.ask(own_network)) is None:
-            await self._engine.ask(make_network)
+            async with self._making_network:  # Older engines would make two of the same name.
+                await self._engine.ask(make_network)
         options = await asyncio.to_thread(server_options, spec, server, image["Config"], network)
         container = self._pauses.watch(await self.containers.run(spec, image["Id"], options))
         try:

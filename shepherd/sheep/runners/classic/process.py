@@ -15,6 +15,7 @@ from shepherd.config.settings import ClassicSheep
 from shepherd.errors import BrokenVersion
 from shepherd.sheep.launchers import LaunchSpec, Process
 from shepherd.sheep.launchers.launcher import LOOPBACK
+from shepherd.sheep.launchers.ports import claim_port
 from shepherd.sheep.runners.classic.runner import ClassicRunner
 from shepherd.sheep.runners.runner import TO_TERMINATE, Outlets, Recipe
 from shepherd.sheep.runners.secrets import Mask
@@ -41,12 +42,18 @@ class ClassicProcess(ClassicRunner):
     ) -> None:
         super().__init__(sheep, recipe, outlets)
         self._run_program = run
+        self._claim: socket.socket | None = None
 
     async def _begin(self, spec: LaunchSpec) -> Process:
         assert self.recipe.models_dir is not None
         config = f"{spec.target.model}/{spec.target.version}/config.yaml"
         program = await asyncio.to_thread(_find_program, spec, self.recipe.models_dir / config)
-        self._port = port = _free_port(spec.sheep, self._sheep.port or 0)
+        if port := self._sheep.port:
+            _check_free(spec.sheep, port)
+        else:
+            self._claim = claim_port()
+            port = self._claim.getsockname()[1]
+        self._port = port
         pipes = (spec.link / "stdout", spec.link / "stderr")
         for pipe, file in zip(pipes, (self._sheep.stdout_file, self._sheep.stderr_file), strict=True):
             mask = Mask(self._secrets.values()) if self._secrets and file else None
@@ -76,13 +83,14 @@ class ClassicProcess(ClassicRunner):
         finally:
             for stream in self._streams:
                 stream.close()
+            if self._claim is not None:
+                self._claim.close()
 
 
-def _free_port(sheep: str, port: int) -> int:
-    """That port, or for 0 any. Without this check, the node would talk to whatever has it."""
+def _check_free(sheep: str, port: int) -> None:
+    """Without this check, the node would talk to whatever has it."""
     try:
-        with socket.create_server((LOOPBACK, port)) as probe:
-            return int(probe.getsockname()[1])
+        socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
         raise BrokenVersion(
             f"Sheep {sheep} cannot have port {port}: {os.strerror(error.errno or 0)}. "
