@@ -234,7 +234,8 @@ class JobFiles:
                 File(name, sizes[name], (name == "output" and answer.content_type) or content_type(name))
                 for name in paths
             ]
-            await self._store_and_commit(job._replace(outputs=tuple(files) or job.outputs), paths)
+            files += [attached for attached in job.outputs if attached.name not in paths]
+            await self._store_and_commit(job._replace(outputs=tuple(files)), paths)
         finally:
             await remove(private)
 

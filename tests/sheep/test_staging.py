@@ -1,11 +1,16 @@
+import asyncio
 import os
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from shepherd.config import load_settings
 from shepherd.errors import Malformed, NotFound
-from shepherd.jobs import File, Job, Target
+from shepherd.jobs import File, Job, State, Target
+from shepherd.runner.protocol import Answer
 from shepherd.sheep import folders
+from shepherd.sheep.events import Ending
 from shepherd.sheep.files import JobFiles
 from shepherd.sheep.folders import content_type, take_outputs
 from shepherd.sheep.live import LiveJobs
@@ -130,3 +135,18 @@ async def test_a_lost_input_leaves_no_folder(stage, store, tmp_path):
         await stage.place(JOB, tmp_path / "1")
     assert not (tmp_path / "1").exists()
     assert list((tmp_path / "scratch").iterdir()) == []
+
+
+async def test_an_attached_output_is_kept_beside_the_files(store, outputs, tmp_path):
+    (outputs / "extra").write_text("file")
+    (tmp_path / "scratch").mkdir()
+    writer = SimpleNamespace(end=AsyncMock(return_value=True))
+    job = JOB._replace(state=State.DONE, outputs=(File("output", 8, "text/plain", None, b"attached"),))
+    async with asyncio.TaskGroup() as tasks:
+        files = JobFiles(
+            store, None, tmp_path / "scratch", writer, LiveJobs(), lambda: load_settings(None), tasks, Mock()
+        )
+        outputs.parent.rename(tmp_path / "7")
+        files.settle([Ending(7, job, Answer(7, folder=True))], tmp_path, set())
+    (ended,) = writer.end.call_args.args
+    assert {file.name: file.data for file in ended.outputs} == {"extra": b"file", "output": b"attached"}
