@@ -56,6 +56,13 @@ async def back_up(settings: Settings, folder: Path) -> Tally:
         copy = await asyncio.to_thread(Copy, draft)
         await asyncio.to_thread(copy.check)
         store = await stack.enter_async_context(open_store(settings.s3, root.files, copy.id, guest=True))
+        if not await _is_its_store(store, copy):
+            await asyncio.to_thread(draft.unlink)
+            place = f"the bucket `{settings.s3.bucket}`" if settings.s3 else root.files
+            raise ConfigError(
+                f"This ledger's files are not in {place}. Name the node's config with -c, and check that "
+                "its `storage` is there."
+            )
         saved = await stack.enter_async_context(open_store(None, backup.files, copy.id))
         tally = await _for_each_file(copy, lambda key, size: _transfer(store, saved, key, size))
     await asyncio.to_thread(_rename_durably, draft, backup.ledger)
@@ -160,6 +167,15 @@ async def _transfer(source: Store, target: Store, key: str, size: int) -> None:
             raise NotFound(f"`{key}` is cut short.")
 
     await target.write(key, whole())
+
+
+async def _is_its_store(store: Store, copy: Copy) -> bool:
+    """The first release left no mark, so any of the first few files will do too."""
+    if await read_mark(store):
+        return True
+    with closing(copy.stored_files()) as pages:
+        first = await asyncio.to_thread(next, pages, None)
+    return not first or any([await _has(store, key, size) for key, size in first[:20]])
 
 
 async def _has(store: Store, key: str, size: int) -> bool:

@@ -85,10 +85,12 @@ def test_a_backup_has_what_a_job_shares_with_a_deleted_one_before_it(serve, tmp_
         other.close()
 
 
-def test_a_backup_is_not_restored_onto_a_bucket_that_a_node_is_using(serve, tmp_path, s3):
+def test_a_backup_is_not_taken_from_another_store_nor_restored_onto_one_in_use(serve, tmp_path, s3):
     live = serve(storage=storage_section(s3))
     job = live.run(do="echo", data=LARGE)["id"]
-    shepherd(live, "backup", tmp_path / "backup")
+    unaware = beside(live, tmp_path / "unaware", data_root=str(live.data))
+    assert "Name the node's config with -c" in shepherd(unaware, "backup", tmp_path / "backup", code=2)
+    assert "1 job and 2 stored files" in shepherd(live, "backup", tmp_path / "backup")
     twin = beside(live, tmp_path / "twin", storage=storage_section(s3))
     assert "A node is using this store" in shepherd(twin, "restore", tmp_path / "backup", code=1)
     assert (output(live, job), (twin.data / "ledger.db").exists()) == (LARGE, False)
