@@ -4,6 +4,7 @@ A commit keeps the container's variables, labels and command, and can only add t
 serves only to hold the layers, and the snapshot is loaded as another description of those.
 """
 
+import asyncio
 import hashlib
 import io
 import json
@@ -34,6 +35,7 @@ _SETTINGS = (
 
 async def take_snapshot(engine: Engine, container: str, original: str) -> str:
     """Give the id of the new image, which has no name yet. `original` is that of the container's image."""
+    made: list[str] = []
 
     def take(client: DockerClient, abandoned: threading.Event) -> str:
         with suppress(APIError):  # What killed nodes have left, and no other can still be using.
@@ -47,6 +49,7 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
                 image = load_beside(client, described)
             except (StreamError, APIError):
                 image = load_whole(client, described, committed)
+            made.append(image)
             if abandoned.is_set():
                 _remove_unnamed(client, image)
             return image
@@ -56,6 +59,10 @@ async def take_snapshot(engine: Engine, container: str, original: str) -> str:
 
     try:
         return await engine.call_long(take, _SILENCE)
+    except asyncio.CancelledError:
+        for image in made:  # One that is made later, the thread removes.
+            await discard_snapshot(engine, image)
+        raise
     except (StreamError, APIError, tarfile.TarError, LookupError) as error:
         raise Unavailable(f"Docker could not commit the container: {cause(error)}") from error
 
