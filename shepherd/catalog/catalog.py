@@ -191,7 +191,11 @@ class Catalog:
             return target.plain.digest or None
         return self._revisions.last((pool.models_dir, target.model, target.version))
 
-    async def models(self, most: int | None = None) -> list[str]:
+    async def models(self) -> list[str]:
+        """Those that have gone but still have an alias too."""
+        return sorted(await self._present() | {model for model, _ in self._aliases.current})
+
+    async def _present(self, most: int | None = None) -> set[str]:
         """With `most`, no more than that many are looked for in any one folder."""
         names = (
             await self._gather(lambda folder: islice(folders.models(folder), most))
@@ -199,7 +203,9 @@ class Catalog:
         )
         if self.images is not None:
             names.update(await self.images.models())
-        return sorted(names | self.elsewhere.keys() | {model for model, _ in self._aliases.current})
+        # An alias keeps to its image whatever becomes of the tag, and some registries list no models.
+        names.update(model for (model, _), alias in self._aliases.current.items() if alias.stable.digest)
+        return names | self.elsewhere.keys()
 
     async def versions(self, model: str) -> list[str]:
         """In natural order. An outage hides the images of a model that is also a folder."""
@@ -251,7 +257,7 @@ class Catalog:
             self._revisions.forget((models_dir, model, version))
 
     async def _no_such_model(self, model: str) -> NotFound:
-        others = [name for name in await self.models(_MOST_LISTED + 2) if name != model]
+        others = sorted(await self._present(_MOST_LISTED + 2) - {model})
         if len(others) > _MOST_LISTED:
             hint = f"the models are {', '.join(others[:_MOST_LISTED])} and more. `GET /v1/models` lists them"
         elif others:
@@ -260,6 +266,7 @@ class Catalog:
             hint = f"there are none yet. Make one as {self._folders[0]}/NAME/VERSION/model.py"
         else:
             hint = "there are none yet. Make an image with `shepherd build`"
+            hint += ", or give that of your own runner the label `shepherd.runner=1`"
         return NotFound(f"There is no model `{model}`; {hint}.", code="unknown_model")
 
 

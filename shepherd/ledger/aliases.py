@@ -1,6 +1,7 @@
 """Aliases and the deployments that move them. A copy in memory follows every commit."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
@@ -23,6 +24,9 @@ _MOVES_PER_JOB = 4
 _TO_SPREAD = 3
 """Seconds that a move waits for a node that still sends jobs to the old version."""
 
+_TO_SETTLE = 60.0
+"""Seconds after a deployment in which the old version's queue empties, and the new one gets jobs."""
+
 
 class Deployed(NamedTuple):
     id: str
@@ -39,6 +43,8 @@ class Aliases:
         self.changed = Signal[[]]()
         self.epoch = -1
         """Counts the changes that `current` includes."""
+        self._deploying: dict[str, tuple[Target, float]] = {}
+        """By deployment: its version, and until when it counts as under way."""
         self._holder = holder
         self._read = reader.read
         self._write = writer.write
@@ -57,8 +63,14 @@ class Aliases:
         """Point the default alias at the version, unless it points somewhere already."""
         await self._change(lambda db: versions.record_first_use(db, target))
 
+    def deploying(self) -> set[Target]:
+        """The versions that this node is deploying, or has just deployed."""
+        return {target for target, until in self._deploying.values() if until > clock.now()}
+
     def begin(self, deployment: Deployment) -> asyncio.Future[None]:
         """Record a deployment as loading. It takes the place of any other that is, for the same alias."""
+        self._deploying = {key: each for key, each in self._deploying.items() if each[1] > clock.now()}
+        self._deploying[deployment.id] = deployment.target, math.inf
         return self._write(lambda db: versions.begin_deployment(db, deployment, self._holder))
 
     async def conclude(self, deployment: Deployment, replacing: Target | None = None) -> Deployment:
@@ -71,7 +83,10 @@ class Aliases:
                 versions.pin_first_use(db, replacing)
             return stored
 
-        return await self._change(work)
+        stored = await self._change(work)
+        settling = _TO_SETTLE if stored.state is DeploymentState.LIVE else 0.0
+        self._deploying[deployment.id] = deployment.target, clock.now() + settling
+        return stored
 
     async def roll_back(
         self, model: str, alias: str, version: str | None = None, *, dry_run: bool = False

@@ -1,6 +1,6 @@
 """What is lost when a runner is stopped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from shepherd.jobs import Target
 from shepherd.scheduling.draft import Draft
@@ -35,18 +35,27 @@ def least_needed(
     demand: Sequence[Demand],
     profiles: Mapping[Target, Profile],
     policy: Policy,
+    deploying: Collection[Target] = (),
 ) -> Target:
     """Say which of a sheep's parked runners to stop.
 
-    Last go those with queued jobs, then those kept warm, and then those that keep coming back.
+    Last go those with queued jobs, then those kept warm, those that keep coming back, and then the two
+    sides of a deployment: the new version, and those in use that it replaces.
     """
     queued = {wanted.target for wanted in demand if not wanted.background}
     background = {wanted.target for wanted in demand if wanted.background}
     warm = {wish.target for wish in policy.warm}
+    changing = {target.model for target in deploying}
 
-    def claim_to_stay(target: Target) -> tuple[bool, bool, bool, bool, float]:
+    def claim_to_stay(target: Target) -> tuple[float, ...]:
         profile = profiles.get(target, UNMEASURED)
-        returning = profile.keeps_coming_back(now)
-        return target in queued, target in warm, target in background, returning, worth(now, profile)
+        return (
+            target in queued,
+            target in warm,
+            target in background,
+            profile.keeps_coming_back(now),
+            target.plain in deploying or (target.model in changing and profile.is_recent(now)),
+            worth(now, profile),
+        )
 
     return min(targets, key=claim_to_stay)

@@ -39,9 +39,9 @@ class Profile:
         return replace(self, returns=self.returns + 1)
 
     def keeps_coming_back(self, now: float) -> bool:
-        return self.returns >= RETURNS and self._is_recent(now)
+        return self.returns >= RETURNS and self.is_recent(now)
 
-    def _is_recent(self, now: float) -> bool:
+    def is_recent(self, now: float) -> bool:
         return self.last_used is not None and now - self.last_used < VISIT + (self.load or 0.0)
 
     def ran(self, seconds_per_job: float) -> Self:
@@ -51,7 +51,7 @@ class Profile:
         """Note that it has work on a sheep. Time is counted, not calls, so any frequency will do."""
         pause = VISIT if self.last_used is None else max(now - self.last_used, 0.0)
         visits = self.need(now) + min(pause / VISIT, 1.0)
-        return replace(self, last_used=now, visits=visits, returns=self.returns * self._is_recent(now))
+        return replace(self, last_used=now, visits=visits, returns=self.returns * self.is_recent(now))
 
     def need(self, now: float) -> float:
         """Its recent visits: the more, the sooner it is likely to be wanted again."""

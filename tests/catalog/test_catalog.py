@@ -117,6 +117,17 @@ async def test_what_is_not_found_is_told_what_exists(models):
         ]
 
 
+async def test_a_model_that_was_used_and_has_gone_is_not_suggested(models):
+    add(models, "old/1", "new/1")
+    async with open_catalog(models) as catalog:
+        await resolve(catalog, "old")
+        shutil.rmtree(models / "old")
+        assert await refusal(catalog, "olde") == (
+            "unknown_model",
+            "There is no model `olde`; the models are new.",
+        )
+
+
 async def test_a_long_list_shows_the_highest_versions(models):
     add(models, *(f"m/{number}" for number in range(1, 36)))
     async with open_catalog(models) as catalog:

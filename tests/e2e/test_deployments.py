@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from shepherd.cli import main
+from tests.fixtures.docker import locked
 from tests.fixtures.node import on_both, on_docker, write_puppet
 from tests.fixtures.support import until
 from tests.fixtures.traffic import traffic
@@ -220,6 +222,35 @@ def test_a_deployed_image_that_has_been_pruned_asks_for_a_deployment(
     digest = node.deploy("4").json()["digest"]
     assert node.post("/v1/predict", {}, model=f"{other}:1").ok
     build_model(write_puppet(tmp_path / "puppet/4", "new"), node.model, "4")
-    docker_client.api.remove_image(digest, noprune=True)
+    with locked("images"):
+        docker_client.api.remove_image(digest, noprune=True)
     assert f"`shepherd deploy {node.model}:VERSION`" in node.run(None)["error"]["message"]
     assert node.deploy(tag.partition(":")[2]).ok and node.predict(None).json()["label"] == "new"
+
+
+@pytest.mark.parametrize("smoke", [False, True], ids=["load", "smoke"])
+def test_a_deployment_under_load_costs_one_load_and_the_place_of_an_idle_model(serve, smoke):
+    node = serve(pool={"parked": 2}, scheduler=QUICK_TURNS)
+    for name in ("slow", "slower"):  # So they are worth more than either version of the puppet.
+        source = write_puppet(node.models / name / "1", "1") / "model.py"
+        source.write_text(source.read_text() + "\nimport time; time.sleep(2)\n")
+        assert node.post("/v1/predict", {}, model=f"{name}:1").ok
+    assert node.deploy("1").ok
+    sample = node.run()["id"] if smoke else None
+    with traffic(node, None) as flow:
+        flow.wait_for(5)
+        assert node.deploy("2", smoke=sample).json()["state"] == "live"
+        until(lambda: flow.replies[-1].json()["label"] == "2")
+        assert node.roll_back().ok
+        until(lambda: flow.replies[-1].json()["label"] == "1")
+    assert [event for event in node.events() if event.endswith("load")] == ["1 load", "2 load"]
+
+
+def test_a_removed_model_keeps_its_alias_but_is_offered_to_no_client(serve):
+    node = serve()
+    write_puppet(node.models / "other/1", "1")
+    assert node.deploy("1").ok
+    shutil.rmtree(node.models / "puppet")
+    listed = node.get("/v1/models").json()
+    assert [model["name"] for model in listed["models"]] == ["other", "puppet"]
+    assert [model["id"] for model in listed["data"]] == ["other"]

@@ -38,7 +38,7 @@ class ListingRoutes:
             {
                 "models": [_document(model) for model in models],
                 "object": "list",
-                "data": [_entry(model.name) for model in models],
+                "data": [_entry(model.name) for model in models if _can_run(model)],
                 "has_more": False,
             }
         )
@@ -59,6 +59,11 @@ class ListingRoutes:
     async def ready(self, request: web.Request) -> web.Response:
         await self._operations.check()
         return web.json_response({"ready": True})
+
+
+def _can_run(model: ModelStatus) -> bool:
+    """One that has been removed keeps its aliases and its queue, but no client should offer it."""
+    return bool(model.versions) or any(alias.stable.digest for alias in model.aliases.values())
 
 
 def _document(model: ModelStatus) -> Document:

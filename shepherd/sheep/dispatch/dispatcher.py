@@ -141,7 +141,8 @@ class Dispatcher:
         demand = [self._as_demand([line], 0) for line in (*lines, *self._probes.open.values())]
         policy = Policy(warm=self._wishes([target for target in targets if target in self.warm]))
         placed = [wanted for wanted in demand if wanted.sheep]
-        return scheduling.least_needed(clock.now(), targets, placed, self._profiles.known, policy)
+        deploying = self._ledger.aliases.deploying()
+        return scheduling.least_needed(clock.now(), targets, placed, self._profiles.known, policy, deploying)
 
     def waiting(self, job: Job) -> Waiting:
         if self._closed:
