@@ -7,6 +7,7 @@ from schematics.exceptions import DataError
 from schematics.models import Model
 
 from shepherd.config import names, servers
+from shepherd.config.document import Blank
 from shepherd.config.fields import (
     Auth,
     Choice,
@@ -44,7 +45,10 @@ class Schema(Model):  # type: ignore[misc]
         known = cls._schema.fields
         for key in written:
             if key not in known:
-                mistakes.add(below(where, first_word(key)), f"unknown key; {nearest(key, known)}")
+                cause = f"unknown key; {nearest(key, known)}"
+                if isinstance(written[key], Blank):
+                    cause = f"{cause} (in {{...}} a comma ends a value, so quote one that has commas)"
+                mistakes.add(below(where, first_word(key)), cause)
         try:
             values = cls(written, strict=False)
         except DataError as error:

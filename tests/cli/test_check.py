@@ -135,6 +135,17 @@ def test_a_rootless_engine_of_another_user_is_named(check, docker_client, monkey
     assert "Run the node as that user" in check(code=1, pools={"cpu": {"type": "docker"}})["failed"]["engine"]
 
 
+def test_a_server_that_no_sheep_can_run_is_named(check, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    models = {"chat:1": {"mode": "http", "command": "true {host} {port}", "memory": "2GiB"}}
+    for pool, cause in (
+        ({"gpus": "all"}, "its pools have no sheep"),
+        ({"memory": "1GiB"}, "the model needs"),
+    ):
+        found = check(pools={"only": {"type": "bare", **pool}}, models=models)
+        assert f"This node cannot run chat:1: {cause}" in found["warning"]["servers"]
+
+
 def test_a_classic_config_is_checked_too(check, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     Path("old/m/1").mkdir(parents=True)

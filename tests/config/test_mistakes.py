@@ -43,6 +43,7 @@ def two_pools(first, second):
         ("webhooks: {secret: 'whsec_!'}", "webhooks.secret", "base64"),
         ("registry: {fallback: {url: 'http://b'}}", "registry.url", "is required"),
         ("lisen: x", "lisen", "unknown key; did you mean `listen`?"),
+        ("models: {'m:1': {mode: http, command: serve -ts 1,1}}", "models.m:1.1", "a comma ends a value"),
         ("limits: {zzz: 1}", "limits.zzz", "use one of: input_size, output_size"),
         ("node: a\nnode: b", "node", "duplicate key, on line 1 and line 2"),
         ("node:", "node", "has no value"),

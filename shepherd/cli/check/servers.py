@@ -25,17 +25,21 @@ async def entries(
     beside_node: bool,
 ) -> list[Finding]:
     """One after another, as they may need the same memory. Only for sheep on this machine."""
-    fitting = [
-        (Target(name, version), model, slots[0].sides(model)[0])
-        for name, versions in settings.models.entries.items()
-        for version, model in versions.items()
-        if (slots := [slot for slot in flock if not slot.pool.pods and not slot.refusal(model, Pin())])
-    ]
+    fitting, findings = [], []
+    for name, versions in settings.models.entries.items():
+        for version, model in versions.items():
+            target, refusals = Target(name, version), [slot.refusal(model, Pin()) for slot in flock]
+            able = [slot for slot, refusal in zip(flock, refusals, strict=True) if not refusal]
+            if here := [slot for slot in able if not slot.pool.pods]:
+                fitting.append((target, model, here[0].sides(model)[0]))
+            elif settings.pools and not able:
+                cause = refusals[0] if flock else "its pools have no sheep"
+                findings.append(Finding("servers", "warning", f"This node cannot run {target}: {cause}."))
     if not fitting:
-        return []
+        return findings
     async with AsyncExitStack() as stack:
         trial = _Trial(await open_runners(settings, stack), start, beside_node, show)
-        findings = [await trial.entry(*each) for each in fitting]
+        findings += [await trial.entry(*each) for each in fitting]
     return findings + [finding for target, model, _ in fitting if (finding := _exposure(target, model))]
 
 

@@ -24,7 +24,7 @@ _KEYS = frozenset({"name", "input", "params", "model", "from", "to"})
 _NAMES_IN_MEMORY = 20_000
 _NOT_A_LIST = {
     **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "The list is in UTF-16. Save it as UTF-8."),
-    b"\x1f\x8b": "The list is compressed. Send it as it is.",
+    b"\x1f\x8b": "The list is compressed. Unpack it first.",
 }
 """By its first two bytes."""
 
