@@ -10,6 +10,7 @@ import zipfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from tests.fixtures.docker import locked
 from tests.fixtures.node import Node
 
 RUNNER = Path(__file__).with_name("runner.py")
@@ -29,13 +30,18 @@ def old_images(client, base, wheelhouse, model, users):
             entry = tarfile.TarInfo(f"app/{name}")
             entry.size = len(content)
             app.addfile(entry, io.BytesIO(content))
+
+    def remove(image):
+        with locked("images"):
+            client.api.remove_image(image, force=True)
+
     with ExitStack() as stack:
         container = client.containers.create(base, ["python3", "/app/runner.py"])
         stack.callback(container.remove)
         container.put_archive("/", archive.getvalue())
         for version, user in users.items():
             container.commit(model, version, conf={"User": user})
-            stack.callback(client.api.remove_image, f"{model}:{version}", force=True)
+            stack.callback(remove, f"{model}:{version}")
         yield
 
 

@@ -33,6 +33,8 @@ def images(docker_client, base_image, wheelhouse):
 @pytest.fixture(scope="module")
 def node(tmp_path_factory, images, docker_client):
     node = HumbleNode(tmp_path_factory.mktemp("classic"), MODEL)
+    lags = "shepherd.sheep.runners.classic.container"  # A busy engine is late with a container's output.
+    node.constants = [(f"{lags}._LAG", 0.3), (f"{lags}._LONGEST_LAG", 30)]
     (node.folder / "key").write_text("open-sesame\n")
     node.configure(
         sheep={

@@ -153,8 +153,8 @@ def test_a_cancelled_job_can_be_retried_while_its_first_run_is_still_ending(serv
 def test_a_job_expires_only_if_it_has_not_started(serve):
     node = serve()
     node.predict()
-    running = node.hold(expires=2)
-    late = node.run("2", expires=2)
+    running = node.hold(expires=6)
+    late = node.run("2", expires=6)
     assert (late["error"]["kind"], late["attempts"]) == ("expired", 0)
     node.tell("go")
     assert node.wait(running)["state"] == "done"

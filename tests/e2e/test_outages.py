@@ -356,7 +356,7 @@ def test_a_model_is_not_blamed_for_a_full_disk(disk, serve_on_disk):
     running = node.hold(do="copy", data=SMALL)
     with disk.full():
         node.tell("go")
-        until(lambda: "Waiting for an outage" in node.log())
+        until(lambda: "outage to end: The disk is full.\n" in node.log())
     assert_recovers(node, running)
     assert output(node, running, "input") == SMALL
 

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from tests.fixtures.traffic import traffic
 @pytest.fixture
 def join(serve, database_url, s3):
     def start(name, **sections):
-        shared = {"database": database_url, "storage": storage_section(s3), "lease": 4}
+        shared = {"database": database_url, "storage": storage_section(s3)}
         return serve(node=name, **{**shared, **sections})
 
     return start
@@ -98,7 +99,7 @@ def test_a_deployment_at_one_node_moves_the_alias_on_all_with_no_failed_request(
 
 
 def test_a_killed_node_loses_its_jobs_to_the_others(join):
-    a, b = join("a"), join("b")
+    a, b = join("a", lease=4), join("b", lease=4)
     b.post("/v1/sheep/cpu-0/drain")
     job = a.hold()
     a.stop(signal.SIGKILL)
@@ -113,8 +114,8 @@ def test_a_killed_node_loses_its_jobs_to_the_others(join):
 def test_a_node_that_returns_has_its_late_result_dropped(join, database_url, minio, s3, fault):
     address = urlsplit(database_url)
     with Relay((address.hostname, address.port)) as relay:
-        a = join("a", database=database_url.replace(f":{address.port}", f":{relay.port}"))
-        b = join("b")
+        a = join("a", lease=4, database=database_url.replace(f":{address.port}", f":{relay.port}"))
+        b = join("b", lease=4)
         b.post("/v1/sheep/cpu-0/drain")
         job = a.hold()
         a.process.send_signal(signal.SIGSTOP) if fault == "frozen" else relay.silence()
@@ -150,11 +151,12 @@ def test_jobs_that_only_an_absent_node_can_run_wait_for_it(join):
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
 def test_an_outage_of_the_database_refuses_new_jobs_and_costs_no_attempt(join, own_postgres, fault):
     url = own_postgres.database()
-    a, b = (join(name, database=url, lease=2) for name in "ab")
+    a, b = (join(name, database=url, lease=6) for name in "ab")
     running = a.hold(sheep="a.cpu-0")
     queued = b.submit("2", sheep="a.cpu-0")
 
     def find_it_down():
+        leases_lapse = time.monotonic() + 6
         a.tell("go")
         with ThreadPoolExecutor() as pool:
             ready = pool.submit(a.get, "/readyz")
@@ -162,6 +164,7 @@ def test_an_outage_of_the_database_refuses_new_jobs_and_costs_no_attempt(join, o
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
         assert "PostgreSQL" in refused.json()["detail"]
         assert (ready.result().status_code, a.get("/healthz").status_code) == (503, 200)
+        until(lambda: time.monotonic() > leases_lapse)
 
     if fault == "killed":
         own_postgres.kill()

@@ -62,6 +62,7 @@ def test_a_model_is_trained_snapshotted_mirrored_and_served_without_its_registry
     main, fallback = registries
     request.addfinalizer(lambda: remove_images(docker_client, main.host, fallback.host))
     node = Node(tmp_path / "node", "tickets").configure(**yaml.safe_load(blocks("yaml")))
+    node.constants = [("shepherd.images.PAIRED_LOOKUP_TIMEOUT", 30)]
     node.configure(registry=registry_section(main, fallback), storage=storage_section(s3))
     page = Reader({"shepherd.yaml": str(node.folder / "config.yaml"), "127.0.0.1:5001": main.host})
     monkeypatch.chdir(ROOT)

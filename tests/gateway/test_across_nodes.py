@@ -18,7 +18,7 @@ from tests.servers.rig import Servers
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory, postgres, minio):
-    shared = {"database": postgres.database(), "storage": storage_section(minio.settings()), "lease": 3}
+    shared = {"database": postgres.database(), "storage": storage_section(minio.settings())}
     shared["models"] = {"server:1": mimic(max_in_flight=16)}
     barn = parrot_node(tmp_path_factory.mktemp("barn"), node="barn", **shared)
     front = parrot_node(tmp_path_factory.mktemp("front"), node="front", pools={}, **shared)

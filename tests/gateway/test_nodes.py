@@ -19,7 +19,7 @@ def join(tmp_path, database_url, s3):
     with ExitStack() as stack:
 
         def start(name, **sections):
-            shared = {"database": database_url, "storage": storage_section(s3), "lease": 4}
+            shared = {"database": database_url, "storage": storage_section(s3)}
             return stack.enter_context(serving(parrot_node(tmp_path / name, node=name, **shared, **sections)))
 
         yield start
@@ -62,7 +62,7 @@ def test_a_node_that_stops_tells_its_callers_to_come_back(tmp_path):
 
 
 def test_the_requests_of_a_node_whose_lease_lapses_are_cancelled_where_they_run(join):
-    front, barn = join("front", pools={}), join("barn")
+    front, barn = join("front", pools={}, lease=4), join("barn", lease=4)
     until(front.sheep)
     with openai_client(front) as client:
         assert len(client.embeddings.create(model="parrot:1", input=["a"] * 40).data) == 40

@@ -5,11 +5,12 @@ from click.testing import CliRunner
 from shepherd.cli import main as shepherd
 from shepherd.images.build import push_image
 from tests.fixtures.docker import registry_section
+from tests.fixtures.node import Node
 from tests.images.shelf import Shelf
 
 
 def test_deployed_images_are_mirrored_although_their_tags_have_moved(
-    tiny_image, serve, registries, docker_client, name
+    tiny_image, serve, registries, docker_client, name, monkeypatch
 ):
     """The images are tasks with no program in them, since those can be started and cost nothing to copy."""
     main, fallback = registries
@@ -30,6 +31,7 @@ def test_deployed_images_are_mirrored_although_their_tags_have_moved(
         assert job["container"]["exit_code"] == 127, job
         return job["revision"]
 
+    monkeypatch.setattr(Node, "constants", [("shepherd.images.PAIRED_LOOKUP_TIMEOUT", 30)])
     node = serve(
         pools={"cpu": {"type": "docker"}},
         model={"mode": "task", "command": "absent"},

@@ -12,6 +12,7 @@ import pytest
 from docker.types import Mount
 
 from tests.e2e.test_node_in_container import DATA, BoxedNode
+from tests.fixtures.docker import locked
 from tests.fixtures.node import is_alive, storage_section
 from tests.fixtures.servers import MIMIC, mimic
 from tests.fixtures.support import until
@@ -165,7 +166,8 @@ def test_images_are_found_by_name_or_followed_by_an_entry(herd, docker_client, b
         node.close()
     finally:
         for each in made:
-            each.remove(force=True, noprune=True)
+            with locked("images"):
+                each.remove(force=True, noprune=True)
 
 
 def test_a_node_takes_jobs_for_an_entry_that_only_another_node_has(herd, database_url, s3):

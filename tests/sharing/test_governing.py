@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from docker.errors import NotFound
 
+from tests.fixtures.docker import locked
 from tests.fixtures.groups import ended, group_of, submit_group
 from tests.fixtures.node import write_puppet
 from tests.fixtures.support import until
@@ -202,7 +203,8 @@ def test_only_images_that_the_node_pulled_and_no_alias_needs_are_pruned(
     for version in "123":
         tag = build_model(write_puppet(tmp_path / model / version, version), model, version, push=True)
         if version != "3":
-            docker_client.api.remove_image(docker_client.images.get(tag).id, force=True)
+            with locked("images"):
+                docker_client.api.remove_image(docker_client.images.get(tag).id, force=True)
     node = serve(pools={"cpu": {"type": "docker", "parked": 0}}, registry=vars(registry.settings))
     node.model = model
     assert node.deploy("2").ok

@@ -62,7 +62,8 @@ def test_a_task_that_fills_the_disk_fails_once_and_one_that_finds_it_full_runs_a
 
         innocent = node.begin('gate("go"); (out / "model").write_bytes(bytes(2**20)); result(1)')
         node.reach(innocent, "go")
+        earlier = len(node.log())
         with disk.full():
             node.open(innocent, "go")
-            until(lambda: "Waiting for an outage" in node.log())
+            until(lambda: "outage to end: The disk is full.\n" in node.log()[earlier:])
         assert (node.result(innocent), node.job(innocent)["attempts"]) == (1, 1)

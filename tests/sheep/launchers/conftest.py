@@ -6,6 +6,7 @@ import pytest
 from shepherd.images import Engine, open_images
 from shepherd.jobs import Target
 from shepherd.sheep.launchers import BareLauncher, DockerLauncher, Environments, Guard
+from tests.fixtures.docker import locked
 from tests.sheep.launchers.rig import STAND_IN, Rig
 
 
@@ -61,7 +62,8 @@ def image(docker_client, base_image):
     finally:
         source.remove()
     yield Target("stand-in", "1", made.id)
-    made.remove(force=True, noprune=True)
+    with locked("images"):
+        made.remove(force=True, noprune=True)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from shepherd.images import Engine
 from shepherd.images.build import push_image
 from shepherd.images.transfer import fetch_named
 from shepherd.sheep.launchers import BareLauncher, ServerSpec
+from tests.fixtures.docker import locked
 from tests.fixtures.support import eventually, free_port
 from tests.sheep.launchers.rig import containers
 
@@ -111,7 +112,8 @@ async def test_a_missing_image_is_pulled_from_the_registry_that_its_name_holds(
     source.remove()
     try:
         push_image(docker_client, f"{name}:1", registry.settings, log=print)
-        made.remove(force=True, noprune=True)
+        with locked("images"):
+            made.remove(force=True, noprune=True)
         with pytest.raises(BrokenVersion, match="docker login"):
             await fetch_named(engine, image, None, print)
         with pytest.raises(BrokenVersion, match="Mend `image`"):
@@ -121,5 +123,6 @@ async def test_a_missing_image_is_pulled_from_the_registry_that_its_name_holds(
         assert await fetch_named(engine, image, registry.settings, print) == made.id
         assert await fetch_named(engine, image, None, print) == made.id
     finally:
-        made.remove(force=True, noprune=True)
+        with locked("images"):
+            made.remove(force=True, noprune=True)
         await engine.close()
