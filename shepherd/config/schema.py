@@ -46,7 +46,7 @@ class Schema(Model):  # type: ignore[misc]
         for key in written:
             if key not in known:
                 cause = f"unknown key; {nearest(key, known)}"
-                if isinstance(written[key], Blank):
+                if isinstance(written[key], Blank) and not cause.endswith("?"):
                     cause = f"{cause} (in {{...}} a comma ends a value, so quote one that has commas)"
                 mistakes.add(below(where, first_word(key)), cause)
         try:

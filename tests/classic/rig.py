@@ -64,17 +64,7 @@ class ClassicNode(Node):
         return {"type": "bare", "working_directory": str(self.models), **keys}
 
     def command(self):
-        return [
-            sys.executable,
-            "-m",
-            "shepherd",
-            "-c",
-            self.folder / "config.yaml",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            "0",
-        ]
+        return [*self.program(), "-c", self.folder / "config.yaml", "-h", "127.0.0.1", "-p", "0"]
 
     def start_job(self, job_id, payload=None, name=None, version="1", **fields):
         model = {"name": name or self.model, "version": version}

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from docker import DockerClient
@@ -16,6 +16,8 @@ from shepherd.images import Engine
 
 _MOST_UNREAD = 256 * KiB
 _OUTAGE_PAUSE = 0.5
+_SKEW = timedelta(seconds=0.25)
+"""How much older than the line of stdout before it a line of stderr may be, or the other way round."""
 
 
 async def follow_output(engine: Engine, container: str, printed: Callable[[bytes], None]) -> None:
@@ -38,8 +40,8 @@ class _Log:
     def __init__(self, container: str) -> None:
         self._container = container
         self._latest = datetime.fromtimestamp(1, UTC)
-        self._at_latest = 0
-        """How many entries had that time. The pieces of a long line share one."""
+        self._passed = 0
+        """The entries read, from the first with that time on. The pieces of a long line share one."""
 
     def pass_on(self, write: Callable[[bytes], bool], client: DockerClient) -> bool:
         """Say whether the container has ended, or `write` wants no more."""
@@ -52,7 +54,7 @@ class _Log:
         return True
 
     def _unread(self, client: DockerClient, *, follow: bool) -> Iterator[bytes]:
-        since, repeats, caught_up = self._latest.timestamp() - 0.001, self._at_latest, False
+        since, repeats, reached = (self._latest - _SKEW).timestamp(), self._passed, False
         for entry in client.api.logs(
             self._container, stream=True, follow=follow, since=since, timestamps=True
         ):
@@ -62,14 +64,13 @@ class _Log:
             except ValueError:  # The engine's own complaint about its log.
                 yield entry
                 continue
-            repeats -= at == self._latest
-            # From then on all is new, though a line of stderr may be older than one of stdout before it.
-            caught_up = caught_up or at > self._latest or repeats < 0
-            if not caught_up:
-                continue
+            reached = reached or at >= self._latest
             if at > self._latest:
-                self._latest, self._at_latest = at, 0
-            self._at_latest += at == self._latest
+                self._latest, self._passed, repeats = at, 0, 0
+            elif repeats or not reached:
+                repeats -= reached
+                continue
+            self._passed += at >= self._latest - _SKEW  # The engine would not send an older one again.
             yield data
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from shepherd.sheep.launchers.launcher import LOOPBACK
 
-_PORTS = range(61_000, 65_536)
-"""Above those that Linux gives to connections, and to whoever asks for any port."""
+_PORTS = range(20_000, 25_000)
+"""Below those that the kernel gives out. Not above them, since SGLang also wants its port plus 10,000."""
 
 
 def claim_port() -> socket.socket:

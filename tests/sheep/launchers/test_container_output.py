@@ -1,6 +1,8 @@
 """A container's output arrives whole and once, however the engine's stream ends."""
 
+import asyncio
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 from docker import APIClient
@@ -43,3 +45,15 @@ async def test_a_stream_that_breaks_off_loses_and_repeats_nothing(ended, monkeyp
     finally:
         await engine.close()
     assert (len(heard), heard == PRINTED) == (len(PRINTED), True)
+
+
+@pytest.mark.parametrize("entries", range(6))
+async def test_two_streams_whose_times_cross_arrive_once(entries):
+    log = [b"2026-01-01T00:00:10.000%d00000Z %d\n" % (at, n) for n, at in enumerate([2, 5, 1, 5, 7])]
+    api = SimpleNamespace(
+        logs=lambda _, follow, **__: log[:entries] if follow else log,
+        inspect_container=lambda _: {"State": {"Running": False}},
+    )
+    engine = SimpleNamespace(call=lambda read: asyncio.to_thread(read, SimpleNamespace(api=api)))
+    await follow_output(engine, "ended", (heard := bytearray()).extend)
+    assert heard == b"0\n1\n2\n3\n4\n"
