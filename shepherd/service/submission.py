@@ -205,8 +205,12 @@ class Submissions:
         admission, epoch = self._admission, self._ledger.aliases.epoch
         admission.permit(request.owner, request.model.model, request.priority)
         chosen = request.chosen[0] if request.chosen and request.chosen[1] == epoch else None
-        with admission.hiding_models(request.owner):
-            target = given or chosen or await self._catalog.resolve(request.model)
+        try:
+            with admission.hiding_models(request.owner):
+                target = given or chosen or await self._catalog.resolve(request.model)
+        except (NotFound, Unavailable):  # Then the next small job must not slip in on an earlier plan.
+            self._recent_plans.pop((request.model, request.pin), None)
+            raise
         admission.check_placement(target, request.pin)
         plain = given or not admission.settings(target).preprocess
         steps = () if plain else await preprocessing(target, request.owner, self._catalog, admission)

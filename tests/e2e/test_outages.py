@@ -11,7 +11,7 @@ import pytest
 
 from shepherd.images.build import push_image
 from tests.fixtures.docker import LocalRegistry
-from tests.fixtures.node import on_docker, storage_section, write_puppet
+from tests.fixtures.node import Node, on_docker, storage_section, write_puppet
 from tests.fixtures.relay import EngineRelay
 from tests.fixtures.support import missing, until
 
@@ -268,6 +268,18 @@ def test_a_running_job_finishes_without_docker_and_the_next_version_waits(engine
         assert_waits(node, queued, "Docker")
     assert_recovers(node, running, queued, *late)
     until(lambda: len(node.containers(docker_client)) == 1)
+
+
+@on_docker
+def test_once_a_job_has_been_refused_the_smallest_are_too(engine, serve, monkeypatch):
+    """Those reuse the checks of the job before them, for a moment that here does not end."""
+    monkeypatch.setattr(Node, "constants", [("shepherd.service.submission._PLAN_HOLDS_FOR", 600)])
+    node = serve(environment=engine.environment)
+    drain(node)
+    node.submit()
+    with gone(engine):
+        until(lambda: is_refusal(node.send("/v1/jobs", data=LARGE), "Docker"))
+        assert_refuses(node, "Docker", b"")
 
 
 @on_docker
