@@ -17,7 +17,8 @@ dead = False
 def work(self, job):
     while not (self.cache / job.params["gate"]).exists():
         time.sleep(0.005)
-    self.dead |= job.text() == "poison"
+    if job.text() == "poison":
+        self.dead = True
     time.sleep(0.05)
     if self.dead:
         raise RuntimeError("CUDA error: device-side assert triggered")
