@@ -58,7 +58,7 @@ async def back_up(settings: Settings, folder: Path) -> Tally:
         store = await stack.enter_async_context(open_store(settings.s3, root.files, copy.id, guest=True))
         if not await _is_its_store(store, copy):
             await asyncio.to_thread(draft.unlink)
-            place = f"the bucket `{settings.s3.bucket}`" if settings.s3 else root.files
+            place = root.store_name(settings.s3)
             raise ConfigError(
                 f"This ledger's files are not in {place}. Name the node's config with -c, and check that "
                 "its `storage` is there."

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from shepherd.config.settings import S3Settings
 from shepherd.errors import ConfigError
 from shepherd.runner.bundle import copy_runner
 from shepherd.sheep.folders import remove_tree
@@ -112,6 +113,10 @@ class DataRoot:
             "Put it back, or run `shepherd restore BACKUP`. "
             f"To start afresh, move {' and '.join(map(str, traces))} away."
         )
+
+    def store_name(self, s3: S3Settings | None) -> str:
+        """Where the jobs' files are, for a message."""
+        return f"the bucket `{s3.bucket}`" if s3 else str(self.files)
 
     def _noted_home(self) -> str | None:
         return self._ledger_home.read_text().strip() if self._ledger_home.exists() else None

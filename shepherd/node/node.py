@@ -95,7 +95,7 @@ class Node:
         clock.not_before(await ledger.latest_time())
         store = await stack.enter_async_context(open_store(settings.s3, root.files, ledger.id))
         self._sweeper = Sweeper(ledger, store, mark := StoreMark(ledger.marks, store))
-        await mark.check_store(f"the bucket `{settings.s3.bucket}`" if settings.s3 else root.files)
+        await mark.check_store(root.store_name(settings.s3))
         stack.push_async_callback(
             lambda: mark.close(last=not any(peer.live for peer in ledger.cluster.peers))
         )
