@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -94,6 +95,13 @@ async def test_failed_install_shows_the_log_and_can_be_mended(bare, model, tmp_p
     assert await bare.ask("import wool; say(wool.VERSION)") == 1
 
 
+def installers():
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Other descendants, as PostgreSQL's, may end meanwhile.
+            if child.name() == "uv" and "install" in child.cmdline():
+                yield child
+
+
 async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
     bare, model, silent_host, tmp_path, monkeypatch
 ):
@@ -101,9 +109,7 @@ async def test_install_sees_no_secret_and_leaves_nothing_when_cancelled(
     starting = asyncio.create_task(bare.start(""))
     connection, _ = await asyncio.get_running_loop().sock_accept(silent_host)
     with connection:
-        # Other descendants, as PostgreSQL's, may end before they are asked for their name.
-        named = [each for each in psutil.process_iter(["name"]) if each.info["name"] == "uv"]
-        [uv] = [child for child in psutil.Process().children(recursive=True) if child in named]
+        [uv] = await eventually(lambda: list(installers()))
         assert uv.cwd() == str(model)
         assert "S3_SECRET" not in uv.environ()
         starting.cancel()
